@@ -1,0 +1,37 @@
+//! The names of the keys that code reads or writes. Architecture files name the rest.
+
+pub const ALIGNMENT: &str = "general.alignment";
+pub const ARCHITECTURE: &str = "general.architecture";
+pub const FILE_TYPE: &str = "general.file_type";
+pub const NAME: &str = "general.name";
+pub const QUANTIZATION_VERSION: &str = "general.quantization_version";
+
+pub const SPLIT_COUNT: &str = "split.count";
+pub const SPLIT_INDEX: &str = "split.no";
+pub const SPLIT_TENSOR_COUNT: &str = "split.tensors.count";
+
+pub mod tokenizer {
+    pub const MODEL: &str = "tokenizer.ggml.model";
+    pub const PRE: &str = "tokenizer.ggml.pre";
+    pub const TOKENS: &str = "tokenizer.ggml.tokens";
+    pub const TOKEN_TYPES: &str = "tokenizer.ggml.token_type";
+    pub const SCORES: &str = "tokenizer.ggml.scores";
+    pub const MERGES: &str = "tokenizer.ggml.merges";
+    pub const BOS_ID: &str = "tokenizer.ggml.bos_token_id";
+    pub const EOS_ID: &str = "tokenizer.ggml.eos_token_id";
+    pub const EOT_ID: &str = "tokenizer.ggml.eot_token_id";
+    pub const EOM_ID: &str = "tokenizer.ggml.eom_token_id";
+    pub const UNKNOWN_ID: &str = "tokenizer.ggml.unknown_token_id";
+    /// Misspelt in llama.cpp, and so in every file.
+    pub const SEPARATOR_ID: &str = "tokenizer.ggml.seperator_token_id";
+    pub const PADDING_ID: &str = "tokenizer.ggml.padding_token_id";
+    pub const MASK_ID: &str = "tokenizer.ggml.mask_token_id";
+    pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
+    pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
+    pub const ADD_SEPARATOR: &str = "tokenizer.ggml.add_sep_token";
+    pub const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
+    pub const REMOVE_EXTRA_WHITESPACE: &str = "tokenizer.ggml.remove_extra_whitespaces";
+    pub const PRECOMPILED_CHARSMAP: &str = "tokenizer.ggml.precompiled_charsmap";
+    pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
+    pub const CHAT_TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
+}

@@ -1,0 +1,42 @@
+//! The GGUF container: typed key-value metadata, a table of tensors, then their data.
+
+pub mod keys;
+mod metadata;
+mod reader;
+mod value;
+mod writer;
+
+pub use metadata::Metadata;
+pub use reader::{GgufFile, MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS};
+pub use value::{Array, Strings, Value};
+pub use writer::Layout;
+
+use crate::quant::TensorType;
+
+const MAGIC: [u8; 4] = *b"GGUF";
+const DEFAULT_ALIGNMENT: u64 = 32;
+
+/// One row of the tensor table.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TensorInfo {
+    pub name: String,
+    /// Outermost axis first, as in safetensors. The file stores the reverse.
+    pub shape: Vec<u64>,
+    pub ty: TensorType,
+    /// From the start of the file.
+    pub offset: u64,
+}
+
+impl TensorInfo {
+    pub fn weight_count(&self) -> u64 {
+        self.shape.iter().product()
+    }
+
+    pub fn row_len(&self) -> u64 {
+        self.shape.last().copied().unwrap_or(1)
+    }
+
+    pub fn byte_len(&self) -> u64 {
+        self.ty.bytes_for(self.weight_count())
+    }
+}

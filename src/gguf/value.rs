@@ -1,0 +1,251 @@
+//! Metadata values and their encoding.
+
+use std::io::BufRead;
+
+use super::reader::{Fault, Input};
+
+const BOOL_ID: u32 = 7;
+const STRING_ID: u32 = 8;
+const ARRAY_ID: u32 = 9;
+
+/// An array of strings in one allocation: vocabularies have a million entries.
+///
+/// Entries are bytes, because published files hold tokens that are not UTF-8.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Strings {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Strings {
+    pub fn push(&mut self, entry: impl AsRef<[u8]>) {
+        self.bytes.extend_from_slice(entry.as_ref());
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn get(&self, index: usize) -> Option<&[u8]> {
+        (index < self.len()).then(|| self.entry(index))
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        (0..self.len()).map(|index| self.entry(index))
+    }
+
+    fn entry(&self, index: usize) -> &[u8] {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.bytes[start..self.ends[index]]
+    }
+}
+
+impl<T: AsRef<[u8]>> FromIterator<T> for Strings {
+    fn from_iter<I: IntoIterator<Item = T>>(entries: I) -> Self {
+        let mut strings = Self::default();
+        entries.into_iter().for_each(|entry| strings.push(entry));
+        strings
+    }
+}
+
+macro_rules! values {
+    ($($variant:ident($number:ident) = $id:literal,)*) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Value {
+            $($variant($number),)*
+            Bool(bool),
+            String(Vec<u8>),
+            Array(Array),
+        }
+
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Array {
+            $($variant(Vec<$number>),)*
+            Bool(Vec<bool>),
+            String(Strings),
+        }
+
+        $(
+            impl From<$number> for Value {
+                fn from(number: $number) -> Self {
+                    Self::$variant(number)
+                }
+            }
+
+            impl From<Vec<$number>> for Value {
+                fn from(numbers: Vec<$number>) -> Self {
+                    Self::Array(Array::$variant(numbers))
+                }
+            }
+        )*
+
+        impl Value {
+            /// Such as `u32`, or `[string]` for an array.
+            pub fn type_name(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => stringify!($number),)*
+                    Self::Bool(_) => "bool",
+                    Self::String(_) => "string",
+                    $(Self::Array(Array::$variant(_)) => concat!("[", stringify!($number), "]"),)*
+                    Self::Array(Array::Bool(_)) => "[bool]",
+                    Self::Array(Array::String(_)) => "[string]",
+                }
+            }
+
+            /// Appends the type id and the value.
+            pub(super) fn write(&self, out: &mut Vec<u8>) {
+                match self {
+                    $(Self::$variant(number) => {
+                        out.extend(u32::to_le_bytes($id));
+                        out.extend(number.to_le_bytes());
+                    })*
+                    Self::Bool(flag) => {
+                        out.extend(BOOL_ID.to_le_bytes());
+                        out.push(u8::from(*flag));
+                    }
+                    Self::String(bytes) => {
+                        out.extend(STRING_ID.to_le_bytes());
+                        write_string(bytes, out);
+                    }
+                    Self::Array(array) => {
+                        out.extend(ARRAY_ID.to_le_bytes());
+                        array.write(out);
+                    }
+                }
+            }
+
+            pub(super) fn read(input: &mut Input<impl BufRead>) -> Result<Self, Fault> {
+                Ok(match input.u32()? {
+                    $($id => Self::$variant($number::from_le_bytes(input.fixed()?)),)*
+                    BOOL_ID => Self::Bool(input.fixed()? != [0]),
+                    STRING_ID => Self::String(input.string()?),
+                    ARRAY_ID => Self::Array(Array::read(input)?),
+                    id => return Err(Fault::Damaged(format!("unknown value type {id}"))),
+                })
+            }
+        }
+
+        impl Array {
+            pub fn len(&self) -> usize {
+                match self {
+                    $(Self::$variant(numbers) => numbers.len(),)*
+                    Self::Bool(flags) => flags.len(),
+                    Self::String(strings) => strings.len(),
+                }
+            }
+
+            pub fn get(&self, index: usize) -> Option<Value> {
+                match self {
+                    $(Self::$variant(numbers) => numbers.get(index).copied().map(Value::from),)*
+                    Self::Bool(flags) => flags.get(index).copied().map(Value::Bool),
+                    Self::String(strings) => strings.get(index).map(|s| Value::String(s.to_vec())),
+                }
+            }
+
+            fn write(&self, out: &mut Vec<u8>) {
+                let mut begin = |id: u32| {
+                    out.extend(id.to_le_bytes());
+                    out.extend((self.len() as u64).to_le_bytes());
+                };
+                match self {
+                    $(Self::$variant(numbers) => {
+                        begin($id);
+                        out.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
+                    })*
+                    Self::Bool(flags) => {
+                        begin(BOOL_ID);
+                        out.extend(flags.iter().copied().map(u8::from));
+                    }
+                    Self::String(strings) => {
+                        begin(STRING_ID);
+                        strings.iter().for_each(|bytes| write_string(bytes, out));
+                    }
+                }
+            }
+
+            fn read(input: &mut Input<impl BufRead>) -> Result<Self, Fault> {
+                let (id, count) = (input.u32()?, input.u64()?);
+                Ok(match id {
+                    $($id => Self::$variant(input.numbers(count, $number::from_le_bytes)?),)*
+                    BOOL_ID => Self::Bool(input.numbers(count, |[byte]| byte != 0)?),
+                    STRING_ID => {
+                        input.expect(count.saturating_mul(8))?;
+                        Self::String((0..count).map(|_| input.string()).collect::<Result<_, _>>()?)
+                    }
+                    ARRAY_ID => {
+                        let cause = "an array holds arrays, which llama.cpp does not read either";
+                        return Err(Fault::Damaged(cause.into()));
+                    }
+                    id => return Err(Fault::Damaged(format!("unknown value type {id}"))),
+                })
+            }
+        }
+    };
+}
+
+values! {
+    U8(u8) = 0,
+    I8(i8) = 1,
+    U16(u16) = 2,
+    I16(i16) = 3,
+    U32(u32) = 4,
+    I32(i32) = 5,
+    F32(f32) = 6,
+    U64(u64) = 10,
+    I64(i64) = 11,
+    F64(f64) = 12,
+}
+
+impl Value {
+    /// Any integer type that holds a value of zero or more.
+    pub fn as_u64(&self) -> Option<u64> {
+        match *self {
+            Self::U8(n) => Some(n.into()),
+            Self::U16(n) => Some(n.into()),
+            Self::U32(n) => Some(n.into()),
+            Self::U64(n) => Some(n),
+            Self::I8(n) => n.try_into().ok(),
+            Self::I16(n) => n.try_into().ok(),
+            Self::I32(n) => n.try_into().ok(),
+            Self::I64(n) => n.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::String(bytes) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+}
+
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        Self::Bool(flag)
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::String(text.into())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::String(text.into())
+    }
+}
+
+impl From<Strings> for Value {
+    fn from(strings: Strings) -> Self {
+        Self::Array(Array::String(strings))
+    }
+}
+
+pub(super) fn write_string(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend((bytes.len() as u64).to_le_bytes());
+    out.extend_from_slice(bytes);
+}

@@ -1,0 +1,17 @@
+//! Turns a Hugging Face model into a quantized GGUF file, and checks the result.
+//!
+//! `docs/code.md` gives the order of the modules: each uses only those before it.
+
+#![allow(dead_code, unused_imports)]
+
+mod cli;
+mod error;
+mod gguf;
+mod platform;
+mod quant;
+mod report;
+mod source;
+mod text;
+
+#[doc(hidden)]
+pub use cli::run_command_line;

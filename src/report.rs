@@ -1,0 +1,36 @@
+//! How long work speaks to the user without printing.
+
+/// Receives notes and progress, from any thread.
+pub trait Reporter: Sync {
+    /// Something was decided for the user, and the result is right.
+    fn note(&self, message: &str);
+    /// The result may not behave as the user expects.
+    fn warn(&self, message: &str);
+    /// Begins a task of `total_bytes`. One task runs at a time.
+    fn start(&self, _label: &str, _total_bytes: u64) {}
+    fn advance(&self, _bytes: u64) {}
+    fn finish(&self) {}
+}
+
+/// Keeps what was said, for tests.
+#[cfg(test)]
+#[derive(Default)]
+pub struct Transcript(std::sync::Mutex<String>);
+
+#[cfg(test)]
+impl Transcript {
+    pub fn text(&self) -> String {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+#[cfg(test)]
+impl Reporter for Transcript {
+    fn note(&self, message: &str) {
+        *self.0.lock().unwrap() += &format!("note: {message}\n");
+    }
+
+    fn warn(&self, message: &str) {
+        *self.0.lock().unwrap() += &format!("warning: {message}\n");
+    }
+}

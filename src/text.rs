@@ -1,0 +1,56 @@
+//! Reads the small files of a model: whole, and within a size limit.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// The largest published `tokenizer.json` files have about 40 MiB.
+pub const MAX_FILE_BYTES: u64 = 256 << 20;
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let file = File::open(path).map_err(Error::io(path, "open"))?;
+    let size = file.metadata().map_err(Error::io(path, "read"))?.len();
+    let mut bytes = Vec::new();
+    if size <= MAX_FILE_BYTES {
+        bytes.reserve(size as usize);
+        // A pipe reports no size, so the read is bounded too.
+        let read = file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
+        read.map_err(Error::io(path, "read"))?;
+    }
+    if size.max(bytes.len() as u64) > MAX_FILE_BYTES {
+        return Err(Error::invalid(
+            path.display(),
+            format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20),
+            "Check that this is the right file.",
+        ));
+    }
+    Ok(bytes)
+}
+
+/// Reads UTF-8, or whatever a byte-order mark announces.
+pub fn read_text(path: &Path) -> Result<String> {
+    match encoding_rs::UTF_8.decode(&read_bytes(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => Err(Error::invalid(
+            path.display(),
+            format!("not valid {} text", encoding.name()),
+            "Save it as UTF-8, or download it again.",
+        )),
+    }
+}
+
+pub type JsonObject = serde_json::Map<String, serde_json::Value>;
+
+/// Reads a configuration file. Python writes bare `Infinity` and `NaN` into these, so they are
+/// parsed as JSON5, and such numbers become null.
+pub fn read_json_object(path: &Path) -> Result<JsonObject> {
+    json5::from_str(&read_text(path)?).map_err(|error| {
+        Error::invalid(
+            path.display(),
+            format!("not a JSON object: {error}"),
+            "Correct the file, or download it again.",
+        )
+    })
+}
