@@ -12,6 +12,8 @@ mod quant;
 mod report;
 mod source;
 mod text;
+mod verify;
+mod vocab;
 
 #[doc(hidden)]
 pub use cli::run_command_line;
