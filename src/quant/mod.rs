@@ -1,7 +1,15 @@
 //! Block formats: how weights are stored in a GGUF file.
+//!
+//! One file a type holds its layout, encoder and decoder. `docs/encoders.md` explains the method.
 
+mod dispatch;
+mod float;
 mod tensor_type;
 
+use fearless_simd::{Level, Simd};
+
+pub use dispatch::instruction_set;
+use dispatch::with_simd;
 pub use tensor_type::TensorType;
 
 /// Why values could not be encoded or decoded.
@@ -15,18 +23,104 @@ pub enum CodecError {
     Unsupported,
 }
 
-/// Encodes whole rows of `row_len` values into `out`. `importance` has one weight for each column.
+/// What an encoder is given: whole rows, and perhaps one importance for each column.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    values: &'a [f32],
+    row_len: usize,
+    importance: Option<&'a [f32]>,
+}
+
+/// An encoder may report any value that it cannot store as `Overflow`: `encode` finds the cause.
+type Encoder<S> = fn(S, Rows, &mut [u8]) -> Result<(), CodecError>;
+type Decoder<S> = fn(S, &[u8], &mut [f32]);
+
+fn encoder<S: Simd>(_: S, ty: TensorType) -> Option<Encoder<S>> {
+    use TensorType::*;
+    Some(match ty {
+        F32 => float::encode_f32,
+        F16 => float::encode_f16,
+        BF16 => float::encode_bf16,
+        _ => return None,
+    })
+}
+
+fn decoder<S: Simd>(_: S, ty: TensorType) -> Option<Decoder<S>> {
+    use TensorType::*;
+    Some(match ty {
+        F32 => |_, bytes, out| float::widen(bytes, out, f32::from_le_bytes),
+        F16 => float::decode_f16,
+        BF16 => float::decode_bf16,
+        F64 => |_, bytes, out| float::widen(bytes, out, |b| f64::from_le_bytes(b) as f32),
+        I8 => |_, bytes, out| float::widen(bytes, out, |b| i8::from_le_bytes(b).into()),
+        I16 => |_, bytes, out| float::widen(bytes, out, |b| i16::from_le_bytes(b).into()),
+        I32 => |_, bytes, out| float::widen(bytes, out, |b| i32::from_le_bytes(b) as f32),
+        I64 => |_, bytes, out| float::widen(bytes, out, |b| i64::from_le_bytes(b) as f32),
+        _ => return None,
+    })
+}
+
+pub fn can_encode(ty: TensorType) -> bool {
+    with_simd!(dispatch::level(), simd => encoder(simd, ty).is_some())
+}
+
+pub fn can_decode(ty: TensorType) -> bool {
+    with_simd!(dispatch::level(), simd => decoder(simd, ty).is_some())
+}
+
+pub fn all_finite(values: &[f32]) -> bool {
+    with_simd!(dispatch::level(), simd => float::all_finite(simd, values))
+}
+
+/// Encodes whole rows of `row_len` values into `out`. `importance` has one weight for each column,
+/// finite and not negative.
 pub fn encode(
-    _ty: TensorType,
-    _values: &[f32],
-    _row_len: usize,
-    _importance: Option<&[f32]>,
-    _out: &mut [u8],
+    ty: TensorType,
+    values: &[f32],
+    row_len: usize,
+    importance: Option<&[f32]>,
+    out: &mut [u8],
 ) -> Result<(), CodecError> {
-    Err(CodecError::Unsupported)
+    let rows = Rows {
+        values,
+        row_len,
+        importance,
+    };
+    encode_at(dispatch::level(), ty, rows, out)
+}
+
+fn encode_at(level: Level, ty: TensorType, rows: Rows, out: &mut [u8]) -> Result<(), CodecError> {
+    assert!(rows.row_len.is_multiple_of(ty.block_len()));
+    assert!(rows.values.len().is_multiple_of(rows.row_len));
+    assert!(rows.importance.is_none_or(|row| row.len() == rows.row_len));
+    assert_eq!(out.len() as u64, ty.bytes_for(rows.values.len() as u64));
+    let outcome = with_simd!(level, simd => {
+        encoder(simd, ty).ok_or(CodecError::Unsupported)?(simd, rows, out)
+    });
+    match outcome {
+        Err(CodecError::Overflow) if !all_finite(rows.values) => Err(CodecError::NotFinite),
+        outcome => outcome,
+    }
 }
 
 /// Decodes whole blocks into `out`. `bytes` need not be aligned.
-pub fn decode(_ty: TensorType, _bytes: &[u8], _out: &mut [f32]) -> Result<(), CodecError> {
-    Err(CodecError::Unsupported)
+pub fn decode(ty: TensorType, bytes: &[u8], out: &mut [f32]) -> Result<(), CodecError> {
+    decode_at(dispatch::level(), ty, bytes, out)
+}
+
+fn decode_at(
+    level: Level,
+    ty: TensorType,
+    bytes: &[u8],
+    out: &mut [f32],
+) -> Result<(), CodecError> {
+    assert!(out.len().is_multiple_of(ty.block_len()));
+    assert_eq!(bytes.len() as u64, ty.bytes_for(out.len() as u64));
+    with_simd!(level, simd => decoder(simd, ty).map(|decode| decode(simd, bytes, out)))
+        .ok_or(CodecError::Unsupported)
+}
+
+/// `Overflow` unless every value or scale that was written is in range.
+fn in_range(all: bool) -> Result<(), CodecError> {
+    all.then_some(()).ok_or(CodecError::Overflow)
 }

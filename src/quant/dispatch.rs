@@ -1,0 +1,75 @@
+//! Chooses the instruction set at run time.
+
+use std::sync::LazyLock;
+
+use fearless_simd::Level;
+
+/// Names the highest level to use, so that tests and benchmarks can compare levels.
+const CAP_VARIABLE: &str = "HF2GGUF_SIMD";
+
+static CHOSEN: LazyLock<(&str, Level)> = LazyLock::new(|| {
+    let levels = available_levels();
+    let cap = std::env::var(CAP_VARIABLE).unwrap_or_default();
+    let named = levels
+        .iter()
+        .find(|(name, _)| cap.eq_ignore_ascii_case(name));
+    *named.unwrap_or(&levels[0])
+});
+
+pub(super) fn level() -> Level {
+    CHOSEN.1
+}
+
+/// The name of the instruction set that the codecs use.
+pub fn instruction_set() -> &'static str {
+    CHOSEN.0
+}
+
+/// The levels that have kernels and that this processor runs, fastest first.
+pub(super) fn available_levels() -> Vec<(&'static str, Level)> {
+    let levels = [
+        #[cfg(target_arch = "x86_64")]
+        ("avx512", Level::new().as_avx512().map(Level::Avx512)),
+        #[cfg(target_arch = "x86_64")]
+        ("avx2", Level::new().as_avx2().map(Level::Avx2)),
+        ("baseline", Some(Level::baseline())),
+    ];
+    levels
+        .into_iter()
+        .filter_map(|(name, level)| Some((name, level?)))
+        .collect()
+}
+
+/// Evaluates `$body` with `$simd` bound to the level's token. Unlike fearless_simd's own macro it
+/// leaves out SSE4.2, which would be a fourth copy of every kernel, and enables no instructions:
+/// each kernel does that for itself, with `kernel!`.
+macro_rules! with_simd {
+    ($level:expr, $simd:ident => $body:expr) => {
+        match $level {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            level => {
+                let $simd = level.as_sse2().expect("every x86-64 processor has SSE2");
+                $body
+            }
+            #[cfg(not(target_arch = "x86_64"))]
+            level => fearless_simd::dispatch!(level, $simd => $body),
+        }
+    };
+}
+pub(super) use with_simd;
+
+/// Compiles `$body` with the instructions of `$simd`'s level. Whatever it calls has them only if it
+/// is `#[inline(always)]` or is a `kernel!` too; the latter is compiled once however many call it.
+macro_rules! kernel {
+    ($simd:expr, $body:expr) => {
+        $simd.vectorize(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+pub(super) use kernel;
