@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::Repository;
+use super::{Repository, hub_id};
 use crate::error::{Error, Result};
 use crate::platform;
 
@@ -14,6 +14,7 @@ const SUBFOLDER_DEPTH: usize = 1;
 pub struct Folder {
     root: PathBuf,
     label: String,
+    hub_id: Option<String>,
     files: BTreeMap<String, u64>,
 }
 
@@ -24,6 +25,7 @@ impl Folder {
         Ok(Self {
             root: root.to_owned(),
             label: root.display().to_string(),
+            hub_id: hub_id::of_snapshot(root),
             files,
         })
     }
@@ -61,7 +63,7 @@ impl Repository for Folder {
     }
 
     fn hub_id(&self) -> Option<&str> {
-        None
+        self.hub_id.as_deref()
     }
 
     fn files(&self) -> &BTreeMap<String, u64> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::folder::Folder;
+use super::hub_id;
 use crate::error::{Error, Result};
 use crate::report::Reporter;
 use crate::text::{self, JsonObject};
@@ -50,8 +51,58 @@ pub trait Repository: Sync {
 /// Opens `source` as a folder if it is one, and otherwise as a Hub id.
 pub fn open_repository<'a>(
     source: &Path,
+    revision: Option<&str>,
+    reporter: &'a dyn Reporter,
+) -> Result<Box<dyn Repository + 'a>> {
+    let refuse = |cause: &str, remedy: &str| Err(Error::invalid(source.display(), cause, remedy));
+    if source.is_dir() {
+        return match revision {
+            None => Ok(Box::new(Folder::open(source)?)),
+            Some(_) => refuse(
+                "a folder has no revisions",
+                "Leave out --revision, or give the model's address: https://huggingface.co/owner/name.",
+            ),
+        };
+    }
+    if source.exists() {
+        let is_gguf = source
+            .extension()
+            .is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
+        let remedy = match is_gguf {
+            true => "To quantize a GGUF file, run `convert quantize TYPE FILE`.",
+            false => "Give the folder that holds config.json and the weights.",
+        };
+        return refuse("a file, not a model's folder", remedy);
+    }
+    match (hub_id::parse(source)?, revision) {
+        ((_, Some(named)), Some(revision)) if named != revision => refuse(
+            &format!("the address names revision {named}, but --revision names {revision}"),
+            "Give only one of them.",
+        ),
+        ((id, named), _) => open_on_hub(id, revision.or(named), reporter),
+    }
+}
+
+#[cfg(feature = "hub")]
+fn open_on_hub<'a>(
+    id: &str,
+    revision: Option<&str>,
+    reporter: &'a dyn Reporter,
+) -> Result<Box<dyn Repository + 'a>> {
+    Ok(Box::new(super::hub::HubRepository::open(
+        id, revision, reporter,
+    )?))
+}
+
+#[cfg(not(feature = "hub"))]
+fn open_on_hub<'a>(
+    id: &str,
     _revision: Option<&str>,
     _reporter: &'a dyn Reporter,
 ) -> Result<Box<dyn Repository + 'a>> {
-    Ok(Box::new(Folder::open(source)?))
+    Err(Error::invalid(
+        id,
+        "no such folder, and this build cannot reach the Hub",
+        "Download the model and give its folder, or build with the `hub` feature.",
+    ))
 }
