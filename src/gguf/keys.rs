@@ -19,6 +19,8 @@ pub mod tokenizer {
     pub const MERGES: &str = "tokenizer.ggml.merges";
     pub const BOS_ID: &str = "tokenizer.ggml.bos_token_id";
     pub const EOS_ID: &str = "tokenizer.ggml.eos_token_id";
+    /// Every stop id. Ollama's own engine reads this, and not the two that follow.
+    pub const EOS_IDS: &str = "tokenizer.ggml.eos_token_ids";
     pub const EOT_ID: &str = "tokenizer.ggml.eot_token_id";
     pub const EOM_ID: &str = "tokenizer.ggml.eom_token_id";
     pub const UNKNOWN_ID: &str = "tokenizer.ggml.unknown_token_id";
@@ -32,6 +34,8 @@ pub mod tokenizer {
     pub const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
     pub const REMOVE_EXTRA_WHITESPACE: &str = "tokenizer.ggml.remove_extra_whitespaces";
     pub const PRECOMPILED_CHARSMAP: &str = "tokenizer.ggml.precompiled_charsmap";
+    pub const LOWERCASE: &str = "tokenizer.ggml.normalizer.lowercase";
+    pub const STRIP_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";
     pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
     pub const CHAT_TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
 }

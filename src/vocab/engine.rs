@@ -1,0 +1,150 @@
+//! Assembles the `tokenizers` engine, which is what transformers runs, from a definition.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::unigram::Unigram;
+use tokenizers::models::wordpiece::WordPiece;
+use tokenizers::normalizers::Precompiled;
+use tokenizers::{
+    AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper, Result, Tokenizer,
+};
+
+use super::files::{MAX_TOKENS, Model};
+use crate::gguf::Strings;
+
+/// The merges of a BPE model, best first.
+#[derive(Default)]
+pub struct MergeList {
+    /// As a GGUF file holds them: two tokens with a space between.
+    pub pairs: Strings,
+    /// The ids of the left token, the right token and the result.
+    pub ids: Vec<[u32; 3]>,
+}
+
+pub fn assemble(
+    model: Model,
+    normalizer: &[Value],
+    pre_tokenizer: &[Value],
+) -> Result<(Tokenizer, MergeList)> {
+    let (model, merges) = build_model(model)?;
+    let mut engine = Tokenizer::new(model);
+    // The crate panics on a character map that it cannot read.
+    for step in normalizer.iter().filter(|step| is_charsmap(step)) {
+        let bytes = charsmap_bytes(step).ok_or("its character map is not base64")?;
+        Precompiled::from(&bytes).map_err(|_| "its character map is damaged")?;
+    }
+    let sequence = json!({"type": "Sequence", "normalizers": normalizer});
+    let normalizer: NormalizerWrapper = serde_json::from_str(&sequence.to_string())
+        .map_err(|error| format!("its normalizer cannot be read: {error}"))?;
+    engine.with_normalizer(Some(normalizer))?;
+    let sequence = json!({"type": "Sequence", "pretokenizers": pre_tokenizer});
+    let pre_tokenizer: PreTokenizerWrapper = serde_json::from_str(&sequence.to_string())
+        .map_err(|error| format!("its pre-tokenizer cannot be read: {error}"))?;
+    engine.with_pre_tokenizer(Some(pre_tokenizer));
+    Ok((engine, merges))
+}
+
+/// Adds each token once. It is special if any of its mentions says so.
+pub fn add_tokens(engine: &mut Tokenizer, tokens: impl Iterator<Item = AddedToken>) -> Result<()> {
+    let mut distinct = indexmap::IndexMap::new();
+    for token in tokens {
+        let special = token.special;
+        let first = distinct.entry(token.content.clone()).or_insert(token);
+        first.special |= special;
+    }
+    engine.add_tokens(distinct.into_values()).map(drop)
+}
+
+/// SentencePiece's compiled normalization rules.
+pub fn charsmap(normalizer: &[Value]) -> Option<Vec<u8>> {
+    charsmap_bytes(normalizer.iter().find(|step| is_charsmap(step))?)
+}
+
+fn is_charsmap(step: &Value) -> bool {
+    step["type"] == "Precompiled"
+}
+
+fn charsmap_bytes(step: &Value) -> Option<Vec<u8>> {
+    let text = step["precompiled_charsmap"].as_str()?;
+    BASE64_STANDARD.decode(text).ok()
+}
+
+fn build_model(model: Model) -> Result<(ModelWrapper, MergeList)> {
+    let mut list = MergeList::default();
+    let model = match model {
+        Model::Bpe {
+            vocab,
+            merges,
+            options,
+        } => {
+            check_ids(&vocab)?;
+            list = merge_list(&vocab, &merges)?;
+            let mut builder = BPE::builder()
+                .fuse_unk(options.fuse_unknown)
+                .byte_fallback(options.byte_fallback)
+                .ignore_merges(options.ignore_merges);
+            // Byte-level files often name an unknown token that they neither have nor need.
+            if let Some(unknown) = options.unknown.filter(|text| vocab.contains_key(text)) {
+                builder = builder.unk_token(unknown);
+            }
+            builder.vocab_and_merges(vocab, merges).build()?.into()
+        }
+        Model::WordPiece {
+            vocab,
+            unknown,
+            max_word_chars,
+        } => {
+            check_ids(&vocab)?;
+            if !vocab.contains_key(&unknown) {
+                return Err(
+                    format!("the unknown token {unknown:?} is not among its tokens").into(),
+                );
+            }
+            let builder = WordPiece::builder().vocab(vocab).unk_token(unknown);
+            let builder = builder.max_input_chars_per_word(max_word_chars);
+            builder.build()?.into()
+        }
+        Model::Unigram {
+            pieces,
+            unknown,
+            byte_fallback,
+        } => Unigram::from(pieces, unknown, byte_fallback)?.into(),
+    };
+    Ok((model, list))
+}
+
+fn check_ids(vocab: &Vocab) -> Result<()> {
+    let Some((token, &last)) = vocab.iter().max_by_key(|(_, id)| **id) else {
+        return Err("it has no tokens".into());
+    };
+    if last as usize >= MAX_TOKENS {
+        return Err(format!("{token:?} has the id {last}, and the limit is {MAX_TOKENS}").into());
+    }
+    let mut owners = vec![None; last as usize + 1];
+    for (token, &id) in vocab {
+        if let Some(other) = owners[id as usize].replace(token) {
+            let (first, second) = (token.min(other), token.max(other));
+            return Err(format!("{first:?} and {second:?} both have the id {id}").into());
+        }
+    }
+    Ok(())
+}
+
+fn merge_list(vocab: &Vocab, merges: &[(String, String)]) -> Result<MergeList> {
+    let mut list = MergeList::default();
+    let mut text = String::new();
+    for (left, right) in merges {
+        let id = |token: &str| {
+            let missing =
+                || format!("the merge of {left:?} and {right:?} lacks the token {token:?}");
+            vocab.get(token).copied().ok_or_else(missing)
+        };
+        text.clear();
+        text.extend([left.as_str(), right]);
+        list.ids.push([id(left)?, id(right)?, id(&text)?]);
+        text.insert(left.len(), ' ');
+        list.pairs.push(&text);
+    }
+    Ok(list)
+}

@@ -1,0 +1,247 @@
+//! A model's tokenizer, as its own files define it.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokenizers::{
+    AddedToken, ModelWrapper, NormalizedString, Normalizer, OffsetReferential, OffsetType,
+    PreTokenizedString, PreTokenizer, Tokenizer,
+};
+
+use super::engine::{self, MergeList};
+use super::files::{self, Frame, Model, SPACE_MARK};
+use super::settings::Settings;
+use super::templates::Templates;
+use crate::error::Result;
+use crate::source::Repository;
+use crate::text::JsonObject;
+
+/// The text whose ids llama.cpp hashes, byte for byte.
+const FINGERPRINT_PROBE: &str = include_str!("fingerprint_probe.txt");
+
+/// How byte-level BPE spells a space.
+const BYTE_LEVEL_SPACE: char = 'Ġ';
+
+/// The algorithms that a GGUF file can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    ByteLevelBpe,
+    /// Merges over raw text, with `▁` for a space.
+    SentencePieceBpe,
+    /// The same tokens, joined by score instead of by a list of merges.
+    SentencePiece,
+    WordPiece,
+    Unigram,
+}
+
+impl Kind {
+    /// The value of `tokenizer.ggml.model`.
+    pub fn model_name(self) -> &'static str {
+        match self {
+            Self::ByteLevelBpe | Self::SentencePieceBpe => "gpt2",
+            Self::SentencePiece => "llama",
+            Self::WordPiece => "bert",
+            Self::Unigram => "t5",
+        }
+    }
+
+    /// Whether a file has merges, and with them a split rule that goes by name.
+    pub fn has_merges(self) -> bool {
+        matches!(self, Self::ByteLevelBpe | Self::SentencePieceBpe)
+    }
+}
+
+pub struct SourceTokenizer {
+    /// What messages call the file with the vocabulary.
+    pub(super) file: String,
+    pub(super) engine: Tokenizer,
+    /// The kind to write, unless a pre-tokenizer name calls for merges.
+    pub(super) kind: Kind,
+    pub(super) merges: MergeList,
+    pub(super) scores: Option<Vec<f32>>,
+    pub(super) unknown_id: Option<u32>,
+    pub(super) added_tokens: BTreeMap<u32, AddedToken>,
+    /// One more than the last id.
+    pub(super) token_count: usize,
+    pub(super) normalizer: Vec<Value>,
+    pub(super) pre_tokenizer: Vec<Value>,
+    /// What the post-processor adds. See [`Self::frame`].
+    processor_frame: Frame,
+    frame: Frame,
+    pub(super) settings: Settings,
+    pub(super) generation_config: JsonObject,
+    pub(super) templates: Templates,
+}
+
+impl SourceTokenizer {
+    /// Reads only tokenizer files and small configuration files.
+    pub fn open(repository: &dyn Repository) -> Result<Self> {
+        let settings = Settings::read(repository)?;
+        let definition = files::read(repository, &settings)?;
+        let file = definition.file;
+        let (unknown, mut scores, mut kind) = match &definition.model {
+            Model::Bpe { options, .. } => (options.unknown.clone(), None, Kind::SentencePiece),
+            Model::WordPiece { unknown, .. } => (Some(unknown.clone()), None, Kind::WordPiece),
+            Model::Unigram {
+                pieces,
+                unknown,
+                byte_fallback,
+            } => (
+                unknown.and_then(|id| Some(pieces.get(id)?.0.clone())),
+                Some(pieces.iter().map(|(_, score)| *score as f32).collect()),
+                // llama.cpp's Unigram has no byte fallback, so it would lose every line break.
+                match byte_fallback {
+                    true => Kind::SentencePiece,
+                    false => Kind::Unigram,
+                },
+            ),
+        };
+        let is_own_file = definition.scores.is_some();
+        scores = definition.scores.or(scores);
+
+        let (normalizer, pre_tokenizer) = (definition.normalizer, definition.pre_tokenizer);
+        let (mut engine, merges) = engine::assemble(definition.model, &normalizer, &pre_tokenizer)
+            .map_err(|cause| files::damaged(&file, cause))?;
+        let mut added = definition.added_tokens;
+        let mut numbered: Vec<_> = settings.numbered_tokens().into_values().collect();
+        // A SentencePiece model has taken these in already, under its own spelling.
+        numbered.retain(|_| !is_own_file);
+        added.extend(numbered);
+        let named = settings.special_tokens().into_iter();
+        added.extend(named.map(|text| AddedToken::from(text, true)));
+        engine::add_tokens(&mut engine, added.into_iter())
+            .map_err(|cause| files::damaged(&file, cause))?;
+
+        let spelling = spell(&engine, "a b");
+        let is_bpe = matches!(engine.get_model(), ModelWrapper::BPE(_));
+        if is_bpe && spelling.contains(BYTE_LEVEL_SPACE) {
+            kind = Kind::ByteLevelBpe;
+        } else if kind != Kind::WordPiece && !spelling.contains(SPACE_MARK) {
+            let what = "it spells a space neither as `Ġ` nor as `▁`";
+            return Err(files::unsupported(&file, what));
+        } else if is_bpe
+            && !spelling.starts_with(SPACE_MARK)
+            && !files::has_sentencepiece_model(repository)
+            && !comes_from_scores(&merges)
+        {
+            kind = Kind::SentencePieceBpe;
+        }
+
+        let added_tokens: BTreeMap<_, _> = engine.get_added_tokens_decoder().into_iter().collect();
+        let generation_config = repository.json_object("generation_config.json")?;
+        let mut source = Self {
+            file,
+            kind,
+            merges,
+            scores,
+            unknown_id: unknown.and_then(|text| engine.token_to_id(&text)),
+            token_count: token_count(&engine, &added_tokens),
+            added_tokens,
+            engine,
+            normalizer,
+            pre_tokenizer,
+            frame: Frame::default(),
+            processor_frame: definition.frame,
+            generation_config: generation_config.unwrap_or_default(),
+            templates: Templates::read(repository, &settings)?,
+            settings,
+        };
+        source.frame = source.frame_with_flags(!repository.has("tokenizer.json"));
+        Ok(source)
+    }
+
+    /// The ids of `text` alone, with markers read as markers.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        match self.engine.encode_fast(text, false) {
+            Ok(encoding) => Ok(encoding.get_ids().to_vec()),
+            Err(cause) => Err(files::damaged(
+                &self.file,
+                format!("cannot encode: {cause}"),
+            )),
+        }
+    }
+
+    /// The token as the source spells it.
+    pub fn token(&self, id: u32) -> Option<String> {
+        self.engine.id_to_token(id)
+    }
+
+    /// The ids that are put around a prompt.
+    pub fn frame(&self) -> &Frame {
+        &self.frame
+    }
+
+    /// `add_bos_token` and `add_eos_token` add what the post-processor does not: models were
+    /// trained so, although transformers 5 no longer reads these flags beside a `tokenizer.json`.
+    /// They take a token away only if `flags_decide`.
+    fn frame_with_flags(&self, flags_decide: bool) -> Frame {
+        let side = |ids: &[u32], role: &str| match self.settings.flag(&format!("add_{role}_token"))
+        {
+            Some(true) if ids.is_empty() => Vec::from_iter(self.role_id(role, &JsonObject::new())),
+            Some(false) if flags_decide => Vec::new(),
+            _ => ids.to_vec(),
+        };
+        Frame {
+            before: side(&self.processor_frame.before, "bos"),
+            after: side(&self.processor_frame.after, "eos"),
+        }
+    }
+
+    /// llama.cpp's `chkhsh`.
+    pub fn fingerprint(&self) -> Result<String> {
+        Ok(hash(&self.frame.around(&self.encode(FINGERPRINT_PROBE)?)))
+    }
+
+    /// The fingerprint, and what it is by the post-processor alone, as transformers 5 has it.
+    pub(super) fn fingerprints(&self) -> Result<[String; 2]> {
+        let ids = self.encode(FINGERPRINT_PROBE)?;
+        Ok([&self.frame, &self.processor_frame].map(|frame| hash(&frame.around(&ids))))
+    }
+
+    /// What the model is given of `text`, after the normalizer and the pre-tokenizer.
+    pub(super) fn spell(&self, text: &str) -> String {
+        spell(&self.engine, text)
+    }
+}
+
+/// Python prints a list of ids as Rust does.
+fn hash(ids: &[u32]) -> String {
+    let digest = Sha256::digest(format!("{ids:?}"));
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn normalize(engine: &Tokenizer, text: &str) -> NormalizedString {
+    let mut normalized = NormalizedString::from(text);
+    if let Some(normalizer) = engine.get_normalizer() {
+        // A step that fails does so again in `encode`, which reports it.
+        normalizer.normalize(&mut normalized).ok();
+    }
+    normalized
+}
+
+fn spell(engine: &Tokenizer, text: &str) -> String {
+    let mut words = PreTokenizedString::from(normalize(engine, text));
+    if let Some(pre_tokenizer) = engine.get_pre_tokenizer() {
+        pre_tokenizer.pre_tokenize(&mut words).ok();
+    }
+    let words = words.get_splits(OffsetReferential::Normalized, OffsetType::None);
+    words.into_iter().map(|(word, ..)| word).collect()
+}
+
+/// Merges derived from SentencePiece's scores list every way to make a token. Trained merges
+/// have one way, with rare exceptions.
+fn comes_from_scores(merges: &MergeList) -> bool {
+    let repeats = merges.ids.windows(2).filter(|two| two[0][2] == two[1][2]);
+    repeats.count() * 20 > merges.ids.len()
+}
+
+fn token_count(engine: &Tokenizer, added_tokens: &BTreeMap<u32, AddedToken>) -> usize {
+    let listed = engine.get_vocab_size(false);
+    let is_dense = (0..listed as u32).all(|id| engine.id_to_token(id).is_some());
+    let last = match is_dense {
+        true => added_tokens.keys().copied().max(),
+        false => engine.get_vocab(true).into_values().max(),
+    };
+    listed.max(last.map_or(0, |id| id as usize + 1))
+}

@@ -1,0 +1,170 @@
+//! Which tokens have a role: beginning a text, ending a reply, standing for the unknown.
+
+use serde_json::Value;
+
+use super::source::{Kind, SourceTokenizer};
+use crate::error::{Error, Result, abridged};
+use crate::gguf::Metadata;
+use crate::gguf::keys::tokenizer as keys;
+use crate::report::Reporter;
+use crate::text::JsonObject;
+
+/// What tokenizer classes assume for a role when no file names its token.
+fn usual_spellings(role: &str) -> &'static [&'static str] {
+    match role {
+        "bos" => &["<s>", "<bos>"],
+        "eos" => &["</s>", "<eos>", "<|endoftext|>"],
+        "unk" => &["<unk>", "[UNK]"],
+        "sep" => &["[SEP]"],
+        "pad" => &["<pad>", "[PAD]"],
+        "mask" => &["<mask>", "[MASK]"],
+        _ => &[],
+    }
+}
+
+impl SourceTokenizer {
+    /// The token for a role such as `bos`. The tokenizer's own files come first, because the ids
+    /// in `config.json` are often left over from another model.
+    pub(super) fn role_id(&self, role: &str, config: &JsonObject) -> Option<u32> {
+        let named = self.settings.token(&format!("{role}_token"));
+        let numbered = || {
+            let key = format!("{role}_token_id");
+            let ids = [config, &self.generation_config].map(|file| ids(file.get(&key)));
+            ids.concat().into_iter().find(|&id| self.has_id(id))
+        };
+        let usual = || {
+            let ids = usual_spellings(role).iter();
+            ids.filter_map(|text| self.engine.token_to_id(text))
+                .find(|id| self.added_tokens.contains_key(id))
+        };
+        (named.and_then(|text| self.engine.token_to_id(text)))
+            .or_else(numbered)
+            .or_else(usual)
+    }
+
+    /// Every id at which the source ends a reply, the tokenizer's own first.
+    pub fn stop_ids(&self, config: &JsonObject) -> Vec<u32> {
+        let mut stops = Vec::from_iter(self.role_id("eos", config));
+        stops.extend(ids(self.generation_config.get("eos_token_id")));
+        for role in ["eot_token", "eom_token"] {
+            let text = self.settings.token(role);
+            stops.extend(text.and_then(|text| self.engine.token_to_id(text)));
+        }
+        // A left-over id that names ordinary text would cut replies short.
+        let listed = ids(config.get("eos_token_id")).into_iter();
+        stops.extend(listed.filter(|id| self.added_tokens.contains_key(id)));
+        let stops = stops.into_iter().filter(|&id| self.has_id(id));
+        indexmap::IndexSet::<u32>::from_iter(stops)
+            .into_iter()
+            .collect()
+    }
+
+    fn has_id(&self, id: u32) -> bool {
+        (id as usize) < self.token_count
+    }
+
+    /// An id with its token, for messages.
+    pub fn describe(&self, id: u32) -> String {
+        format!("{:?} ({id})", self.token(id).unwrap_or_default())
+    }
+}
+
+/// One id, or a list of them.
+fn ids(value: Option<&Value>) -> Vec<u32> {
+    let values = match value {
+        Some(Value::Array(list)) => list.iter().collect(),
+        value => Vec::from_iter(value),
+    };
+    let ids = values.into_iter().filter_map(Value::as_u64);
+    ids.filter_map(|id| id.try_into().ok()).collect()
+}
+
+/// The keys that name tokens by role, for a vocabulary of `count` tokens.
+pub fn role_keys(
+    source: &SourceTokenizer,
+    config: &JsonObject,
+    count: usize,
+    reporter: &dyn Reporter,
+) -> Result<Metadata> {
+    // A file can put one token on each side of a prompt: its BOS and its EOS.
+    let only = |ids: &[u32]| <[u32; 1]>::try_from(ids).ok().map(|[id]| id);
+    let (first, last) = (only(&source.frame().before), only(&source.frame().after));
+    let role = |role| source.role_id(role, config);
+    let mut stops = source.stop_ids(config);
+    let bos = first.or_else(|| role("bos"));
+    let eos = last.or(stops.first().copied());
+    check_rows(source, [bos, eos], count, reporter)?;
+    stops.retain(|&id| (id as usize) < count);
+
+    // Two more keys stop a reply. The token that ends a turn has first claim to them.
+    let mut others: Vec<u32> = stops
+        .iter()
+        .copied()
+        .filter(|&id| Some(id) != eos)
+        .collect();
+    others.sort_by_key(|&id| {
+        let text = source.token(id).unwrap_or_default();
+        (!source.templates.mention(&text), id)
+    });
+
+    let is_word_piece = source.kind == Kind::WordPiece;
+    let separator = last.filter(|_| is_word_piece).or_else(|| role("sep"));
+    let mut metadata = Metadata::default();
+    for (key, id) in [
+        (keys::BOS_ID, bos),
+        (keys::EOS_ID, eos),
+        (keys::EOT_ID, others.first().copied()),
+        (keys::EOM_ID, others.get(1).copied()),
+        (keys::UNKNOWN_ID, source.unknown_id.or_else(|| role("unk"))),
+        (keys::SEPARATOR_ID, separator),
+        (keys::PADDING_ID, role("pad")),
+        (keys::MASK_ID, role("mask")),
+    ] {
+        if let Some(id) = id.filter(|&id| (id as usize) < count) {
+            metadata.set(key, id);
+        }
+    }
+    if !others.is_empty() {
+        let ids: Vec<i32> = stops.iter().map(|&id| id as i32).collect();
+        metadata.set(keys::EOS_IDS, ids);
+    }
+    metadata.set(keys::ADD_BOS, first.is_some());
+    // WordPiece ends a text with its separator, whatever this key says.
+    metadata.set(keys::ADD_EOS, last.is_some());
+    Ok(metadata)
+}
+
+/// A token past the embedding's last row cannot be in the file.
+fn check_rows(
+    source: &SourceTokenizer,
+    [bos, eos]: [Option<u32>; 2],
+    rows: usize,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    let no_row = |id: &u32| *id as usize >= rows;
+    let in_template = (source.added_tokens.iter())
+        .find(|(id, token)| no_row(id) && source.templates.mention(&token.content));
+    for (id, role) in [
+        (bos, "begins a text"),
+        (eos, "ends a text"),
+        (in_template.map(|(&id, _)| id), "is in the chat template"),
+    ] {
+        if let Some(id) = id.filter(no_row) {
+            let token = source.describe(id);
+            return Err(Error::invalid(
+                &source.file,
+                format!("the token {token} {role}, but the embedding has only {rows} rows"),
+                "Save the model again after `model.resize_token_embeddings(len(tokenizer))`, \
+                 or use the tokenizer that it was trained with.",
+            ));
+        }
+    }
+    if rows < source.token_count {
+        let dropped = (rows as u32..source.token_count as u32).map(|id| source.describe(id));
+        reporter.warn(&format!(
+            "the embedding has {rows} rows, so tokens with no row were dropped: {}",
+            abridged(dropped)
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! The lists of a vocabulary, and the flags that say how text is prepared for it.
+
+use rustc_hash::FxHashSet;
+use tokenizers::{AddedToken, Model};
+
+use super::engine;
+use super::files::SPACE_MARK;
+use super::source::{Kind, SourceTokenizer};
+use crate::gguf::keys::tokenizer as keys;
+use crate::gguf::{Metadata, Strings};
+
+/// The values of `tokenizer.ggml.token_type`.
+#[derive(Clone, Copy, PartialEq)]
+enum TokenType {
+    Normal = 1,
+    Unknown = 2,
+    Control = 3,
+    UserDefined = 4,
+    Unused = 5,
+    Byte = 6,
+}
+
+/// The score of a token that no merge makes.
+const LOWEST_SCORE: f32 = -1e9;
+
+/// The keys that decide how text becomes ids, for the first `count` ids, as a file of `kind`.
+pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: usize) -> Metadata {
+    let mut metadata = Metadata::default();
+    metadata.set(keys::MODEL, kind.model_name());
+    metadata.set(keys::PRE, pre);
+    let (tokens, types) = token_lists(source, kind, count);
+    metadata.set(keys::TOKENS, tokens);
+    metadata.set(keys::TOKEN_TYPES, types);
+    match kind {
+        Kind::ByteLevelBpe | Kind::SentencePieceBpe => {
+            let merges = source.merges.pairs.iter().zip(&source.merges.ids);
+            let kept = merges.filter(|(_, ids)| ids.iter().all(|&id| (id as usize) < count));
+            metadata.set(keys::MERGES, Strings::from_iter(kept.map(|(pair, _)| pair)));
+        }
+        Kind::SentencePiece | Kind::Unigram => {
+            metadata.set(keys::SCORES, scores(source, count));
+            let spelling = source.spell("a  b");
+            metadata.set(keys::ADD_SPACE_PREFIX, spelling.starts_with(SPACE_MARK));
+            if kind == Kind::Unigram {
+                let keeps_both = spelling.contains(&SPACE_MARK.repeat(2));
+                metadata.set(keys::REMOVE_EXTRA_WHITESPACE, !keeps_both);
+                if let Some(charsmap) = engine::charsmap(&source.normalizer) {
+                    metadata.set(keys::PRECOMPILED_CHARSMAP, charsmap);
+                }
+            }
+        }
+        Kind::WordPiece => {
+            metadata.set(keys::LOWERCASE, source.spell("A") == "a");
+            metadata.set(keys::STRIP_ACCENTS, source.spell("é") == "e");
+        }
+    }
+    metadata
+}
+
+fn token_lists(source: &SourceTokenizer, kind: Kind, count: usize) -> (Strings, Vec<i32>) {
+    let mut entries: Vec<_> = (0..count as u32)
+        .map(|id| entry(source, kind, id))
+        .collect();
+    // llama.cpp aborts if two tokens have one text. The source finds added tokens first, and
+    // otherwise the later of two.
+    let ordinary = (0..count as u32).rev();
+    let ordinary = ordinary.filter(|id| !source.added_tokens.contains_key(id));
+    let added = source.added_tokens.range(..count as u32).map(|(&id, _)| id);
+    let mut seen = FxHashSet::with_capacity_and_hasher(count, Default::default());
+    let repeats: Vec<u32> = (added.chain(ordinary))
+        .filter(|&id| !seen.insert(entries[id as usize].0.as_str()))
+        .collect();
+    for id in repeats {
+        entries[id as usize] = (format!("[REPEAT{id}]"), TokenType::Unused);
+    }
+    let types = entries.iter().map(|(_, ty)| *ty as i32).collect();
+    (entries.into_iter().map(|(text, _)| text).collect(), types)
+}
+
+fn entry(source: &SourceTokenizer, kind: Kind, id: u32) -> (String, TokenType) {
+    let marks_spaces = !matches!(kind, Kind::ByteLevelBpe | Kind::WordPiece);
+    let in_model = source.engine.get_model().id_to_token(id);
+    let added = source.added_tokens.get(&id);
+    let Some(text) = added.map(|token| &token.content).or(in_model.as_ref()) else {
+        return (format!("[PAD{id}]"), TokenType::Unused);
+    };
+    let ty = match added {
+        _ if marks_spaces && source.unknown_id == Some(id) => TokenType::Unknown,
+        _ if marks_spaces && is_byte_token(text) => TokenType::Byte,
+        Some(token) if is_control(token) => TokenType::Control,
+        Some(token) if marks_spaces && text.contains(SPACE_MARK) => {
+            // The runtime looks for added tokens before it rewrites spaces.
+            if token.normalized {
+                return (text.replace(SPACE_MARK, " "), TokenType::UserDefined);
+            }
+            // Spaces do not match it in the source either, but merges may lead to it.
+            match in_model {
+                Some(_) => TokenType::Normal,
+                None => TokenType::UserDefined,
+            }
+        }
+        Some(_) => TokenType::UserDefined,
+        None if kind == Kind::WordPiece => {
+            // A file marks the pieces that begin a word, not those that continue one.
+            let text = match text.strip_prefix("##").filter(|rest| !rest.is_empty()) {
+                Some(rest) => rest.to_owned(),
+                None => format!("{SPACE_MARK}{text}"),
+            };
+            return (text, TokenType::Normal);
+        }
+        None => return (in_model.unwrap_or_default(), TokenType::Normal),
+    };
+    (text.clone(), ty)
+}
+
+/// Several families leave the flag off their turn markers. If these were not control tokens, they
+/// would show in replies, and a user's text could forge them.
+fn is_control(token: &AddedToken) -> bool {
+    let text = &token.content;
+    let brackets = [("<|", "|>"), ("<｜", "｜>"), ("<unused", ">")];
+    let encloses = |(open, close): &(&str, &str)| text.starts_with(open) && text.ends_with(close);
+    token.special || brackets.iter().any(encloses)
+}
+
+/// Such as `<0x0A>`.
+pub fn is_byte_token(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'<', b'0', b'x', high, low, b'>']
+        if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
+}
+
+/// The source's own scores. Without them, the earlier a merge makes a token, the higher it scores.
+fn scores(source: &SourceTokenizer, count: usize) -> Vec<f32> {
+    let mut scores = source.scores.clone().unwrap_or_else(|| {
+        let mut scores = vec![LOWEST_SCORE; source.token_count];
+        for (rank, [.., result]) in source.merges.ids.iter().enumerate().rev() {
+            scores[*result as usize] = 0.0 - rank as f32;
+        }
+        scores
+    });
+    // Unigram derives the cost of unknown text from the lowest score, so padding must not set it.
+    scores.resize(count, 0.0);
+    scores
+}
