@@ -2,9 +2,17 @@
 //!
 //! One file a type holds its layout, encoder and decoder. `docs/encoders.md` explains the method.
 
+mod bits;
 mod dispatch;
+mod extremes;
 mod float;
+mod grid;
+mod lanes;
+mod scalar;
+mod scales;
+mod search;
 mod tensor_type;
+mod tile;
 
 use fearless_simd::{Level, Simd};
 
@@ -41,6 +49,22 @@ fn encoder<S: Simd>(_: S, ty: TensorType) -> Option<Encoder<S>> {
         F32 => float::encode_f32,
         F16 => float::encode_f16,
         BF16 => float::encode_bf16,
+        Q4_0 => scalar::encode::<S, scalar::q4_0::Block>,
+        Q4_1 => scalar::encode::<S, scalar::q4_1::Block>,
+        Q5_0 => scalar::encode::<S, scalar::q5_0::Block>,
+        Q5_1 => scalar::encode::<S, scalar::q5_1::Block>,
+        Q8_0 => scalar::encode::<S, scalar::q8_0::Block>,
+        Q2_K => scalar::encode::<S, scalar::q2_k::Block>,
+        Q3_K => scalar::encode::<S, scalar::q3_k::Block>,
+        Q4_K => scalar::encode::<S, scalar::q4_k::Block>,
+        Q5_K => scalar::encode::<S, scalar::q5_k::Block>,
+        Q6_K => scalar::encode::<S, scalar::q6_k::Block>,
+        IQ4_NL => scalar::encode::<S, scalar::iq4_nl::Block>,
+        IQ4_XS => scalar::encode::<S, scalar::iq4_xs::Block>,
+        TQ1_0 => scalar::encode::<S, scalar::tq1_0::Block>,
+        TQ2_0 => scalar::encode::<S, scalar::tq2_0::Block>,
+        Q1_0 => scalar::encode::<S, scalar::q1_0::Block>,
+        MXFP4 => scalar::mxfp4::encode,
         _ => return None,
     })
 }
@@ -51,6 +75,22 @@ fn decoder<S: Simd>(_: S, ty: TensorType) -> Option<Decoder<S>> {
         F32 => |_, bytes, out| float::widen(bytes, out, f32::from_le_bytes),
         F16 => float::decode_f16,
         BF16 => float::decode_bf16,
+        Q4_0 => scalar::decode::<S, scalar::q4_0::Block>,
+        Q4_1 => scalar::decode::<S, scalar::q4_1::Block>,
+        Q5_0 => scalar::decode::<S, scalar::q5_0::Block>,
+        Q5_1 => scalar::decode::<S, scalar::q5_1::Block>,
+        Q8_0 => scalar::decode::<S, scalar::q8_0::Block>,
+        Q2_K => scalar::decode::<S, scalar::q2_k::Block>,
+        Q3_K => scalar::decode::<S, scalar::q3_k::Block>,
+        Q4_K => scalar::decode::<S, scalar::q4_k::Block>,
+        Q5_K => scalar::decode::<S, scalar::q5_k::Block>,
+        Q6_K => scalar::decode::<S, scalar::q6_k::Block>,
+        IQ4_NL => scalar::decode::<S, scalar::iq4_nl::Block>,
+        IQ4_XS => scalar::decode::<S, scalar::iq4_xs::Block>,
+        TQ1_0 => scalar::decode::<S, scalar::tq1_0::Block>,
+        TQ2_0 => scalar::decode::<S, scalar::tq2_0::Block>,
+        Q1_0 => scalar::decode::<S, scalar::q1_0::Block>,
+        MXFP4 => scalar::decode::<S, scalar::mxfp4::Block>,
         F64 => |_, bytes, out| float::widen(bytes, out, |b| f64::from_le_bytes(b) as f32),
         I8 => |_, bytes, out| float::widen(bytes, out, |b| i8::from_le_bytes(b).into()),
         I16 => |_, bytes, out| float::widen(bytes, out, |b| i16::from_le_bytes(b).into()),

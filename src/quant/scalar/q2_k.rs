@@ -1,0 +1,104 @@
+//! Q2_K: 256 weights in groups of 16, each `scale * group_scale * code - min * group_min`
+//! with a 2-bit code.
+
+use std::array::from_fn;
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::Simd;
+
+use super::{Layout, Tiled, expand};
+use crate::quant::bits::{pack, unpack};
+use crate::quant::float::from_f16;
+use crate::quant::scales::{Rounding, Scales};
+use crate::quant::search::affine::{self, Search};
+use crate::quant::search::{Nesting, Searches};
+use crate::quant::tile::Tile;
+use crate::quant::{CodecError, TensorType};
+
+const SEARCHES: Searches<Search> = Searches {
+    plain: Search {
+        top: 3.0,
+        emphasis: 0.8,
+        overhangs: &[
+            [0.0, 0.0],
+            [0.35, 0.35],
+            [-0.35, 0.35],
+            [0.35, -0.35],
+            [-0.35, -0.35],
+        ],
+        nesting: Some(Nesting {
+            groups: 16,
+            least: 0.0,
+            most: 15.0,
+            extremes: &[15.0, 14.5],
+        }),
+    },
+    weighted: Search {
+        top: 3.0,
+        emphasis: 0.25,
+        overhangs: &[
+            [0.0, 0.0],
+            [0.35, 0.35],
+            [-0.35, 0.35],
+            [0.35, -0.35],
+            [-0.35, -0.35],
+            [0.7, 0.0],
+            [0.0, 0.7],
+            [0.7, 0.7],
+            [-0.7, 0.0],
+            [0.0, -0.7],
+            [1.1, 0.3],
+            [0.3, 1.1],
+        ],
+        nesting: Some(Nesting {
+            groups: 16,
+            least: 0.0,
+            most: 15.0,
+            extremes: &[15.0, 14.5],
+        }),
+    },
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    /// Each group's scale in the low four bits, and its minimum in the high four.
+    groups: [u8; 16],
+    codes: [u8; 64],
+    scale: [u8; 2],
+    min: [u8; 2],
+}
+
+impl Layout for Block {
+    const TYPE: TensorType = TensorType::Q2_K;
+
+    #[inline]
+    fn decode(&self, out: &mut [f32]) {
+        let mut codes = [0; 256];
+        unpack::<2, 32>(&self.codes, 0, &mut codes);
+        let (scale, min) = (from_f16(self.scale), from_f16(self.min));
+        expand::<16>(&codes, out, |group, code| {
+            let both = self.groups[group];
+            scale * f32::from(both & 15) * f32::from(code) - min * f32::from(both >> 4)
+        });
+    }
+}
+
+impl Tiled for Block {
+    const GROUP_LEN: usize = 16;
+    const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 3 };
+
+    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
+        affine::choose_scales::<S, 16>(simd, tile, SEARCHES.for_tile(tile))
+    }
+
+    #[inline]
+    fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
+        Self {
+            groups: from_fn(|i| scales.group_scale[i] | scales.group_min[i] << 4),
+            codes: pack::<2, 32, _>(codes, 0),
+            scale: scales.scale[first],
+            min: scales.min[first],
+        }
+    }
+}

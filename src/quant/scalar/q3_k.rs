@@ -1,0 +1,86 @@
+//! Q3_K: 256 weights in groups of 16, each `scale * (group_scale - 32) * (code - 4)` with a 3-bit
+//! code and a 6-bit group scale.
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::Simd;
+
+use super::{Layout, Tiled, expand, level};
+use crate::quant::bits::{pack, unpack};
+use crate::quant::float::from_f16;
+use crate::quant::grid::Integers;
+use crate::quant::scales::{Rounding, Scales};
+use crate::quant::search::symmetric::{self, Search};
+use crate::quant::search::{Nesting, Searches};
+use crate::quant::tile::Tile;
+use crate::quant::{CodecError, TensorType};
+
+const SEARCHES: Searches<Search> = Searches {
+    plain: Search {
+        emphasis: 1.0,
+        landings: &[-4.4, -4.0, -3.6, -3.2],
+        nesting: Some(Nesting {
+            groups: 16,
+            least: -32.0,
+            most: 31.0,
+            extremes: &[-32.0, -31.0],
+        }),
+    },
+    weighted: Search {
+        emphasis: 0.15,
+        landings: &[-5.0, -4.6, -4.2, -3.9, -3.6, -3.3, -3.0, -2.6],
+        nesting: Some(Nesting {
+            groups: 16,
+            least: -32.0,
+            most: 31.0,
+            extremes: &[-32.0, -31.0],
+        }),
+    },
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    high_bits: [u8; 32],
+    low_bits: [u8; 64],
+    group_low_bits: [u8; 8],
+    group_high_bits: [u8; 4],
+    scale: [u8; 2],
+}
+
+impl Layout for Block {
+    const TYPE: TensorType = TensorType::Q3_K;
+
+    #[inline]
+    fn decode(&self, out: &mut [f32]) {
+        let (mut codes, mut groups) = ([0; 256], [0; 16]);
+        unpack::<2, 32>(&self.low_bits, 0, &mut codes);
+        unpack::<1, 32>(&self.high_bits, 2, &mut codes);
+        unpack::<4, 8>(&self.group_low_bits, 0, &mut groups);
+        unpack::<2, 4>(&self.group_high_bits, 4, &mut groups);
+        let scale = from_f16(self.scale);
+        expand::<16>(&codes, out, |group, code| {
+            scale * level(groups[group], 32) * level(code, 4)
+        });
+    }
+}
+
+impl Tiled for Block {
+    const GROUP_LEN: usize = 16;
+    const ROUNDING: Rounding = Rounding::Uniform { zero: 4, top: 7 };
+
+    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
+        symmetric::choose_scales::<S, 16>(simd, tile, Integers(4.0), SEARCHES.for_tile(tile))
+    }
+
+    #[inline]
+    fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
+        let groups = scales.group_scale.map(|scale| scale.wrapping_add(32));
+        Self {
+            high_bits: pack::<1, 32, _>(codes, 2),
+            low_bits: pack::<2, 32, _>(codes, 0),
+            group_low_bits: pack::<4, 8, _>(&groups, 0),
+            group_high_bits: pack::<2, 4, _>(&groups, 4),
+            scale: scales.scale[first],
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Q4_0: 32 weights, each `scale * (code - 8)` with a 4-bit code.
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::Simd;
+
+use super::{Layout, Tiled, expand, level};
+use crate::quant::bits::{pack, unpack};
+use crate::quant::float::from_f16;
+use crate::quant::grid::Integers;
+use crate::quant::scales::{Rounding, Scales};
+use crate::quant::search::symmetric::{self, Search};
+use crate::quant::tile::Tile;
+use crate::quant::{CodecError, TensorType, extremes};
+
+/// Used with an importance matrix only.
+const SEARCH: Search = Search {
+    emphasis: 0.15,
+    landings: &[-9.0, -8.6, -8.25, -8.0, -7.7, -7.4, -7.1, -6.8, -6.4, -6.0],
+    nesting: None,
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    scale: [u8; 2],
+    codes: [u8; 16],
+}
+
+impl Layout for Block {
+    const TYPE: TensorType = TensorType::Q4_0;
+
+    #[inline]
+    fn decode(&self, out: &mut [f32]) {
+        let mut codes = [0; 32];
+        unpack::<4, 16>(&self.codes, 0, &mut codes);
+        let scale = from_f16(self.scale);
+        expand::<32>(&codes, out, |_, code| scale * level(code, 8));
+    }
+}
+
+impl Tiled for Block {
+    const GROUP_LEN: usize = 32;
+    const ROUNDING: Rounding = Rounding::Uniform { zero: 8, top: 15 };
+
+    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
+        match tile.importance {
+            None => extremes::signed(simd, tile, 8.0),
+            Some(_) => symmetric::choose_scales::<S, 32>(simd, tile, Integers(8.0), &SEARCH),
+        }
+    }
+
+    #[inline]
+    fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
+        Self {
+            scale: scales.scale[first],
+            codes: pack::<4, 16, _>(codes, 0),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Q5_0: 32 weights, each `scale * (code - 16)` with a 5-bit code.
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::Simd;
+
+use super::{Layout, Tiled, expand, level};
+use crate::quant::bits::{pack, pack_bits, unpack};
+use crate::quant::float::from_f16;
+use crate::quant::grid::Integers;
+use crate::quant::scales::{Rounding, Scales};
+use crate::quant::search::symmetric::{self, Search};
+use crate::quant::tile::Tile;
+use crate::quant::{CodecError, TensorType, extremes};
+
+/// Used with an importance matrix only.
+const SEARCH: Search = Search {
+    emphasis: 0.15,
+    landings: &[
+        -17.0, -16.6, -16.25, -16.0, -15.7, -15.4, -15.1, -14.8, -14.4, -14.0,
+    ],
+    nesting: None,
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    scale: [u8; 2],
+    high_bits: [u8; 4],
+    low_bits: [u8; 16],
+}
+
+impl Layout for Block {
+    const TYPE: TensorType = TensorType::Q5_0;
+
+    #[inline]
+    fn decode(&self, out: &mut [f32]) {
+        let mut codes = [0; 32];
+        unpack::<4, 16>(&self.low_bits, 0, &mut codes);
+        unpack::<1, 1>(&self.high_bits, 4, &mut codes);
+        let scale = from_f16(self.scale);
+        expand::<32>(&codes, out, |_, code| scale * level(code, 16));
+    }
+}
+
+impl Tiled for Block {
+    const GROUP_LEN: usize = 32;
+    const ROUNDING: Rounding = Rounding::Uniform { zero: 16, top: 31 };
+
+    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
+        match tile.importance {
+            None => extremes::signed(simd, tile, 16.0),
+            Some(_) => symmetric::choose_scales::<S, 32>(simd, tile, Integers(16.0), &SEARCH),
+        }
+    }
+
+    #[inline]
+    fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
+        Self {
+            scale: scales.scale[first],
+            high_bits: pack_bits(codes, 4),
+            low_bits: pack::<4, 16, _>(codes, 0),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Q5_1: 32 weights, each `scale * code + min` with a 5-bit code.
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::Simd;
+
+use super::{Layout, Tiled, expand};
+use crate::quant::bits::{pack, pack_bits, unpack};
+use crate::quant::float::from_f16;
+use crate::quant::scales::{Rounding, Scales};
+use crate::quant::search::affine::{self, Search};
+use crate::quant::tile::Tile;
+use crate::quant::{CodecError, TensorType, extremes};
+
+/// Used with an importance matrix only.
+const SEARCH: Search = Search {
+    top: 31.0,
+    emphasis: 0.15,
+    overhangs: &[
+        [0.0, 0.0],
+        [0.35, 0.35],
+        [-0.35, 0.35],
+        [0.35, -0.35],
+        [-0.35, -0.35],
+        [0.7, 0.0],
+        [0.0, 0.7],
+        [0.7, 0.7],
+        [-0.7, 0.0],
+        [0.0, -0.7],
+        [1.1, 0.3],
+        [0.3, 1.1],
+    ],
+    nesting: None,
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    scale: [u8; 2],
+    min: [u8; 2],
+    high_bits: [u8; 4],
+    low_bits: [u8; 16],
+}
+
+impl Layout for Block {
+    const TYPE: TensorType = TensorType::Q5_1;
+
+    #[inline]
+    fn decode(&self, out: &mut [f32]) {
+        let mut codes = [0; 32];
+        unpack::<4, 16>(&self.low_bits, 0, &mut codes);
+        unpack::<1, 1>(&self.high_bits, 4, &mut codes);
+        let (scale, min) = (from_f16(self.scale), from_f16(self.min));
+        expand::<32>(&codes, out, |_, code| scale * f32::from(code) + min);
+    }
+}
+
+impl Tiled for Block {
+    const GROUP_LEN: usize = 32;
+    const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 31 };
+
+    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
+        match tile.importance {
+            None => extremes::range(simd, tile, 31.0),
+            Some(_) => affine::choose_scales::<S, 32>(simd, tile, &SEARCH),
+        }
+    }
+
+    #[inline]
+    fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
+        Self {
+            scale: scales.scale[first],
+            min: scales.min[first],
+            high_bits: pack_bits(codes, 4),
+            low_bits: pack::<4, 16, _>(codes, 0),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Q6_K: 256 weights in groups of 16, each `scale * group_scale * (code - 32)` with a 6-bit code
+//! and a signed 8-bit group scale.
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::Simd;
+
+use super::{Layout, Tiled, expand, level};
+use crate::quant::bits::{pack, unpack};
+use crate::quant::float::from_f16;
+use crate::quant::grid::Integers;
+use crate::quant::scales::{Rounding, Scales};
+use crate::quant::search::symmetric::{self, Search};
+use crate::quant::search::{Nesting, Searches};
+use crate::quant::tile::Tile;
+use crate::quant::{CodecError, TensorType};
+
+const SEARCHES: Searches<Search> = Searches {
+    plain: Search {
+        emphasis: 1.0,
+        landings: &[-32.0, -31.2, -30.4, -29.6, -28.8, -28.0, -27.1],
+        nesting: Some(Nesting {
+            groups: 16,
+            least: -128.0,
+            most: 127.0,
+            extremes: &[-128.0],
+        }),
+    },
+    weighted: Search {
+        emphasis: 0.05,
+        landings: &[
+            -32.6, -32.0, -31.4, -30.8, -30.2, -29.6, -29.0, -28.4, -27.8,
+        ],
+        nesting: Some(Nesting {
+            groups: 16,
+            least: -128.0,
+            most: 127.0,
+            extremes: &[-128.0],
+        }),
+    },
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    low_bits: [u8; 128],
+    high_bits: [u8; 64],
+    groups: [u8; 16],
+    scale: [u8; 2],
+}
+
+impl Layout for Block {
+    const TYPE: TensorType = TensorType::Q6_K;
+
+    #[inline]
+    fn decode(&self, out: &mut [f32]) {
+        let mut codes = [0; 256];
+        unpack::<4, 64>(&self.low_bits, 0, &mut codes);
+        unpack::<2, 32>(&self.high_bits, 4, &mut codes);
+        let scale = from_f16(self.scale);
+        expand::<16>(&codes, out, |group, code| {
+            scale * f32::from(self.groups[group] as i8) * level(code, 32)
+        });
+    }
+}
+
+impl Tiled for Block {
+    const GROUP_LEN: usize = 16;
+    const ROUNDING: Rounding = Rounding::Uniform { zero: 32, top: 63 };
+
+    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
+        symmetric::choose_scales::<S, 16>(simd, tile, Integers(32.0), SEARCHES.for_tile(tile))
+    }
+
+    #[inline]
+    fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
+        Self {
+            low_bits: pack::<4, 64, _>(codes, 0),
+            high_bits: pack::<2, 32, _>(codes, 4),
+            groups: scales.group_scale,
+            scale: scales.scale[first],
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What passes from the first step of encoding a tile, choosing scales, to the second.
+
+use fearless_simd::prelude::*;
+
+use super::dispatch::kernel;
+use super::grid;
+use super::lanes::{LANES, Lanes, to_bytes};
+
+/// The scales of a tile, with one entry for each group.
+#[derive(Default)]
+pub struct Scales {
+    /// The f16 scale of the group's block.
+    pub scale: [[u8; 2]; LANES],
+    /// The f16 minimum of the group's block, or the unit in which its groups' minimums are counted.
+    pub min: [[u8; 2]; LANES],
+    /// In a block of several groups: the group's step in units of `scale`, in two's complement.
+    pub group_scale: [u8; LANES],
+    /// In a block of several groups: the group's negated minimum in units of `min`.
+    pub group_min: [u8; LANES],
+    /// The value at level zero.
+    pub origin: [f32; LANES],
+    /// Levels for each unit of value.
+    pub inverse_step: [f32; LANES],
+    /// A bit for each group for which ggml's arithmetic overflows and leaves every code zero.
+    pub underflowed: u16,
+}
+
+/// How a value's position, in steps from the origin, becomes a code.
+#[derive(Clone, Copy)]
+pub enum Rounding {
+    /// The nearest of the codes 0 to `top`, of which `zero` is the origin. Ties go up.
+    Uniform { zero: u8, top: u8 },
+    /// The nearest integer, plus `zero`. Ties go away from the origin.
+    Outward { zero: u8 },
+    /// The nearest level of IQ4.
+    NonLinear,
+    /// 1 from zero up, and 0 below it.
+    Sign,
+}
+
+impl Scales {
+    /// Chooses a code for each value of the tile.
+    pub fn choose_codes<S: Simd>(
+        &self,
+        simd: S,
+        values: &[f32],
+        rounding: Rounding,
+        codes: &mut [u8],
+    ) {
+        kernel!(simd, {
+            match rounding {
+                Rounding::Uniform { zero, top } => self.map_positions(
+                    simd,
+                    values,
+                    codes,
+                    #[inline(always)]
+                    |position| {
+                        let raised = position + (f32::from(zero) + 0.5);
+                        raised.max(0.0).min(f32::from(top)).to_int()
+                    },
+                ),
+                Rounding::Outward { zero } => self.map_positions(
+                    simd,
+                    values,
+                    codes,
+                    #[inline(always)]
+                    |position| {
+                        // Adding a full half would round the number just under it up to one.
+                        let half = Lanes::splat(simd, 0.5f32.next_down()).copysign(position);
+                        (position + half).to_int::<Codes<S>>() + i32::from(zero)
+                    },
+                ),
+                Rounding::NonLinear => self.map_positions(
+                    simd,
+                    values,
+                    codes,
+                    #[inline(always)]
+                    |position| grid::nearest_non_linear(position).0,
+                ),
+                Rounding::Sign => {
+                    for (code, value) in codes.iter_mut().zip(values) {
+                        *code = u8::from(*value >= 0.0);
+                    }
+                }
+            }
+        });
+        if self.underflowed != 0 {
+            for (group, codes) in codes.chunks_mut(values.len() / LANES).enumerate() {
+                if self.underflowed >> group & 1 == 1 {
+                    codes.fill(0);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn map_positions<S: Simd>(
+        &self,
+        simd: S,
+        values: &[f32],
+        codes: &mut [u8],
+        round: impl Fn(Lanes<S>) -> Codes<S>,
+    ) {
+        let vectors_shift = (values.len() / (LANES * LANES)).trailing_zeros();
+        let pairs = values.as_chunks::<LANES>().0.as_chunks::<2>().0;
+        for (index, (pair, codes)) in pairs.iter().zip(codes.as_chunks_mut().0).enumerate() {
+            let first = self.positions(simd, pair[0], (2 * index) >> vectors_shift);
+            let second = self.positions(simd, pair[1], (2 * index + 1) >> vectors_shift);
+            *codes = to_bytes(round(first), round(second));
+        }
+    }
+
+    #[inline(always)]
+    fn positions<S: Simd>(&self, simd: S, values: [f32; LANES], group: usize) -> Lanes<S> {
+        let values = Lanes::load_array(simd, values);
+        (values - self.origin[group % LANES]) * self.inverse_step[group % LANES]
+    }
+}
+
+type Codes<S> = fearless_simd::i32x16<S>;
