@@ -7,6 +7,7 @@
 mod cli;
 mod error;
 mod gguf;
+mod loader;
 mod platform;
 mod quant;
 mod report;

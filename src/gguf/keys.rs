@@ -28,6 +28,24 @@ pub mod tokenizer {
     pub const SEPARATOR_ID: &str = "tokenizer.ggml.seperator_token_id";
     pub const PADDING_ID: &str = "tokenizer.ggml.padding_token_id";
     pub const MASK_ID: &str = "tokenizer.ggml.mask_token_id";
+    pub const TOKEN_TYPE_COUNT: &str = "tokenizer.ggml.token_type_count";
+    pub const CLEAN_SPACES: &str = "tokenizer.ggml.clean_spaces";
+    pub const PREPEND_SCHEME: &str = "tokenizer.ggml.metaspace.prepend_scheme";
+    pub const NFC: &str = "tokenizer.ggml.normalizer.nfc";
+    pub const INFILL_IDS: [&str; 6] = [
+        "tokenizer.ggml.fim_pre_token_id",
+        "tokenizer.ggml.fim_suf_token_id",
+        "tokenizer.ggml.fim_mid_token_id",
+        "tokenizer.ggml.fim_pad_token_id",
+        "tokenizer.ggml.fim_rep_token_id",
+        "tokenizer.ggml.fim_sep_token_id",
+    ];
+    /// Earlier names of the first three.
+    pub const OLDER_INFILL_IDS: [&str; 3] = [
+        "tokenizer.ggml.prefix_token_id",
+        "tokenizer.ggml.suffix_token_id",
+        "tokenizer.ggml.middle_token_id",
+    ];
     pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
     pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
     pub const ADD_SEPARATOR: &str = "tokenizer.ggml.add_sep_token";

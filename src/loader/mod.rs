@@ -1,0 +1,3 @@
+//! Opens a GGUF file as a runtime does. It sees nothing but the file, which makes it a check.
+
+pub mod tokenizer;
