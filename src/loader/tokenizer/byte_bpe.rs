@@ -1,8 +1,7 @@
 //! Byte-level BPE, as in GPT-2: split by regexes, spell each byte as a character, then merge.
 
 use super::merge::{Merger, by_merge_order};
-use super::settings::PrependScheme;
-use super::{Flag, Result, SPACE_MARK, TokenId, Tokenizer, Vocabulary};
+use super::{Flag, Result, TokenId, Tokenizer, Vocabulary};
 
 pub struct ByteBpe(pub Vocabulary);
 
@@ -11,16 +10,11 @@ impl Tokenizer for ByteBpe {
         &self.0
     }
 
-    fn encode_plain(&self, text: &str, is_first: bool, ids: &mut Vec<TokenId>) -> Result<()> {
+    fn encode_plain(&self, text: &str, ids: &mut Vec<TokenId>) -> Result<()> {
         let vocabulary = &self.0;
-        // The key is meant for the other kind of BPE, but llama.cpp obeys it here too.
-        let prepends = is_first && vocabulary.settings().prepend_scheme == PrependScheme::First;
-        let marked =
-            (prepends && !text.starts_with(SPACE_MARK)).then(|| [SPACE_MARK, text].concat());
-
         let (mut merger, mut rank) = (Merger::default(), by_merge_order(vocabulary));
         let mut word = String::new();
-        for piece in vocabulary.split(marked.as_deref().unwrap_or(text))? {
+        for piece in vocabulary.split(text)? {
             word.clear();
             word.extend(piece.bytes().map(spelling_of));
             if vocabulary.has(Flag::IgnoreMerges)

@@ -17,6 +17,8 @@ mod sentencepiece_bpe;
 mod settings;
 mod split;
 mod table;
+#[cfg(test)]
+mod tests;
 mod unicode;
 mod unigram;
 mod vocabulary;
@@ -30,6 +32,7 @@ pub use vocabulary::{Kind, TokenType, Vocabulary};
 
 use crate::error::Error;
 use crate::gguf::Metadata;
+use crate::gguf::keys::tokenizer::PREPEND_SCHEME;
 use markers::Fragment;
 
 pub type TokenId = u32;
@@ -76,9 +79,8 @@ pub struct EncodeOptions {
 pub trait Tokenizer: Send + Sync {
     fn vocabulary(&self) -> &Vocabulary;
 
-    /// Appends the ids of a stretch of text between special tokens. `is_first` says that it
-    /// opens the input.
-    fn encode_plain(&self, text: &str, is_first: bool, ids: &mut Vec<TokenId>) -> Result<()>;
+    /// Appends the ids of a stretch of text between special tokens.
+    fn encode_plain(&self, text: &str, ids: &mut Vec<TokenId>) -> Result<()>;
 
     fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<TokenId>> {
         let vocabulary = self.vocabulary();
@@ -87,11 +89,10 @@ pub trait Tokenizer: Send + Sync {
             false => (None, None),
         };
         let mut ids = Vec::from_iter(opening);
-        let fragments = markers::partition(vocabulary, text, options.parse_special);
-        for (index, fragment) in fragments.into_iter().enumerate() {
+        for fragment in markers::partition(vocabulary, text, options.parse_special) {
             match fragment {
                 Fragment::Marker(id) => ids.push(id),
-                Fragment::Plain(text) => self.encode_plain(text, index == 0, &mut ids)?,
+                Fragment::Plain(text) => self.encode_plain(text, &mut ids)?,
             }
         }
         ids.extend(closing);
@@ -119,10 +120,11 @@ impl Vocabulary {
     pub fn into_tokenizer(self) -> Result<Box<dyn Tokenizer>> {
         if let Some(rule) = self.pre_tokenizer() {
             rule.require_modelled()?;
-            if self.settings().prepend_scheme == settings::PrependScheme::Always {
-                let cause = "BPE with a space put before every word is not modelled";
-                return Err(TokenizerError::NotModelled(cause.into()));
-            }
+        }
+        if let Some(scheme) = &self.settings().prepend_scheme {
+            return Err(TokenizerError::NotModelled(format!(
+                "{PREPEND_SCHEME} = {scheme:?} is not modelled: versions of llama.cpp differ on it"
+            )));
         }
         Ok(match self.kind() {
             Kind::ByteBpe => Box::new(byte_bpe::ByteBpe(self)),

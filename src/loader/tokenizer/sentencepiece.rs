@@ -1,7 +1,6 @@
 //! SentencePiece, as in Llama 2: neighbours join if they make a token, highest score first.
 
 use super::merge::Merger;
-use super::settings::PrependScheme;
 use super::{Result, SPACE_MARK, TokenId, Tokenizer, Vocabulary, refused};
 
 pub struct SentencePiece(pub Vocabulary);
@@ -11,14 +10,10 @@ impl Tokenizer for SentencePiece {
         &self.0
     }
 
-    fn encode_plain(&self, text: &str, is_first: bool, ids: &mut Vec<TokenId>) -> Result<()> {
+    fn encode_plain(&self, text: &str, ids: &mut Vec<TokenId>) -> Result<()> {
         let vocabulary = &self.0;
         let mut text = text.replace(' ', SPACE_MARK);
-        let wants_space = match vocabulary.settings().prepend_scheme {
-            PrependScheme::First => is_first && !text.starts_with(SPACE_MARK),
-            _ => true,
-        };
-        if vocabulary.roles.add_space_prefix && wants_space {
+        if vocabulary.roles.add_space_prefix {
             text.insert_str(0, SPACE_MARK);
         }
 

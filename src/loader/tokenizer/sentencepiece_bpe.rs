@@ -1,7 +1,6 @@
 //! SentencePiece-style BPE, as in Gemma 4 and Sarvam: merges run on whole lines of plain UTF-8.
 
 use super::merge::{Merger, by_merge_order};
-use super::settings::PrependScheme;
 use super::{Flag, Result, SPACE_MARK, TokenId, Tokenizer, Vocabulary};
 
 pub struct SentencePieceBpe(pub Vocabulary);
@@ -11,14 +10,9 @@ impl Tokenizer for SentencePieceBpe {
         &self.0
     }
 
-    fn encode_plain(&self, text: &str, is_first: bool, ids: &mut Vec<TokenId>) -> Result<()> {
+    fn encode_plain(&self, text: &str, ids: &mut Vec<TokenId>) -> Result<()> {
         let vocabulary = &self.0;
-        let mut text = text.replace(' ', SPACE_MARK);
-        let prepends = is_first && vocabulary.settings().prepend_scheme == PrependScheme::First;
-        if prepends && !text.starts_with(SPACE_MARK) {
-            text.insert_str(0, SPACE_MARK);
-        }
-
+        let text = text.replace(' ', SPACE_MARK);
         let (mut merger, mut rank) = (Merger::default(), by_merge_order(vocabulary));
         for piece in vocabulary.split(&text)? {
             if vocabulary.has(Flag::WholeNewlines)

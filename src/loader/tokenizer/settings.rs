@@ -37,16 +37,6 @@ fn flag(metadata: &Metadata, key: &str) -> Result<Option<bool>> {
     })
 }
 
-/// Where a space is put before the text.
-#[derive(Clone, Copy, PartialEq)]
-pub enum PrependScheme {
-    /// As `add_space_prefix` says.
-    Unset,
-    /// At the start of the input, unless a space is there.
-    First,
-    Always,
-}
-
 /// What the file says. `None` leaves a setting to the kind and the pre-tokenizer.
 pub struct Settings {
     pub bos: Option<TokenId>,
@@ -61,7 +51,8 @@ pub struct Settings {
     pub add_eos: Option<bool>,
     pub add_space_prefix: Option<bool>,
     pub clean_spaces: Option<bool>,
-    pub prepend_scheme: PrependScheme,
+    /// Unless it is `never`, which changes nothing.
+    pub prepend_scheme: Option<String>,
     pub remove_extra_whitespace: bool,
     pub nfc: bool,
     pub lowercase: bool,
@@ -93,15 +84,6 @@ impl Settings {
         for (role, key) in key::INFILL_IDS.into_iter().enumerate().chain(older_keys) {
             infill[role] = id(key)?.or(infill[role]);
         }
-        let prepend_scheme = match text(metadata, key::PREPEND_SCHEME)?.as_deref() {
-            None | Some("never") => PrependScheme::Unset,
-            Some("first") => PrependScheme::First,
-            Some("always") => PrependScheme::Always,
-            Some(other) => {
-                let key = key::PREPEND_SCHEME;
-                return refused(format!("{key} is {other:?}, which llama.cpp does not know"));
-            }
-        };
         let lowercase = flag(key::LOWERCASE)?.unwrap_or(true);
         let model_name = text(metadata, keys::NAME)?.unwrap_or_default();
         Ok(Self {
@@ -115,7 +97,7 @@ impl Settings {
             add_eos: flag(key::ADD_EOS)?,
             add_space_prefix: flag(key::ADD_SPACE_PREFIX)?,
             clean_spaces: flag(key::CLEAN_SPACES)?,
-            prepend_scheme,
+            prepend_scheme: text(metadata, key::PREPEND_SCHEME)?.filter(|scheme| scheme != "never"),
             remove_extra_whitespace: flag(key::REMOVE_EXTRA_WHITESPACE)?.unwrap_or(false),
             nfc: flag(key::NFC)?.unwrap_or(false),
             lowercase,

@@ -158,7 +158,7 @@ impl Tokenizer for Unigram {
         &self.vocabulary
     }
 
-    fn encode_plain(&self, text: &str, _: bool, ids: &mut Vec<TokenId>) -> Result<()> {
+    fn encode_plain(&self, text: &str, ids: &mut Vec<TokenId>) -> Result<()> {
         let text = self.normalize(text)?;
         let steps = self.best_steps(&text);
         let mut path = Vec::new();

@@ -67,7 +67,7 @@ impl Tokenizer for WordPiece {
         &self.vocabulary
     }
 
-    fn encode_plain(&self, text: &str, _: bool, ids: &mut Vec<TokenId>) -> Result<()> {
+    fn encode_plain(&self, text: &str, ids: &mut Vec<TokenId>) -> Result<()> {
         for word in self.spaced_words(text).split_ascii_whitespace() {
             let (before, marked) = (ids.len(), [SPACE_MARK, word].concat());
             if self.cover(marked.as_bytes(), ids).is_none() {
