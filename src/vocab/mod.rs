@@ -1,7 +1,10 @@
 //! Tokenizer files in, `tokenizer.*` keys out.
 
+pub mod compare;
 mod engine;
 mod files;
+mod identify;
+mod probes;
 mod settings;
 mod source;
 mod special;
@@ -9,7 +12,11 @@ pub mod table;
 mod templates;
 mod tokens;
 
+pub use files::{Frame, SPACE_MARK};
+pub use identify::{Identity, is_known_name, is_mostly_right};
+pub use probes::marker_strings;
 pub use source::SourceTokenizer;
+pub use tokens::vocabulary_keys;
 
 use crate::error::{Error, Result};
 use crate::gguf::Metadata;
@@ -35,24 +42,15 @@ pub fn metadata(
     reporter: &dyn Reporter,
 ) -> Result<Metadata> {
     let count = token_count(source, request)?;
-    let roles = special::role_keys(source, request.config, count, reporter)?;
-    let table = table::Table::load()?;
-    let hashes = source.fingerprints()?;
-    let row = hashes.iter().find_map(|hash| table.find(hash));
-    let pre = match (request.forced_pre, row) {
-        (Some(name), _) => name,
-        (None, Some(row)) => {
-            reporter.note(&format!("pre-tokenizer `{}`, found by its hash", row.name));
-            &row.name
-        }
-        (None, None) if !source.kind.has_merges() => "default",
-        (None, None) => {
-            let cause = format!("no known pre-tokenizer has the hash {}", hashes[0]);
-            return Err(Error::invalid(&source.file, cause, "Name one with --pre."));
-        }
+    let identity = match request.forced_pre {
+        Some(name) => &identify::force(source, name)?,
+        None => source.identity()?,
     };
-    let mut metadata = tokens::vocabulary_keys(source, source.kind, pre, count);
-    metadata.extend(roles);
+    if let Some(note) = identity.note() {
+        reporter.note(&note);
+    }
+    let mut metadata = vocabulary_keys(source, identity.kind, &identity.name, count);
+    special::write_roles(source, request.config, count, &mut metadata, reporter)?;
     source.templates.write(&mut metadata);
     Ok(metadata)
 }

@@ -1,6 +1,7 @@
 //! A model's tokenizer, as its own files define it.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -9,10 +10,14 @@ use tokenizers::{
     PreTokenizedString, PreTokenizer, Tokenizer,
 };
 
+use super::compare::Sample;
 use super::engine::{self, MergeList};
 use super::files::{self, Frame, Model, SPACE_MARK};
+use super::identify::Identity;
+use super::probes;
 use super::settings::Settings;
 use super::templates::Templates;
+use super::tokens::TokenList;
 use crate::error::Result;
 use crate::source::Repository;
 use crate::text::JsonObject;
@@ -58,6 +63,7 @@ pub struct SourceTokenizer {
     pub(super) engine: Tokenizer,
     /// The kind to write, unless a pre-tokenizer name calls for merges.
     pub(super) kind: Kind,
+    pub(super) tokens: TokenList,
     pub(super) merges: MergeList,
     pub(super) scores: Option<Vec<f32>>,
     pub(super) unknown_id: Option<u32>,
@@ -66,12 +72,16 @@ pub struct SourceTokenizer {
     pub(super) token_count: usize,
     pub(super) normalizer: Vec<Value>,
     pub(super) pre_tokenizer: Vec<Value>,
-    /// What the post-processor adds. See [`Self::frame`].
+    /// What the post-processor alone adds.
     processor_frame: Frame,
     frame: Frame,
+    frame_is_disputed: bool,
     pub(super) settings: Settings,
     pub(super) generation_config: JsonObject,
     pub(super) templates: Templates,
+    // The conversion and its check both need these.
+    pub(super) identity: OnceLock<Identity>,
+    samples: OnceLock<Vec<Sample>>,
 }
 
 impl SourceTokenizer {
@@ -146,8 +156,16 @@ impl SourceTokenizer {
             generation_config: generation_config.unwrap_or_default(),
             templates: Templates::read(repository, &settings)?,
             settings,
+            tokens: TokenList::default(),
+            frame_is_disputed: false,
+            identity: OnceLock::new(),
+            samples: OnceLock::new(),
         };
-        source.frame = source.frame_with_flags(!repository.has("tokenizer.json"));
+        source.tokens = TokenList::new(&source);
+        let has_processor = repository.has("tokenizer.json");
+        source.frame = source.frame_with_flags(!has_processor);
+        source.frame_is_disputed =
+            has_processor && source.frame_with_flags(true) != source.processor_frame;
         Ok(source)
     }
 
@@ -170,6 +188,38 @@ impl SourceTokenizer {
     /// The ids that are put around a prompt.
     pub fn frame(&self) -> &Frame {
         &self.frame
+    }
+
+    /// Whether the flags and the post-processor disagree, so that transformers' versions do too.
+    pub fn frame_is_disputed(&self) -> bool {
+        self.frame_is_disputed
+    }
+
+    pub fn chat_template(&self) -> Option<&str> {
+        self.templates.default_template()
+    }
+
+    /// The probes, with the source's ids.
+    pub fn samples(&self) -> Result<&[Sample]> {
+        if let Some(samples) = self.samples.get() {
+            return Ok(samples);
+        }
+        let samples = probes::strings(self)
+            .into_iter()
+            .map(|text| Sample::new(self, text));
+        let samples = samples.collect::<Result<_>>()?;
+        Ok(self.samples.get_or_init(|| samples))
+    }
+
+    /// The names of the steps that rewrite a text before it is split.
+    pub fn preparation(&self) -> Vec<&str> {
+        let names = self
+            .normalizer
+            .iter()
+            .filter_map(|step| step["type"].as_str());
+        names
+            .chain(self.adds_space().then_some("a leading space"))
+            .collect()
     }
 
     /// `add_bos_token` and `add_eos_token` add what the post-processor does not: models were
@@ -197,6 +247,16 @@ impl SourceTokenizer {
     pub(super) fn fingerprints(&self) -> Result<[String; 2]> {
         let ids = self.encode(FINGERPRINT_PROBE)?;
         Ok([&self.frame, &self.processor_frame].map(|frame| hash(&frame.around(&ids))))
+    }
+
+    /// Whether a space is put before the first word.
+    pub(super) fn adds_space(&self) -> bool {
+        let spelling = self.spell("a");
+        spelling.starts_with(SPACE_MARK) || spelling.starts_with(BYTE_LEVEL_SPACE)
+    }
+
+    pub(super) fn normalize(&self, text: &str) -> String {
+        normalize(&self.engine, text).get().to_owned()
     }
 
     /// What the model is given of `text`, after the normalizer and the pre-tokenizer.

@@ -6,13 +6,14 @@ use super::source::{Kind, SourceTokenizer};
 use crate::error::{Error, Result, abridged};
 use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer as keys;
+use crate::loader::tokenizer::Vocabulary;
 use crate::report::Reporter;
 use crate::text::JsonObject;
 
 /// What tokenizer classes assume for a role when no file names its token.
 fn usual_spellings(role: &str) -> &'static [&'static str] {
     match role {
-        "bos" => &["<s>", "<bos>"],
+        "bos" => &["<s>", "<bos>", "[CLS]"],
         "eos" => &["</s>", "<eos>", "<|endoftext|>"],
         "unk" => &["<unk>", "[UNK]"],
         "sep" => &["[SEP]"],
@@ -79,13 +80,14 @@ fn ids(value: Option<&Value>) -> Vec<u32> {
     ids.filter_map(|id| id.try_into().ok()).collect()
 }
 
-/// The keys that name tokens by role, for a vocabulary of `count` tokens.
-pub fn role_keys(
+/// Adds the keys that name tokens by role to those of a vocabulary of `count` tokens.
+pub fn write_roles(
     source: &SourceTokenizer,
     config: &JsonObject,
     count: usize,
+    metadata: &mut Metadata,
     reporter: &dyn Reporter,
-) -> Result<Metadata> {
+) -> Result<()> {
     // A file can put one token on each side of a prompt: its BOS and its EOS.
     let only = |ids: &[u32]| <[u32; 1]>::try_from(ids).ok().map(|[id]| id);
     let (first, last) = (only(&source.frame().before), only(&source.frame().after));
@@ -96,25 +98,11 @@ pub fn role_keys(
     check_rows(source, [bos, eos], count, reporter)?;
     stops.retain(|&id| (id as usize) < count);
 
-    // Two more keys stop a reply. The token that ends a turn has first claim to them.
-    let mut others: Vec<u32> = stops
-        .iter()
-        .copied()
-        .filter(|&id| Some(id) != eos)
-        .collect();
-    others.sort_by_key(|&id| {
-        let text = source.token(id).unwrap_or_default();
-        (!source.templates.mention(&text), id)
-    });
-
     let is_word_piece = source.kind == Kind::WordPiece;
     let separator = last.filter(|_| is_word_piece).or_else(|| role("sep"));
-    let mut metadata = Metadata::default();
     for (key, id) in [
         (keys::BOS_ID, bos),
         (keys::EOS_ID, eos),
-        (keys::EOT_ID, others.first().copied()),
-        (keys::EOM_ID, others.get(1).copied()),
         (keys::UNKNOWN_ID, source.unknown_id.or_else(|| role("unk"))),
         (keys::SEPARATOR_ID, separator),
         (keys::PADDING_ID, role("pad")),
@@ -124,14 +112,52 @@ pub fn role_keys(
             metadata.set(key, id);
         }
     }
-    if !others.is_empty() {
+    metadata.set(keys::ADD_BOS, first.is_some());
+    metadata.set(keys::ADD_EOS, last.is_some());
+    if source.frame_is_disputed() {
+        reporter.note(
+            "the post-processor and `add_bos_token` or `add_eos_token` disagree; \
+             a token that either adds is added",
+        );
+    }
+    if stops.iter().any(|&id| Some(id) != eos) {
         let ids: Vec<i32> = stops.iter().map(|&id| id as i32).collect();
         metadata.set(keys::EOS_IDS, ids);
+        stops.retain(|&id| Some(id) != eos);
+        write_further_stops(source, stops, metadata, reporter);
     }
-    metadata.set(keys::ADD_BOS, first.is_some());
-    // WordPiece ends a text with its separator, whatever this key says.
-    metadata.set(keys::ADD_EOS, last.is_some());
-    Ok(metadata)
+    Ok(())
+}
+
+/// llama.cpp stops at EOS, at two more keys, and at spellings that it knows by itself.
+fn write_further_stops(
+    source: &SourceTokenizer,
+    mut stops: Vec<u32>,
+    metadata: &mut Metadata,
+    reporter: &dyn Reporter,
+) {
+    const KEYS: [&str; 2] = [keys::EOT_ID, keys::EOM_ID];
+    if stops.len() > KEYS.len()
+        && let Ok(vocabulary) = Vocabulary::load(metadata)
+    {
+        stops.retain(|id| !vocabulary.stop_tokens().contains(id));
+    }
+    // A token that ends a turn has first claim.
+    stops.sort_by_key(|&id| {
+        !source
+            .templates
+            .mention(&source.token(id).unwrap_or_default())
+    });
+    let mut stops = stops.into_iter();
+    for (key, id) in KEYS.into_iter().zip(stops.by_ref()) {
+        metadata.set(key, id);
+    }
+    if stops.len() > 0 {
+        reporter.warn(&format!(
+            "a GGUF file has room for three stop tokens, so llama.cpp will not stop at {}",
+            abridged(stops.map(|id| source.describe(id)))
+        ));
+    }
 }
 
 /// A token past the embedding's last row cannot be in the file.

@@ -1,6 +1,9 @@
 //! The lists of a vocabulary, and the flags that say how text is prepared for it.
 
+use std::borrow::Cow;
+
 use rustc_hash::FxHashSet;
+use serde_json::Value;
 use tokenizers::{AddedToken, Model};
 
 use super::engine;
@@ -28,8 +31,12 @@ pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: u
     let mut metadata = Metadata::default();
     metadata.set(keys::MODEL, kind.model_name());
     metadata.set(keys::PRE, pre);
-    let (tokens, types) = token_lists(source, kind, count);
+    let list = &source.tokens;
+    let mut tokens: Strings = list.texts.iter().take(count).collect();
+    (tokens.len()..count).for_each(|id| tokens.push(padding(id)));
     metadata.set(keys::TOKENS, tokens);
+    let mut types: Vec<i32> = list.types.iter().map(|&ty| ty as i32).collect();
+    types.resize(count, TokenType::Unused as i32);
     metadata.set(keys::TOKEN_TYPES, types);
     match kind {
         Kind::ByteLevelBpe | Kind::SentencePieceBpe => {
@@ -39,10 +46,13 @@ pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: u
         }
         Kind::SentencePiece | Kind::Unigram => {
             metadata.set(keys::SCORES, scores(source, count));
-            let spelling = source.spell("a  b");
-            metadata.set(keys::ADD_SPACE_PREFIX, spelling.starts_with(SPACE_MARK));
+            metadata.set(keys::ADD_SPACE_PREFIX, source.adds_space());
+            let only_first = |step: &Value| step["prepend_scheme"] == "first";
+            if kind == Kind::SentencePiece && source.pre_tokenizer.iter().any(only_first) {
+                metadata.set(keys::PREPEND_SCHEME, "first");
+            }
             if kind == Kind::Unigram {
-                let keeps_both = spelling.contains(&SPACE_MARK.repeat(2));
+                let keeps_both = source.spell("a  b").contains(&SPACE_MARK.repeat(2));
                 metadata.set(keys::REMOVE_EXTRA_WHITESPACE, !keeps_both);
                 if let Some(charsmap) = engine::charsmap(&source.normalizer) {
                     metadata.set(keys::PRECOMPILED_CHARSMAP, charsmap);
@@ -57,32 +67,65 @@ pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: u
     metadata
 }
 
-fn token_lists(source: &SourceTokenizer, kind: Kind, count: usize) -> (Strings, Vec<i32>) {
-    let mut entries: Vec<_> = (0..count as u32)
-        .map(|id| entry(source, kind, id))
-        .collect();
-    // llama.cpp aborts if two tokens have one text. The source finds added tokens first, and
-    // otherwise the later of two.
-    let ordinary = (0..count as u32).rev();
-    let ordinary = ordinary.filter(|id| !source.added_tokens.contains_key(id));
-    let added = source.added_tokens.range(..count as u32).map(|(&id, _)| id);
-    let mut seen = FxHashSet::with_capacity_and_hasher(count, Default::default());
-    let repeats: Vec<u32> = (added.chain(ordinary))
-        .filter(|&id| !seen.insert(entries[id as usize].0.as_str()))
-        .collect();
-    for id in repeats {
-        entries[id as usize] = (format!("[REPEAT{id}]"), TokenType::Unused);
-    }
-    let types = entries.iter().map(|(_, ty)| *ty as i32).collect();
-    (entries.into_iter().map(|(text, _)| text).collect(), types)
+/// The source's tokens by id, as a file spells them.
+#[derive(Default)]
+pub struct TokenList {
+    texts: Strings,
+    types: Vec<TokenType>,
 }
 
-fn entry(source: &SourceTokenizer, kind: Kind, id: u32) -> (String, TokenType) {
+impl TokenList {
+    pub fn new(source: &SourceTokenizer) -> Self {
+        let ids = 0..source.token_count as u32;
+        let mut list = Self::default();
+        for (text, ty) in ids.clone().map(|id| entry(source, id)) {
+            list.texts.push(text);
+            list.types.push(ty);
+        }
+        // llama.cpp aborts if two tokens have one text. The source finds added tokens first, and
+        // otherwise the later of two.
+        let ordinary = ids.rev().filter(|id| !source.added_tokens.contains_key(id));
+        let mut seen = FxHashSet::with_capacity_and_hasher(source.token_count, Default::default());
+        for id in source.added_tokens.keys().copied().chain(ordinary) {
+            if !seen.insert(list.texts.get(id as usize)) {
+                list.types[id as usize] = TokenType::Unused;
+            }
+        }
+        let texts = list.texts.iter().zip(&list.types).enumerate();
+        let texts = texts.map(|(id, (text, ty))| match ty {
+            TokenType::Unused => Cow::Owned(padding(id).into_bytes()),
+            _ => Cow::Borrowed(text),
+        });
+        list.texts = texts.collect();
+        list
+    }
+}
+
+impl SourceTokenizer {
+    /// The tokens that stand for text, with their ids, as a file spells them.
+    pub fn ordinary_tokens(&self) -> impl Iterator<Item = (u32, &[u8])> {
+        let tokens = (0..).zip(self.tokens.texts.iter()).zip(&self.tokens.types);
+        tokens.filter_map(|(token, &ty)| (ty == TokenType::Normal).then_some(token))
+    }
+
+    /// Whether the token is cut out of a text whole.
+    pub fn is_marker(&self, id: u32) -> bool {
+        let ty = self.tokens.types.get(id as usize);
+        matches!(ty, Some(TokenType::Control | TokenType::UserDefined))
+    }
+}
+
+fn padding(id: usize) -> String {
+    format!("[PAD{id}]")
+}
+
+fn entry(source: &SourceTokenizer, id: u32) -> (String, TokenType) {
+    let kind = source.kind;
     let marks_spaces = !matches!(kind, Kind::ByteLevelBpe | Kind::WordPiece);
     let in_model = source.engine.get_model().id_to_token(id);
     let added = source.added_tokens.get(&id);
     let Some(text) = added.map(|token| &token.content).or(in_model.as_ref()) else {
-        return (format!("[PAD{id}]"), TokenType::Unused);
+        return (String::new(), TokenType::Unused);
     };
     let ty = match added {
         _ if marks_spaces && source.unknown_id == Some(id) => TokenType::Unknown,
@@ -123,7 +166,7 @@ fn is_control(token: &AddedToken) -> bool {
 }
 
 /// Such as `<0x0A>`.
-pub fn is_byte_token(text: &str) -> bool {
+fn is_byte_token(text: &str) -> bool {
     matches!(text.as_bytes(), [b'<', b'0', b'x', high, low, b'>']
         if high.is_ascii_hexdigit() && low.is_ascii_hexdigit())
 }

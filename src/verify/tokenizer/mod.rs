@@ -1,18 +1,81 @@
-//! Checks a file's tokenizer and chat template.
+//! Checks a file's tokenizer and chat template, by themselves and against their source.
+
+mod chat;
+mod ids;
+mod render;
+mod roles;
+mod runtimes;
+mod tokens;
 
 use super::{Finding, Outcome};
 use crate::gguf::Metadata;
-use crate::vocab::SourceTokenizer;
+use crate::gguf::keys::tokenizer as keys;
+use crate::loader::tokenizer::{self, PreTokenizer, Tokenizer, TokenizerError};
+use crate::vocab::{self, SourceTokenizer};
+
+/// What one check has to say. The caller knows which check it is.
+type Verdict = (Outcome, String);
+
+/// A file's keys, the tokenizer that llama.cpp makes of them, and their source if it is at hand.
+struct Subject<'a> {
+    file: &'a Metadata,
+    runtime: &'a dyn Tokenizer,
+    source: Option<&'a SourceTokenizer>,
+}
 
 /// `extra_text` is compared along with the built-in probes.
 pub fn check_tokenizer(
-    _file: &Metadata,
-    _source: Option<&SourceTokenizer>,
-    _extra_text: Option<&str>,
+    file: &Metadata,
+    source: Option<&SourceTokenizer>,
+    extra_text: Option<&str>,
 ) -> Vec<Finding> {
-    vec![Finding {
-        check: "token ids",
-        outcome: Outcome::NotChecked,
-        detail: "this build has no tokenizer check".into(),
-    }]
+    let mut findings = Vec::new();
+    let mut record = |check, verdicts: Vec<Verdict>| {
+        findings.extend(verdicts.into_iter().map(|(outcome, detail)| Finding {
+            check,
+            outcome,
+            detail,
+        }));
+    };
+    match tokenizer::load(file) {
+        Ok(runtime) => {
+            let runtime = &*runtime;
+            let subject = Subject {
+                file,
+                runtime,
+                source,
+            };
+            record("vocabulary", vec![tokens::check(&subject)]);
+            record("token ids", ids::check(&subject, extra_text));
+            record("BOS and EOS", vec![roles::check_frame(&subject)]);
+            record("stop tokens", vec![roles::check_stops(&subject)]);
+            record("chat template", chat::check(&subject));
+        }
+        Err(error) => record("tokenizer", vec![unloadable(file, error)]),
+    }
+    record("runtimes", runtimes::check(file));
+    findings
+}
+
+fn unloadable(file: &Metadata, error: TokenizerError) -> Verdict {
+    let name = file.text(keys::PRE).unwrap_or_default();
+    let is_only_listed =
+        PreTokenizer::named(name).is_none() && vocab::is_known_name(name).unwrap_or(false);
+    match error {
+        TokenizerError::Refused(cause) if !is_only_listed => (Outcome::Failed, cause),
+        error => (Outcome::NotChecked, error.to_string()),
+    }
+}
+
+impl Subject<'_> {
+    /// A token as the file spells it.
+    fn token(&self, id: u32) -> String {
+        let text = self.runtime.vocabulary().text(id).unwrap_or_default();
+        String::from_utf8_lossy(text).into_owned()
+    }
+
+    /// An id with its token, for messages.
+    fn describe(&self, id: u32) -> String {
+        format!("{:?} ({id})", self.token(id))
+    }
 }

@@ -1,0 +1,204 @@
+//! Whether llama.cpp will give the source's ids.
+//!
+//! A difference is the file's fault if the file that we would write does not have it. Otherwise no
+//! file can mend it, and it only warns.
+
+use super::{Outcome, Subject, Verdict};
+use crate::error::Result;
+use crate::gguf::keys::{self as general, tokenizer as keys};
+use crate::loader::tokenizer::{self, Tokenizer};
+use crate::vocab::compare::{Cause, Comparison, Difference, Sample};
+use crate::vocab::{self, Identity, SourceTokenizer};
+
+/// Where converters may fairly differ, they do so on fewer than one string in this many.
+const RARE: usize = 20;
+
+pub fn check(subject: &Subject, extra_text: Option<&str>) -> Vec<Verdict> {
+    let Some(source) = subject.source else {
+        let detail = "there is no source to compare with; name it with --model";
+        return vec![(Outcome::NotChecked, detail.into())];
+    };
+    compare(subject, source, extra_text.unwrap_or_default())
+        .unwrap_or_else(|error| vec![(Outcome::NotChecked, error.to_string())])
+}
+
+fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Result<Vec<Verdict>> {
+    let runtime = subject.runtime;
+    let comparison = Comparison { source, runtime };
+    let (mut compared, mut differences) = (0, Vec::new());
+    let mut try_sample = |sample: &Sample| {
+        compared += 1;
+        differences.extend(comparison.difference(sample));
+    };
+    // The user's own text comes first, so that it is the example.
+    for paragraph in paragraphs(extra_text) {
+        try_sample(&Sample::new(source, paragraph.to_owned())?);
+    }
+    source.samples()?.iter().for_each(&mut try_sample);
+    for text in vocab::marker_strings(source) {
+        try_sample(&Sample::new(source, text)?);
+    }
+    if differences.is_empty() {
+        let detail = format!("equal to the source's on {compared} strings");
+        return Ok(vec![(Outcome::Passed, detail)]);
+    }
+
+    let report = |outcome, group: &[&Difference], why: &str| {
+        let example = comparison.show(group.first()?);
+        let count = group.len();
+        Some((
+            outcome,
+            format!("{count} of {compared} strings get other ids: {why}{example}"),
+        ))
+    };
+    let identity = source.identity().ok();
+    let ours = identity.and_then(|identity| our_tokenizer(subject, source, identity));
+    let (mendable, lasting): (Vec<_>, Vec<_>) = differences.iter().partition(|difference| {
+        match &ours {
+            Some(ours) => {
+                let runtime = &**ours;
+                Comparison { source, runtime }
+                    .difference(&difference.sample)
+                    .is_none()
+            }
+            // No name fits, so the file's name is wrong too.
+            None => identity.is_none() && difference.cause == Cause::Splitting,
+        }
+    });
+
+    let mut verdicts = Vec::new();
+    if !mendable.is_empty() {
+        let (outcome, why) = blame(subject, source, identity, &mendable, compared)?;
+        verdicts.extend(report(outcome, &mendable, &why));
+    }
+    for cause in [
+        Cause::Splitting,
+        Cause::Normalizer,
+        Cause::Marker,
+        Cause::MissingCharacter,
+        Cause::NotModelled,
+    ] {
+        let group: Vec<_> = lasting
+            .iter()
+            .copied()
+            .filter(|d| d.cause == cause)
+            .collect();
+        let outcome = match cause {
+            Cause::Splitting if !vocab::is_mostly_right(group.len(), compared) => Outcome::Failed,
+            Cause::NotModelled => Outcome::NotChecked,
+            _ => Outcome::Warned,
+        };
+        verdicts.extend(report(outcome, &group, &explain(source, cause)));
+    }
+    Ok(verdicts)
+}
+
+/// Cuts after a run of line breaks once a piece is long, so that memory stays small.
+fn paragraphs(mut text: &str) -> impl Iterator<Item = &str> {
+    const LEAST_BYTES: usize = 400;
+    const MOST_BYTES: usize = 4000;
+    std::iter::from_fn(move || {
+        let window = &text[..text.ceil_char_boundary(MOST_BYTES)];
+        let mut ends = window.match_indices('\n').map(|(at, _)| at + 1);
+        let end = ends.find(|&end| end >= LEAST_BYTES && !text[end..].starts_with(['\r', '\n']));
+        let paragraph;
+        (paragraph, text) = text.split_at(end.unwrap_or(window.len()));
+        (!paragraph.is_empty()).then_some(paragraph)
+    })
+}
+
+/// The tokenizer of the file that we would write. `None` if this is that file.
+fn our_tokenizer(
+    subject: &Subject,
+    source: &SourceTokenizer,
+    identity: &Identity,
+) -> Option<Box<dyn Tokenizer>> {
+    let (file, count) = (subject.file, subject.runtime.vocabulary().len());
+    let mut ours = vocab::vocabulary_keys(source, identity.kind, &identity.name, count);
+    // Files were right before this key existed.
+    if file.get(keys::PREPEND_SCHEME).is_none() {
+        ours.remove(keys::PREPEND_SCHEME);
+    }
+    if ours.iter().all(|(key, value)| file.get(key) == Some(value)) {
+        return None;
+    }
+    // These too bear on what llama.cpp does.
+    for key in [general::NAME, general::ARCHITECTURE, keys::UNKNOWN_ID] {
+        if let Some(value) = file.get(key) {
+            ours.set(key, value.clone());
+        }
+    }
+    tokenizer::load(&ours).ok()
+}
+
+/// How grave the file's own differences are, and what causes them.
+fn blame(
+    subject: &Subject,
+    source: &SourceTokenizer,
+    identity: Option<&Identity>,
+    differences: &[&Difference],
+    compared: usize,
+) -> Result<Verdict> {
+    let name = (subject.runtime.vocabulary().pre_tokenizer()).map(|rule| rule.name.as_str());
+    let is_split_wrongly = differences.iter().any(|d| d.cause == Cause::Splitting);
+    let other_name = name.filter(|&name| identity.is_none_or(|ours| ours.name != name));
+    let listed = source.listed_name()?;
+    let wrong_name = other_name.filter(|&name| is_split_wrongly && listed.as_deref() != Some(name));
+    let why = match (wrong_name, identity) {
+        (Some(name), Some(ours)) if ours.kind.has_merges() => format!(
+            "the pre-tokenizer `{name}` is the wrong split rule; this source needs `{}`",
+            ours.name
+        ),
+        (Some(name), _) => {
+            format!("the pre-tokenizer `{name}` is the wrong split rule, and no known name fits")
+        }
+        (None, _) => "the file's merges, scores, token types or flags are not the source's; \
+                      converting it again mends this"
+            .to_owned(),
+    };
+    // A converter that reads tokenizer.model, or follows the hash alone, may differ now and then.
+    let may_differ = name.is_none() || (other_name.is_some() && wrong_name.is_none());
+    let loses_marker = |d: &&Difference| d.cause == Cause::Marker && d.sample.ids.len() == 1;
+    let is_slight = differences.len() * RARE <= compared && !differences.iter().any(loses_marker);
+    Ok(match may_differ && is_slight {
+        true => (Outcome::Warned, why),
+        false => (Outcome::Failed, why),
+    })
+}
+
+fn explain(source: &SourceTokenizer, cause: Cause) -> String {
+    let why = match cause {
+        Cause::Splitting => "llama.cpp only approximates this tokenizer's rules",
+        Cause::Normalizer => &format!(
+            "llama.cpp does not prepare text as the source does ({})",
+            source.preparation().join(", ")
+        ),
+        Cause::Marker => "llama.cpp has other rules for added tokens and the spaces beside them",
+        Cause::MissingCharacter => "they have characters that the vocabulary lacks",
+        Cause::NotModelled => return "what llama.cpp does with them is not modelled".into(),
+    };
+    format!("{why}, which no GGUF file can mend")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paragraphs_are_bounded_and_lose_nothing() {
+        for text in [
+            "",
+            "one\n\ntwo",
+            &"é".repeat(5000),
+            &"line\r\n\r\n".repeat(900),
+        ] {
+            let pieces: Vec<&str> = paragraphs(text).collect();
+            assert_eq!(pieces.concat(), text);
+            assert!(
+                pieces
+                    .iter()
+                    .all(|p| p.len() <= 4003 && !p.starts_with('\r'))
+            );
+        }
+    }
+}

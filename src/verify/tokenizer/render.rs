@@ -1,0 +1,79 @@
+//! Renders a chat template in the environment that transformers gives it.
+
+use fancy_regex::Regex;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Rest, Serde, Value};
+use minijinja::{Environment, Error, ErrorKind, context};
+use serde_json::json;
+
+/// Published templates take a few thousand steps for a short conversation.
+const FUEL: u64 = 200_000;
+
+/// The prompt for `turns`, which alternate between the user and the assistant.
+pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<String, Error> {
+    let mut environment = Environment::new();
+    let mut syntax = SyntaxConfig::builder();
+    environment.set_syntax(syntax.trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_fuel(Some(FUEL));
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_filter("tojson", to_json);
+    environment.add_function("raise_exception", raise_exception);
+    // The date has no bearing on what is checked.
+    environment.add_function("strftime_now", |_: Rest<Value>| "1 January 2025");
+
+    let roles = ["user", "assistant"].into_iter().cycle();
+    let messages = roles
+        .zip(turns)
+        .map(|(role, text)| json!({"role": role, "content": text}));
+    let variables = context! {
+        messages => Serde(Vec::from_iter(messages)),
+        add_generation_prompt => true,
+        bos_token => bos,
+        eos_token => eos,
+        tools => (),
+        documents => (),
+    };
+    environment.render_str(&without_generation_tags(template), variables)
+}
+
+/// transformers' own `{% generation %}` block only marks the assistant's text for training.
+fn without_generation_tags(template: &str) -> String {
+    let tag = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})").expect("a valid pattern");
+    tag.replace_all(template, "${1}with${2}").into_owned()
+}
+
+/// Unlike minijinja's filter, this leaves `<` and `>` alone, so that markers survive.
+fn to_json(value: &Value, _layout: Option<Value>, _options: Kwargs) -> Result<String, Error> {
+    serde_json::to_string(value)
+        .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))
+}
+
+fn raise_exception(message: String) -> Result<Value, Error> {
+    Err(Error::new(ErrorKind::InvalidOperation, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rendered(template: &str) -> Result<String, Error> {
+        render(template, &["<Hi>", "Yes"], "<s>", "</s>")
+    }
+
+    #[test]
+    fn has_what_transformers_adds_to_jinja() {
+        let template = "{% for m in messages %}\n  {% generation %}\n\
+            {{ m.role.upper() }}{{ m.content | tojson(ensure_ascii=False) }}\n\
+            {%- endgeneration %}{% break %}{% endfor %}{{ eos_token if tools is none }}";
+        assert_eq!(rendered(template).unwrap(), "USER\"<Hi>\"</s>");
+        let refusal = rendered("{{ raise_exception('no system role') }}").unwrap_err();
+        assert!(refusal.to_string().contains("no system role"));
+    }
+
+    #[test]
+    fn an_endless_template_runs_out_of_fuel() {
+        let template =
+            "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
+        assert_eq!(rendered(template).unwrap_err().kind(), ErrorKind::OutOfFuel);
+    }
+}
