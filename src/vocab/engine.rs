@@ -26,6 +26,7 @@ pub fn assemble(
     model: Model,
     normalizer: &[Value],
     pre_tokenizer: &[Value],
+    added_tokens: impl Iterator<Item = AddedToken>,
 ) -> Result<(Tokenizer, MergeList)> {
     let (model, merges) = build_model(model)?;
     let mut engine = Tokenizer::new(model);
@@ -42,11 +43,12 @@ pub fn assemble(
     let pre_tokenizer: PreTokenizerWrapper = serde_json::from_str(&sequence.to_string())
         .map_err(|error| format!("its pre-tokenizer cannot be read: {error}"))?;
     engine.with_pre_tokenizer(Some(pre_tokenizer));
+    add_tokens(&mut engine, added_tokens)?;
     Ok((engine, merges))
 }
 
 /// Adds each token once. It is special if any of its mentions says so.
-pub fn add_tokens(engine: &mut Tokenizer, tokens: impl Iterator<Item = AddedToken>) -> Result<()> {
+fn add_tokens(engine: &mut Tokenizer, tokens: impl Iterator<Item = AddedToken>) -> Result<()> {
     let mut distinct = indexmap::IndexMap::new();
     for token in tokens {
         let special = token.special;

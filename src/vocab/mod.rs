@@ -57,7 +57,7 @@ pub fn metadata(
 
 /// llama.cpp's `chkhsh`, from a repository's tokenizer files alone.
 pub fn fingerprint(repository: &dyn Repository) -> Result<String> {
-    SourceTokenizer::open(repository)?.fingerprint()
+    SourceTokenizer::open_for_encoding(repository)?.fingerprint()
 }
 
 /// A runtime needs one token for each row of the embedding.

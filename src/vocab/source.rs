@@ -12,7 +12,7 @@ use tokenizers::{
 
 use super::compare::Sample;
 use super::engine::{self, MergeList};
-use super::files::{self, Frame, Model, SPACE_MARK};
+use super::files::{self, Definition, Frame, SPACE_MARK};
 use super::identify::Identity;
 use super::probes;
 use super::settings::Settings;
@@ -87,59 +87,37 @@ pub struct SourceTokenizer {
 impl SourceTokenizer {
     /// Reads only tokenizer files and small configuration files.
     pub fn open(repository: &dyn Repository) -> Result<Self> {
+        let mut source = Self::open_for_encoding(repository)?;
+        source.tokens = TokenList::new(&source);
+        source.templates = Templates::read(repository, &source.settings)?;
+        let generation_config = repository.json_object("generation_config.json")?;
+        source.generation_config = generation_config.unwrap_or_default();
+        Ok(source)
+    }
+
+    /// Reads no more than it takes to turn text into ids.
+    pub(super) fn open_for_encoding(repository: &dyn Repository) -> Result<Self> {
         let settings = Settings::read(repository)?;
-        let definition = files::read(repository, &settings)?;
-        let file = definition.file;
-        let (unknown, mut scores, mut kind) = match &definition.model {
-            Model::Bpe { options, .. } => (options.unknown.clone(), None, Kind::SentencePiece),
-            Model::WordPiece { unknown, .. } => (Some(unknown.clone()), None, Kind::WordPiece),
-            Model::Unigram {
-                pieces,
-                unknown,
-                byte_fallback,
-            } => (
-                unknown.and_then(|id| Some(pieces.get(id)?.0.clone())),
-                Some(pieces.iter().map(|(_, score)| *score as f32).collect()),
-                // llama.cpp's Unigram has no byte fallback, so it would lose every line break.
-                match byte_fallback {
-                    true => Kind::SentencePiece,
-                    false => Kind::Unigram,
-                },
-            ),
-        };
-        let is_own_file = definition.scores.is_some();
-        scores = definition.scores.or(scores);
-
-        let (normalizer, pre_tokenizer) = (definition.normalizer, definition.pre_tokenizer);
-        let (mut engine, merges) = engine::assemble(definition.model, &normalizer, &pre_tokenizer)
-            .map_err(|cause| files::damaged(&file, cause))?;
-        let mut added = definition.added_tokens;
-        let mut numbered: Vec<_> = settings.numbered_tokens().into_values().collect();
-        // A SentencePiece model has taken these in already, under its own spelling.
-        numbered.retain(|_| !is_own_file);
-        added.extend(numbered);
+        let Definition {
+            file,
+            model,
+            normalizer,
+            pre_tokenizer,
+            added_tokens,
+            frame,
+            scores,
+        } = files::read(repository, &settings)?;
+        let unknown = model.unknown_token().map(str::to_owned);
         let named = settings.special_tokens().into_iter();
-        added.extend(named.map(|text| AddedToken::from(text, true)));
-        engine::add_tokens(&mut engine, added.into_iter())
+        let added_tokens =
+            (added_tokens.into_iter()).chain(named.map(|text| AddedToken::from(text, true)));
+        let (engine, merges) = engine::assemble(model, &normalizer, &pre_tokenizer, added_tokens)
             .map_err(|cause| files::damaged(&file, cause))?;
-
-        let spelling = spell(&engine, "a b");
-        let is_bpe = matches!(engine.get_model(), ModelWrapper::BPE(_));
-        if is_bpe && spelling.contains(BYTE_LEVEL_SPACE) {
-            kind = Kind::ByteLevelBpe;
-        } else if kind != Kind::WordPiece && !spelling.contains(SPACE_MARK) {
+        let Some(kind) = kind(&engine, &merges, files::has_sentencepiece_model(repository)) else {
             let what = "it spells a space neither as `Ġ` nor as `▁`";
             return Err(files::unsupported(&file, what));
-        } else if is_bpe
-            && !spelling.starts_with(SPACE_MARK)
-            && !files::has_sentencepiece_model(repository)
-            && !comes_from_scores(&merges)
-        {
-            kind = Kind::SentencePieceBpe;
-        }
-
-        let added_tokens: BTreeMap<_, _> = engine.get_added_tokens_decoder().into_iter().collect();
-        let generation_config = repository.json_object("generation_config.json")?;
+        };
+        let added_tokens = engine.get_added_tokens_decoder().into_iter().collect();
         let mut source = Self {
             file,
             kind,
@@ -151,17 +129,16 @@ impl SourceTokenizer {
             engine,
             normalizer,
             pre_tokenizer,
-            frame: Frame::default(),
-            processor_frame: definition.frame,
-            generation_config: generation_config.unwrap_or_default(),
-            templates: Templates::read(repository, &settings)?,
+            processor_frame: frame,
             settings,
-            tokens: TokenList::default(),
+            frame: Frame::default(),
             frame_is_disputed: false,
+            tokens: TokenList::default(),
+            templates: Templates::default(),
+            generation_config: JsonObject::new(),
             identity: OnceLock::new(),
             samples: OnceLock::new(),
         };
-        source.tokens = TokenList::new(&source);
         let has_processor = repository.has("tokenizer.json");
         source.frame = source.frame_with_flags(!has_processor);
         source.frame_is_disputed =
@@ -287,6 +264,23 @@ fn spell(engine: &Tokenizer, text: &str) -> String {
     }
     let words = words.get_splits(OffsetReferential::Normalized, OffsetType::None);
     words.into_iter().map(|(word, ..)| word).collect()
+}
+
+/// Goes by what the pipeline does, since one behaviour can be written in many ways.
+fn kind(engine: &Tokenizer, merges: &MergeList, has_sentencepiece_model: bool) -> Option<Kind> {
+    let spelling = spell(engine, "a b");
+    Some(match engine.get_model() {
+        ModelWrapper::WordPiece(_) => Kind::WordPiece,
+        ModelWrapper::BPE(_) if spelling.contains(BYTE_LEVEL_SPACE) => Kind::ByteLevelBpe,
+        _ if !spelling.contains(SPACE_MARK) => return None,
+        // llama.cpp's Unigram has no byte fallback, so it would lose every line break.
+        ModelWrapper::Unigram(model) if model.byte_fallback() => Kind::SentencePiece,
+        ModelWrapper::Unigram(_) => Kind::Unigram,
+        // Older runtimes put a space before the text only for this kind.
+        _ if spelling.starts_with(SPACE_MARK) => Kind::SentencePiece,
+        _ if has_sentencepiece_model || comes_from_scores(merges) => Kind::SentencePiece,
+        _ => Kind::SentencePieceBpe,
+    })
 }
 
 /// Merges derived from SentencePiece's scores list every way to make a token. Trained merges

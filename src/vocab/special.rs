@@ -51,9 +51,10 @@ impl SourceTokenizer {
             let text = self.settings.token(role);
             stops.extend(text.and_then(|text| self.engine.token_to_id(text)));
         }
-        // A left-over id that names ordinary text would cut replies short.
-        let listed = ids(config.get("eos_token_id")).into_iter();
-        stops.extend(listed.filter(|id| self.added_tokens.contains_key(id)));
+        // A lone id that names ordinary text is a class's default, and would cut replies short.
+        let listed = ids(config.get("eos_token_id"));
+        let is_meant = |id: &&u32| listed.len() > 1 || self.added_tokens.contains_key(id);
+        stops.extend(listed.iter().filter(is_meant));
         let stops = stops.into_iter().filter(|&id| self.has_id(id));
         indexmap::IndexSet::<u32>::from_iter(stops)
             .into_iter()

@@ -14,6 +14,7 @@ const DEFAULT: &str = "default";
 const KEY: &str = "chat_template";
 
 /// Chat templates by name.
+#[derive(Default)]
 pub struct Templates(BTreeMap<String, String>);
 
 impl Templates {

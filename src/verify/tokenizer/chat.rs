@@ -35,7 +35,8 @@ pub fn check(subject: &Subject) -> Vec<Verdict> {
         Ok(prompt) => {
             verdicts.extend(broken_marker(subject, &prompt));
             verdicts.extend(doubled_bos(subject, &prompt, &bos));
-            verdicts.push(turn_end(subject, &prompt));
+            let finished = render(template, &TURNS[..2], &bos, &eos).unwrap_or_default();
+            verdicts.push(turn_end(subject, &prompt, &finished));
         }
         Err(error) => {
             let detail = format!("it cannot be rendered here, so it was not checked: {error}");
@@ -101,18 +102,20 @@ fn is_blank(subject: &Subject, id: u32) -> bool {
     piece.is_some_and(|piece| piece.trim_ascii().is_empty())
 }
 
-/// Looks up to the user's next words, because some models stop at the marker that opens a turn.
-fn turn_end(subject: &Subject, prompt: &str) -> Verdict {
+/// Some models stop at the marker that opens the next turn, and others at one that only the last
+/// reply has. So both a conversation that goes on and a `finished` one are searched.
+fn turn_end(subject: &Subject, prompt: &str, finished: &str) -> Verdict {
     let [_, reply, next] = TURNS;
     let after_reply = prompt.split_once(reply).map(|(_, rest)| rest);
     let Some((ending, _)) = after_reply.and_then(|rest| rest.split_once(next)) else {
         let detail = "it renders, but leaves out part of a plain conversation";
         return (Outcome::Warned, detail.into());
     };
-    let (ids, stops) = (
-        encode(subject, ending),
-        subject.runtime.vocabulary().stop_tokens(),
-    );
+    let last_ending = finished.split_once(reply).map_or("", |(_, rest)| rest);
+    let ids = [ending, last_ending]
+        .map(|text| encode(subject, text))
+        .concat();
+    let stops = subject.runtime.vocabulary().stop_tokens();
     if let Some(&id) = ids.iter().find(|id| stops.contains(id)) {
         let stop = subject.describe(id);
         return (

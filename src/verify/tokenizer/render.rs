@@ -8,6 +8,8 @@ use serde_json::json;
 
 /// Published templates take a few thousand steps for a short conversation.
 const FUEL: u64 = 200_000;
+/// Low enough for the stack of any thread.
+const MOST_NESTED_CALLS: usize = 100;
 
 /// The prompt for `turns`, which alternate between the user and the assistant.
 pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<String, Error> {
@@ -15,6 +17,7 @@ pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<St
     let mut syntax = SyntaxConfig::builder();
     environment.set_syntax(syntax.trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_fuel(Some(FUEL));
+    environment.set_recursion_limit(MOST_NESTED_CALLS);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", to_json);
     environment.add_function("raise_exception", raise_exception);
@@ -27,7 +30,7 @@ pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<St
         .map(|(role, text)| json!({"role": role, "content": text}));
     let variables = context! {
         messages => Serde(Vec::from_iter(messages)),
-        add_generation_prompt => true,
+        add_generation_prompt => turns.len() % 2 == 1,
         bos_token => bos,
         eos_token => eos,
         tools => (),

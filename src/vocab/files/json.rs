@@ -14,7 +14,7 @@ use super::{BpeOptions, Definition, Frame, Model, damaged, unsupported};
 use crate::error::Result;
 use crate::source::Repository;
 use crate::text;
-use crate::vocab::settings::added_token;
+use crate::vocab::settings::{Settings, added_token};
 
 pub const FILE: &str = "tokenizer.json";
 
@@ -47,21 +47,27 @@ struct ModelFields<'a> {
     ignore_merges: Option<bool>,
 }
 
-pub fn read(repository: &dyn Repository) -> Result<Definition> {
+pub fn read(repository: &dyn Repository, settings: &Settings) -> Result<Definition> {
     let file = repository.describe(FILE);
     let text = text::read_text(&repository.fetch(FILE)?)?;
     let parsed: File = serde_json::from_str(&text)
         .map_err(|error| damaged(&file, format!("not a tokenizer: {error}")))?;
     let frame = frame(&steps(parsed.post_processor, "processors"))
         .ok_or_else(|| damaged(&file, "the post-processor adds a token that has no id"))?;
-    let added_tokens = parsed.added_tokens.unwrap_or_default();
+    let own_tokens = parsed.added_tokens.iter().flatten().filter_map(added_token);
+    let added_tokens = own_tokens.chain(settings.numbered_tokens().into_values());
+    let model = model(parsed.model, &file)?;
+    let scores = match &model {
+        Model::Unigram { pieces, .. } => Some(pieces.iter().map(|piece| piece.1 as f32).collect()),
+        _ => None,
+    };
     Ok(Definition {
-        model: model(parsed.model, &file)?,
+        model,
         normalizer: steps(parsed.normalizer, "normalizers"),
         pre_tokenizer: steps(parsed.pre_tokenizer, "pretokenizers"),
-        added_tokens: added_tokens.iter().filter_map(added_token).collect(),
+        added_tokens: added_tokens.collect(),
         frame,
-        scores: None,
+        scores,
         file,
     })
 }

@@ -52,6 +52,18 @@ pub enum Model {
     },
 }
 
+impl Model {
+    pub fn unknown_token(&self) -> Option<&str> {
+        match self {
+            Self::Bpe { options, .. } => options.unknown.as_deref(),
+            Self::WordPiece { unknown, .. } => Some(unknown),
+            Self::Unigram {
+                pieces, unknown, ..
+            } => Some(&pieces.get((*unknown)?)?.0),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct BpeOptions {
     pub unknown: Option<String>,
@@ -78,7 +90,7 @@ impl Frame {
 pub fn read(repository: &dyn Repository, settings: &Settings) -> Result<Definition> {
     let has = |name| repository.has(name);
     if has(json::FILE) {
-        json::read(repository)
+        json::read(repository, settings)
     } else if let Some(name) = sentencepiece::FILES.into_iter().find(|name| has(name)) {
         sentencepiece::read(repository, name, settings)
     } else if plain::BPE_FILES.into_iter().all(has) {

@@ -136,12 +136,14 @@ fn place_added_tokens(
         let sentinel = || AddedToken::from(format!("<extra_id_{number}>"), true);
         added.entry(id).or_insert_with(sentinel);
     }
+    let named = settings.special_tokens();
     for (id, piece) in (0..).zip(pieces.iter()) {
         match piece.role {
             UNKNOWN | CONTROL => {
                 let token = || AddedToken::from(&piece.text, true);
                 added.entry(id).or_insert_with(token).special = true;
             }
+            USER_DEFINED if named.contains(&piece.text.as_str()) => {}
             USER_DEFINED => {
                 let token = || AddedToken::from(&piece.text, false);
                 let token = added.entry(id).or_insert_with(token);
