@@ -20,6 +20,10 @@ pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<St
     environment.set_recursion_limit(MOST_NESTED_CALLS);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", to_json);
+    // minijinja can iterate over none, and Python cannot.
+    environment.add_test("iterable", |value: &Value| {
+        !value.is_none() && value.try_iter().is_ok()
+    });
     environment.add_function("raise_exception", raise_exception);
     // The date has no bearing on what is checked.
     environment.add_function("strftime_now", |_: Rest<Value>| "1 January 2025");
@@ -67,7 +71,7 @@ mod tests {
     fn has_what_transformers_adds_to_jinja() {
         let template = "{% for m in messages %}\n  {% generation %}\n\
             {{ m.role.upper() }}{{ m.content | tojson(ensure_ascii=False) }}\n\
-            {%- endgeneration %}{% break %}{% endfor %}{{ eos_token if tools is none }}";
+            {%- endgeneration %}{% break %}{% endfor %}{{ eos_token if tools is none and tools is not iterable }}";
         assert_eq!(rendered(template).unwrap(), "USER\"<Hi>\"</s>");
         let refusal = rendered("{{ raise_exception('no system role') }}").unwrap_err();
         assert!(refusal.to_string().contains("no system role"));
