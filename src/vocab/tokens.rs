@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use rustc_hash::FxHashSet;
-use serde_json::Value;
 use tokenizers::{AddedToken, Model};
 
 use super::engine;
@@ -47,10 +46,6 @@ pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: u
         Kind::SentencePiece | Kind::Unigram => {
             metadata.set(keys::SCORES, scores(source, count));
             metadata.set(keys::ADD_SPACE_PREFIX, source.adds_space());
-            let only_first = |step: &Value| step["prepend_scheme"] == "first";
-            if kind == Kind::SentencePiece && source.pre_tokenizer.iter().any(only_first) {
-                metadata.set(keys::PREPEND_SCHEME, "first");
-            }
             if kind == Kind::Unigram {
                 let keeps_both = source.spell("a  b").contains(&SPACE_MARK.repeat(2));
                 metadata.set(keys::REMOVE_EXTRA_WHITESPACE, !keeps_both);

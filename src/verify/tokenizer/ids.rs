@@ -115,10 +115,6 @@ fn our_tokenizer(
 ) -> Option<Box<dyn Tokenizer>> {
     let (file, count) = (subject.file, subject.runtime.vocabulary().len());
     let mut ours = vocab::vocabulary_keys(source, identity.kind, &identity.name, count);
-    // Files were right before this key existed.
-    if file.get(keys::PREPEND_SCHEME).is_none() {
-        ours.remove(keys::PREPEND_SCHEME);
-    }
     if ours.iter().all(|(key, value)| file.get(key) == Some(value)) {
         return None;
     }

@@ -38,12 +38,6 @@ pub fn check(file: &Metadata) -> Vec<Verdict> {
                 .to_owned(),
         );
     }
-    if file.text(keys::PREPEND_SCHEME) == Some("first") {
-        warnings.push(format!(
-            "exact ids need a recent runtime: {OLDER} add a space after each marker, \
-             and read \"<s>Hi\" as \"<s> Hi\""
-        ));
-    }
     Vec::from_iter(warnings.into_iter().map(|detail| (Outcome::Warned, detail)))
 }
 
