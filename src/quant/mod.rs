@@ -8,6 +8,7 @@ mod extremes;
 mod float;
 mod grid;
 mod lanes;
+mod lattice;
 mod scalar;
 mod scales;
 mod search;
@@ -65,6 +66,13 @@ fn encoder<S: Simd>(_: S, ty: TensorType) -> Option<Encoder<S>> {
         TQ2_0 => scalar::encode::<S, scalar::tq2_0::Block>,
         Q1_0 => scalar::encode::<S, scalar::q1_0::Block>,
         MXFP4 => scalar::mxfp4::encode,
+        IQ1_S => |simd, rows, out| lattice::encode(simd, &lattice::IQ1_S, rows, out),
+        IQ1_M => |simd, rows, out| lattice::encode(simd, &lattice::IQ1_M, rows, out),
+        IQ2_XXS => |simd, rows, out| lattice::encode(simd, &lattice::IQ2_XXS, rows, out),
+        IQ2_XS => |simd, rows, out| lattice::encode(simd, &lattice::IQ2_XS, rows, out),
+        IQ2_S => |simd, rows, out| lattice::encode(simd, &lattice::IQ2_S, rows, out),
+        IQ3_XXS => |simd, rows, out| lattice::encode(simd, &lattice::IQ3_XXS, rows, out),
+        IQ3_S => |simd, rows, out| lattice::encode(simd, &lattice::IQ3_S, rows, out),
         _ => return None,
     })
 }
@@ -91,6 +99,13 @@ fn decoder<S: Simd>(_: S, ty: TensorType) -> Option<Decoder<S>> {
         TQ2_0 => scalar::decode::<S, scalar::tq2_0::Block>,
         Q1_0 => scalar::decode::<S, scalar::q1_0::Block>,
         MXFP4 => scalar::decode::<S, scalar::mxfp4::Block>,
+        IQ1_S => |_, bytes, out| lattice::IQ1_S.decode(bytes, out),
+        IQ1_M => |_, bytes, out| lattice::IQ1_M.decode(bytes, out),
+        IQ2_XXS => |_, bytes, out| lattice::IQ2_XXS.decode(bytes, out),
+        IQ2_XS => |_, bytes, out| lattice::IQ2_XS.decode(bytes, out),
+        IQ2_S => |_, bytes, out| lattice::IQ2_S.decode(bytes, out),
+        IQ3_XXS => |_, bytes, out| lattice::IQ3_XXS.decode(bytes, out),
+        IQ3_S => |_, bytes, out| lattice::IQ3_S.decode(bytes, out),
         F64 => |_, bytes, out| float::widen(bytes, out, |b| f64::from_le_bytes(b) as f32),
         I8 => |_, bytes, out| float::widen(bytes, out, |b| i8::from_le_bytes(b).into()),
         I16 => |_, bytes, out| float::widen(bytes, out, |b| i16::from_le_bytes(b).into()),

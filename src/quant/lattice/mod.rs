@@ -1,0 +1,30 @@
+//! The codebook types, IQ1 to IQ3: each four or eight weights are one point of a fixed set.
+//!
+//! `docs/codebook-encoders.md` explains the method.
+
+mod codebook;
+mod encoder;
+mod fields;
+mod fit;
+mod format;
+mod iq1_m;
+mod iq1_s;
+mod iq2_s;
+mod iq2_xs;
+mod iq2_xxs;
+mod iq3_s;
+mod iq3_xxs;
+mod members;
+mod nearest;
+mod target;
+#[cfg(test)]
+mod tests;
+
+pub(super) use encoder::encode;
+pub use iq1_m::IQ1_M;
+pub use iq1_s::IQ1_S;
+pub use iq2_s::IQ2_S;
+pub use iq2_xs::IQ2_XS;
+pub use iq2_xxs::IQ2_XXS;
+pub use iq3_s::IQ3_S;
+pub use iq3_xxs::IQ3_XXS;
