@@ -4,10 +4,15 @@
 
 #![allow(dead_code, unused_imports)]
 
+mod arch;
 mod cli;
 mod error;
 mod gguf;
+mod job;
 mod loader;
+mod parallel;
+mod pipeline;
+mod plan;
 mod platform;
 mod quant;
 mod report;

@@ -12,6 +12,14 @@ pub trait Reporter: Sync {
     fn finish(&self) {}
 }
 
+/// For a trial of a step that will run again.
+pub struct Silent;
+
+impl Reporter for Silent {
+    fn note(&self, _: &str) {}
+    fn warn(&self, _: &str) {}
+}
+
 /// Keeps what was said, for tests.
 #[cfg(test)]
 #[derive(Default)]

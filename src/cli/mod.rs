@@ -1,8 +1,70 @@
 //! Arguments and display. This is the only code that prints.
 
+mod convert;
+mod inspect;
+mod options;
+mod quantize;
+mod summary;
+mod terminal;
+mod verify;
+
 use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Result;
+use terminal::Terminal;
+
+const EXAMPLES: &str = "\
+Examples:
+  convert --model HuggingFaceTB/SmolLM2-135M-Instruct --outtype Q4_K_M
+  convert --model ./my-model out.gguf
+  convert quantize Q4_K_M out.gguf
+  convert verify out-Q4_K_M.gguf --model ./my-model";
+
+/// Turn a Hugging Face model into a quantized, checked GGUF file
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES, arg_required_else_help = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    convert: convert::Arguments,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a GGUF file in another type, or split or merge it
+    Quantize(Box<quantize::Arguments>),
+    /// Check any GGUF file, alone or against its source model
+    Verify(verify::Arguments),
+    /// Show the keys and tensors of a GGUF file
+    Inspect(inspect::Arguments),
+}
 
 /// Runs the program on the process's arguments.
 pub fn run_command_line() -> ExitCode {
-    ExitCode::FAILURE
+    let terminal = Terminal::default();
+    match run(Arguments::parse(), &terminal) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal.error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
+    match arguments.command {
+        None => convert::run(arguments.convert, terminal),
+        Some(Command::Quantize(arguments)) => quantize::run(*arguments, terminal),
+        Some(Command::Verify(arguments)) => verify::run(arguments, terminal),
+        Some(Command::Inspect(arguments)) => inspect::run(arguments, terminal),
+    }
+}
+
+/// Exits with status 2, as clap does for the mistakes that it finds itself.
+fn wrong_usage(message: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{message}\n")).exit()
 }

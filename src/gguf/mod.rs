@@ -3,6 +3,7 @@
 pub mod keys;
 mod metadata;
 mod reader;
+pub mod split;
 mod value;
 mod writer;
 
@@ -14,7 +15,7 @@ pub use writer::Layout;
 use crate::quant::TensorType;
 
 const MAGIC: [u8; 4] = *b"GGUF";
-const DEFAULT_ALIGNMENT: u64 = 32;
+pub const DEFAULT_ALIGNMENT: u64 = 32;
 
 /// One row of the tensor table.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,8 +1,12 @@
 //! Metadata values and their encoding.
 
+use std::fmt;
 use std::io::BufRead;
 
+use serde::{Serialize, Serializer};
+
 use super::reader::{Fault, Input};
+use crate::error::abridged;
 
 const BOOL_ID: u32 = 7;
 const STRING_ID: u32 = 8;
@@ -126,7 +130,34 @@ macro_rules! values {
             }
         }
 
+        /// An array shows only its first entries.
+        impl fmt::Display for Value {
+            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                match self {
+                    $(Self::$variant(number) => write!(out, "{number:?}"),)*
+                    Self::Bool(flag) => write!(out, "{flag}"),
+                    Self::String(bytes) => write!(out, "{:?}", String::from_utf8_lossy(bytes)),
+                    Self::Array(array) => write!(out, "[{}]", abridged(array.iter())),
+                }
+            }
+        }
+
+        impl Serialize for Value {
+            fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                match self {
+                    $(Self::$variant(number) => number.serialize(out),)*
+                    Self::Bool(flag) => flag.serialize(out),
+                    Self::String(bytes) => String::from_utf8_lossy(bytes).serialize(out),
+                    Self::Array(array) => out.collect_seq(array.iter()),
+                }
+            }
+        }
+
         impl Array {
+            pub fn iter(&self) -> impl Iterator<Item = Value> {
+                (0..self.len()).filter_map(|index| self.get(index))
+            }
+
             pub fn len(&self) -> usize {
                 match self {
                     $(Self::$variant(numbers) => numbers.len(),)*
@@ -140,6 +171,16 @@ macro_rules! values {
                     $(Self::$variant(numbers) => numbers.get(index).copied().map(Value::from),)*
                     Self::Bool(flags) => flags.get(index).copied().map(Value::Bool),
                     Self::String(strings) => strings.get(index).map(|s| Value::String(s.to_vec())),
+                }
+            }
+
+            /// The entries whose index passes `keep`.
+            pub fn filtered(&self, keep: impl Fn(usize) -> bool) -> Self {
+                let kept = (0..self.len()).filter(|&index| keep(index));
+                match self {
+                    $(Self::$variant(numbers) => Self::$variant(kept.map(|i| numbers[i]).collect()),)*
+                    Self::Bool(flags) => Self::Bool(kept.map(|i| flags[i]).collect()),
+                    Self::String(strings) => Self::String(kept.map(|i| strings.entry(i)).collect()),
                 }
             }
 

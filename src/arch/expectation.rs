@@ -1,0 +1,98 @@
+//! Reads an architecture file backwards: what a GGUF's own keys say that it must hold.
+//!
+//! A key whose rule is a bare name gives that setting back. Whatever depends on a setting that
+//! no key gives back is allowed, but not required.
+
+use indexmap::IndexMap;
+
+use super::keys::{self, Need};
+use super::schema::{Architecture, TensorRule, WhenTied};
+use super::scope::Scope;
+use super::tensors::{Repeats, in_layer};
+use super::{Library, assumed_value, need_of};
+use crate::error::Result;
+use crate::gguf::{self, Metadata, Value};
+
+pub struct Expectation {
+    /// With the architecture's prefix.
+    pub required_keys: Vec<String>,
+    pub tensors: IndexMap<String, ExpectedTensor>,
+}
+
+pub struct ExpectedTensor {
+    pub required: bool,
+    pub shape: Option<Vec<u64>>,
+}
+
+impl Expectation {
+    /// One for each architecture file that could have written `metadata`.
+    pub fn all_for(metadata: &Metadata, library: &Library) -> Result<Vec<Self>> {
+        let name = metadata.architecture().unwrap_or_default();
+        let files = library.for_runtime_name(name)?;
+        Ok(files
+            .iter()
+            .filter_map(|file| Self::new(file, name, metadata))
+            .collect())
+    }
+
+    fn new(file: &Architecture, architecture: &str, metadata: &Metadata) -> Option<Self> {
+        let scope = recover_settings(file, metadata);
+        let repeats = Repeats::of(metadata).ok()?;
+        let mut tensors = IndexMap::new();
+        for (pattern, alternatives) in &file.tensors {
+            for layer in repeats.layers_of(pattern) {
+                let expected = expect(&alternatives.0, &scope.with("layer", layer), repeats);
+                tensors.extend(expected.map(|expected| (in_layer(pattern, layer), expected)));
+            }
+        }
+        let required = file
+            .keys
+            .keys()
+            .filter(|key| need_of(key) == Need::Required);
+        Some(Self {
+            required_keys: required
+                .map(|key| keys::full_name(architecture, key))
+                .collect(),
+            tensors,
+        })
+    }
+}
+
+fn recover_settings(file: &Architecture, metadata: &Metadata) -> Scope {
+    let mut scope = Scope::default();
+    if let Some(Value::Array(tokens)) = metadata.get(gguf::keys::tokenizer::TOKENS) {
+        scope.set("vocab_size", tokens.len());
+    }
+    for (key, rule) in &file.keys {
+        let setting = rule.value.0.trim();
+        let is_bare_name = setting
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if is_bare_name && scope.get(setting).is_none() {
+            let value = metadata.architecture_key(key).cloned();
+            let value = value.or_else(|| assumed_value(key, metadata));
+            if let Some(value) = value.as_ref().and_then(keys::to_dynamic) {
+                scope.set(setting, value);
+            }
+        }
+    }
+    let values = file.values.iter().map(|(name, e)| (name.as_str(), e));
+    let unknown = values
+        .filter(|(name, _)| scope.get(name).is_none())
+        .collect();
+    // Those that fail stay unknown.
+    scope.define(&unknown);
+    scope
+}
+
+fn expect(alternatives: &[TensorRule], scope: &Scope, repeats: Repeats) -> Option<ExpectedTensor> {
+    let conditions = alternatives
+        .iter()
+        .map(|rule| (rule, scope.holds(rule.when.as_ref())));
+    let (rule, holds) = { conditions }.find(|(_, holds)| *holds != Ok(false))?;
+    let tensor = rule.without_sources(scope, repeats);
+    Some(ExpectedTensor {
+        required: holds.is_ok() && !rule.optional && rule.when_tied != Some(WhenTied::Omit),
+        shape: tensor.ok().map(|tensor| tensor.shape().to_vec()),
+    })
+}

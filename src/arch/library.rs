@@ -1,0 +1,146 @@
+//! The architecture files at hand, and the choice of one for a model.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::schema::Architecture;
+use crate::error::{Error, Result};
+use crate::source::Config;
+use crate::text;
+
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/architectures.rs"));
+const MAX_ANCESTORS: usize = 8;
+
+/// Later files come first in every search, so that users' files win.
+pub struct Library {
+    files: Vec<(String, Architecture)>,
+}
+
+impl Library {
+    pub fn open(user_folders: &[PathBuf]) -> Result<Self> {
+        let mut files = Vec::new();
+        for (name, text) in BUILT_IN {
+            files.push((
+                name.to_string(),
+                Architecture::parse(&format!("arch/{name}.toml"), text)?,
+            ));
+        }
+        for path in user_folders.iter().map(|folder| toml_files(folder)) {
+            for path in path? {
+                let name = path.file_stem().unwrap_or_default().to_string_lossy();
+                let file = Architecture::parse(&path.to_string_lossy(), &text::read_text(&path)?)?;
+                files.push((name.into_owned(), file));
+            }
+        }
+        Ok(Self { files })
+    }
+
+    pub(super) fn for_model(&self, config: &Config) -> Result<Architecture> {
+        let (class, model_type) = (config.class(), config.model_type());
+        let lists = |names: &[String], name: Option<&str>| names.iter().any(|n| Some(&**n) == name);
+        let has_type = |file: &Architecture| lists(&file.model_types, model_type);
+        let exact = |file: &Architecture| {
+            let has_class = lists(&file.classes, class) || lists(&file.borrowed_classes, class);
+            has_type(file) && (has_class || class.is_none())
+        };
+        // A known type under an unknown class does not match: the class may compute otherwise.
+        let found = (self.current().find(|&index| exact(&self.files[index].1))).or_else(|| {
+            self.current()
+                .find(|&index| lists(&self.files[index].1.classes, class))
+        });
+        match found {
+            Some(index) => self.resolve(index, 0),
+            None => Err(self.unknown(config)),
+        }
+    }
+
+    /// Every file that writes this `general.architecture`.
+    pub(super) fn for_runtime_name(&self, name: &str) -> Result<Vec<Architecture>> {
+        let resolved = self.current().map(|index| self.resolve(index, 0));
+        let mut files: Vec<Architecture> = resolved.collect::<Result<_>>()?;
+        files.retain(|file| file.architecture.as_deref() == Some(name));
+        Ok(files)
+    }
+
+    /// The files that no later one of the same name overrides.
+    fn current(&self) -> impl Iterator<Item = usize> {
+        let overridden = |index: usize| {
+            let later = &self.files[index + 1..];
+            later.iter().any(|(name, _)| *name == self.files[index].0)
+        };
+        (0..self.files.len())
+            .rev()
+            .filter(move |&index| !overridden(index))
+    }
+
+    fn resolve(&self, index: usize, depth: usize) -> Result<Architecture> {
+        let (name, file) = &self.files[index];
+        let Some(parent) = &file.extends else {
+            return Ok(file.clone());
+        };
+        if depth == MAX_ANCESTORS {
+            return Err(file.error(format!(
+                "`extends` loops, or goes past {MAX_ANCESTORS} files"
+            )));
+        }
+        // A file that extends its own name builds on the file that it overrides.
+        let visible = if parent == name {
+            &self.files[..index]
+        } else {
+            &self.files
+        };
+        match visible.iter().rposition(|(name, _)| name == parent) {
+            Some(parent) => file.clone().over(self.resolve(parent, depth + 1)?),
+            None => Err(file.error(format!("it extends {parent}, and there is no such file"))),
+        }
+    }
+
+    fn unknown(&self, config: &Config) -> Error {
+        let Some(wanted) = config.class().or(config.model_type()) else {
+            return Error::invalid(
+                &config.label,
+                "it has neither \"architectures\" nor \"model_type\"",
+                "Add the one that the model's publisher gives.",
+            );
+        };
+        let family = |name: &str| name.split("For").next().unwrap_or(name).to_lowercase();
+        let mut near: Vec<(f64, &str)> = Vec::new();
+        for (_, file) in self.current().map(|index| &self.files[index]) {
+            if let Some(class) = file.classes.first() {
+                let same_type = file
+                    .model_types
+                    .iter()
+                    .any(|t| Some(&**t) == config.model_type());
+                let likeness = strsim::jaro_winkler(&family(wanted), &family(class));
+                near.push((likeness + f64::from(same_type), class));
+            }
+        }
+        near.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let near: Vec<&str> = near.iter().take(3).map(|(_, class)| *class).collect();
+        Error::invalid(
+            &config.label,
+            format!(
+                "the architecture {wanted} is unknown; the nearest are {}",
+                near.join(", ")
+            ),
+            "If it computes as a known one does, name it in a file that extends that one, and \
+             pass the file's folder with --arch-dir. See docs/architectures.md.",
+        )
+    }
+}
+
+fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let list = || {
+        fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect()
+    };
+    let listed: std::io::Result<Vec<PathBuf>> = list();
+    let mut paths = listed.map_err(Error::io(folder, "list"))?;
+    paths.retain(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.ends_with(".toml") && !name.starts_with('.')
+    });
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,101 @@
+//! The tensor operations, as filters that expressions can use.
+
+use minijinja::value::{Object, ObjectRepr, Rest};
+use minijinja::{Environment, Error, ErrorKind, Value};
+
+use super::rope;
+use super::scope::{Failure, list, number, whole_number};
+use crate::source::{Map, ShapeError, Tensor};
+
+impl Object for Tensor {
+    fn repr(self: &std::sync::Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+}
+
+pub fn as_tensor(value: &Value) -> Result<Tensor, Failure> {
+    let tensor = value.downcast_object_ref::<Tensor>().cloned();
+    tensor.ok_or_else(|| format!("expected one tensor, found a {}", value.kind()))
+}
+
+type Op = fn(&Value, &[Value]) -> Result<Tensor, ShapeError>;
+
+const OPS: &[(&str, Op)] = &[
+    ("reshape", |x, lens| as_tensor(x)?.reshape(numbers(lens)?)),
+    ("slice", |x, arguments| {
+        let [axis, start, end] = exactly(arguments)?;
+        as_tensor(x)?.slice(axis as usize, start, end)
+    }),
+    ("permute", |x, order| {
+        let order: Vec<usize> = numbers(order)?.iter().map(|&axis| axis as usize).collect();
+        as_tensor(x)?.permute(&order)
+    }),
+    ("concat", |x, arguments| {
+        let (axis, more) = arguments.split_first().ok_or("concat needs an axis")?;
+        Tensor::concat(operands(x, more)?, whole_number(axis)? as usize)
+    }),
+    ("stack", |x, more| Tensor::stack(&operands(x, more)?)),
+    ("pad", |x, arguments| {
+        let [axis, len] = exactly(arguments)?;
+        as_tensor(x)?.pad(axis as usize, len)
+    }),
+    ("add", |x, arguments| match arguments {
+        [amount] => Ok(as_tensor(x)?.map(Map::Add(number(amount)? as f32))),
+        _ => Err("add needs one number".into()),
+    }),
+    ("neg_exp", |x, arguments| {
+        let [] = exactly(arguments)?;
+        Ok(as_tensor(x)?.map(Map::NegExp))
+    }),
+    ("sub_mean", |x, arguments| {
+        let [] = exactly(arguments)?;
+        as_tensor(x)?.sub_mean()
+    }),
+    ("rotary", |x, arguments| {
+        let [heads] = exactly(arguments)?;
+        rotary(&as_tensor(x)?, heads)
+    }),
+];
+
+pub fn register(engine: &mut Environment) {
+    let failed = |cause: Failure| Error::new(ErrorKind::InvalidOperation, cause);
+    for &(name, op) in OPS {
+        engine.add_filter(name, move |x: Value, arguments: Rest<Value>| {
+            op(&x, &arguments).map(Value::from_object).map_err(failed)
+        });
+    }
+    engine.add_function("rope_factors", move |settings: Value, size: u64| {
+        rope::frequency_factors(&settings, size).map_err(failed)
+    });
+}
+
+/// transformers rotates row `i` of a head with row `i + half`; some of llama.cpp's architectures
+/// rotate neighbours. This puts each pair side by side.
+fn rotary(tensor: &Tensor, heads: u64) -> Result<Tensor, ShapeError> {
+    let rows = tensor.shape().first().copied().unwrap_or(1);
+    let half = (rows / 2).checked_div(heads).unwrap_or(0);
+    let by_halves = tensor.reshape(vec![heads, 2, half, tensor.len() / rows])?;
+    by_halves
+        .permute(&[0, 2, 1, 3])?
+        .reshape(tensor.shape().to_vec())
+}
+
+/// `x`, which is a tensor or a list of them, followed by the tensors in `more`.
+fn operands(x: &Value, more: &[Value]) -> Result<Vec<Tensor>, Failure> {
+    let mut tensors = as_tensor(x)
+        .map(|one| vec![one])
+        .or_else(|_| list(x, as_tensor))?;
+    for value in more {
+        tensors.push(as_tensor(value)?);
+    }
+    Ok(tensors)
+}
+
+fn numbers(arguments: &[Value]) -> Result<Vec<u64>, Failure> {
+    arguments.iter().map(whole_number).collect()
+}
+
+fn exactly<const N: usize>(arguments: &[Value]) -> Result<[u64; N], Failure> {
+    let wrong_count = |_| format!("expected {N} arguments, found {}", arguments.len());
+    numbers(arguments)?.try_into().map_err(wrong_count)
+}

@@ -1,0 +1,160 @@
+//! Evaluates an architecture file for one model, from its config and headers alone.
+
+use indexmap::IndexMap;
+use minijinja::value::Serde;
+
+use super::guards::Guards;
+use super::names::SourceNames;
+use super::schema::Architecture;
+use super::scope::{Failure, Scope};
+use super::tensors::{Mapping, Repeats};
+use super::{Library, TOKEN_EMBEDDING, keys, rope};
+use crate::error::{Error, Problems, Result};
+use crate::gguf::{self, Metadata};
+use crate::report::Reporter;
+use crate::source::{Checkpoint, Config, Tensor};
+
+/// An architecture file, with the settings of one model.
+pub struct Recipe {
+    file: Architecture,
+    scope: Scope,
+    config_label: String,
+}
+
+impl Recipe {
+    /// Fails for an unknown architecture, and for settings that no runtime can follow.
+    pub fn new(library: &Library, config: &Config, reporter: &dyn Reporter) -> Result<Self> {
+        let mut recipe = Self {
+            file: library.for_model(config)?,
+            scope: Scope::default(),
+            config_label: config.label.clone(),
+        };
+        for (name, value) in &config.settings {
+            recipe.scope.set(name, Serde(value));
+        }
+        recipe
+            .complete_settings()
+            .map_err(|failure| recipe.bad_config(failure))?;
+        recipe.run_checks(reporter)?;
+        Ok(recipe)
+    }
+
+    /// Later failures mostly follow from the first, so only that is reported.
+    fn complete_settings(&mut self) -> Result<(), Failure> {
+        let first = |failures: Vec<Failure>| failures.into_iter().next().map_or(Ok(()), Err);
+        let defaults = self
+            .file
+            .defaults
+            .iter()
+            .map(|(name, e)| (name.as_str(), e));
+        let absent = defaults
+            .filter(|(name, _)| self.scope.get(name).is_none())
+            .collect();
+        first(self.scope.define(&absent))?;
+        rope::define(&mut self.scope)?;
+        let values = self.file.values.iter().map(|(name, e)| (name.as_str(), e));
+        first(self.scope.define(&values.collect()))
+    }
+
+    fn run_checks(&self, reporter: &dyn Reporter) -> Result<()> {
+        let mut problems = Problems::default();
+        for check in self.file.checks.values() {
+            let condition = (check.refuse_if.as_ref()).or(check.warn_if.as_ref());
+            let message = match self.scope.holds(condition.or(check.note_if.as_ref())) {
+                Ok(false) => continue,
+                holds => holds.and_then(|_| self.scope.render(&check.message)),
+            };
+            match message {
+                Err(failure) => problems.push(self.bad_config(failure)),
+                Ok(message) if check.note_if.is_some() => reporter.note(&message),
+                Ok(message) if check.warn_if.is_some() => reporter.warn(&message),
+                Ok(message) => problems.push(Error::invalid(
+                    &self.config_label,
+                    message,
+                    "The file would compute something else. If the setting is a mistake, correct it.",
+                )),
+            }
+        }
+        problems.into_result()
+    }
+
+    /// Makes the vocabulary as large as the checkpoint's embedding, and returns that size.
+    pub fn fit_vocabulary(
+        &mut self,
+        checkpoint: &Checkpoint,
+        reporter: &dyn Reporter,
+    ) -> Option<u64> {
+        let names = SourceNames::new(checkpoint).ok()?;
+        let rules = &self.file.tensors.get(TOKEN_EMBEDDING)?.0;
+        let embedding = rules
+            .iter()
+            .find_map(|rule| names.peek(rule.from.0.first()?))?
+            .ok()?;
+        let rows = *embedding.shape().first()?;
+        if let Some(declared) = self
+            .scope
+            .get("vocab_size")
+            .filter(|size| **size != rows.into())
+        {
+            reporter.note(&format!(
+                "vocab_size is {declared}, but the embedding has {rows} rows; going by the rows"
+            ));
+        }
+        self.set_vocabulary_size(rows);
+        Some(rows)
+    }
+
+    pub fn set_vocabulary_size(&mut self, size: u64) {
+        self.scope.set("vocab_size", size);
+    }
+
+    /// `general.architecture`, and the keys that the file's rules give.
+    pub fn metadata(&self) -> Result<Metadata> {
+        let Some(architecture) = self.file.architecture.as_deref() else {
+            return Err(self
+                .file
+                .error("it neither has nor inherits `architecture`".into()));
+        };
+        let mut metadata = Metadata::default();
+        metadata.set(gguf::keys::ARCHITECTURE, architecture);
+        let mut problems = Problems::default();
+        for (key, rule) in &self.file.keys {
+            let value = keys::evaluate(key, rule, &self.scope).map_err(|f| self.bad_config(f));
+            if let Some(value) = problems.keep(value).flatten() {
+                metadata.set(keys::full_name(architecture, key), value);
+            }
+        }
+        problems.into_result().map(|()| metadata)
+    }
+
+    /// The GGUF tensors, and what must still be checked once their values can be read.
+    pub fn tensors(
+        &self,
+        checkpoint: &Checkpoint,
+        metadata: &Metadata,
+        reporter: &dyn Reporter,
+    ) -> Result<(IndexMap<String, Tensor>, Guards)> {
+        let mut mapping = Mapping {
+            file: &self.file,
+            scope: &self.scope,
+            repeats: Repeats::of(metadata).map_err(|failure| self.bad_config(failure))?,
+            names: SourceNames::new(checkpoint)?,
+            guards: Guards::default(),
+        };
+        let tensors = mapping.run()?;
+        if let Some((actual, usual)) = mapping.names.renamed {
+            reporter.note(&format!(
+                "tensor names have another prefix: reading {actual} as {usual}"
+            ));
+        }
+        Ok((tensors, mapping.guards))
+    }
+
+    fn bad_config(&self, failure: Failure) -> Error {
+        let remedy = format!(
+            "Correct the setting. The rules are those of {}.",
+            self.file.label
+        );
+        Error::invalid(&self.config_label, failure, remedy)
+    }
+}

@@ -1,0 +1,167 @@
+//! Evaluates expressions over a model's settings.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use minijinja::{Environment, UndefinedBehavior, Value};
+
+use super::ops;
+use super::schema::Expression;
+
+/// Why an expression has no value, as a clause.
+pub type Failure = String;
+
+/// Instructions for one expression. Real ones take tens.
+const FUEL: u64 = 100_000;
+/// llama.cpp runs at most 512 layers and 1024 experts.
+const MAX_REPEATS: u64 = 4096;
+const MAX_DEFINITION_DEPTH: usize = 64;
+
+static ENGINE: LazyLock<Environment> = LazyLock::new(|| {
+    let mut engine = Environment::new();
+    engine.set_undefined_behavior(UndefinedBehavior::Strict);
+    engine.set_fuel(Some(FUEL));
+    ops::register(&mut engine);
+    engine
+});
+
+#[derive(Clone, Default)]
+pub struct Scope(BTreeMap<String, Value>);
+
+impl Scope {
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name)
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    pub fn with(&self, name: &str, value: impl Into<Value>) -> Self {
+        let mut scope = self.clone();
+        scope.set(name, value);
+        scope
+    }
+
+    /// `a if b` without an `else` gives none.
+    pub fn evaluate(&self, source: &str) -> Result<Value, Failure> {
+        let failure = |error: minijinja::Error| {
+            let detail = error
+                .detail()
+                .map_or(error.kind().to_string(), String::from);
+            format!("`{source}` fails: {detail}")
+        };
+        let expression = ENGINE.compile_expression(source).map_err(failure)?;
+        let result = expression.eval(self.0.clone());
+        let has_hole = |value: &Value| {
+            let in_list = value.as_object().is_some()
+                && (value.try_iter()).is_ok_and(|mut items| items.any(|v| v.is_undefined()));
+            value.is_undefined() || in_list
+        };
+        if result.as_ref().map_or(true, has_hole) {
+            let is_missing = |name: &String| {
+                !self.0.contains_key(name) && ENGINE.globals().all(|(global, _)| global != name)
+            };
+            let names = expression.undeclared_variables(false).into_iter();
+            if let Some(name) = names.filter(is_missing).min() {
+                return Err(format!("the setting \"{name}\" is missing"));
+            }
+        }
+        let value = result.map_err(failure)?;
+        Ok(if value.is_undefined() {
+            Value::from(())
+        } else {
+            value
+        })
+    }
+
+    /// An absent condition holds.
+    pub fn holds(&self, condition: Option<&Expression>) -> Result<bool, Failure> {
+        condition.map_or(Ok(true), |condition| {
+            Ok(self.evaluate(&condition.0)?.is_true())
+        })
+    }
+
+    pub fn render(&self, template: &str) -> Result<String, Failure> {
+        (ENGINE.render_str(template, self.0.clone()))
+            .map_err(|error| format!("the message `{template}` fails: {error}"))
+    }
+
+    /// Sets each name to its expression's value, after the names that the expression uses. A name
+    /// in its own expression means the value that it had before.
+    pub fn define(&mut self, definitions: &IndexMap<&str, &Expression>) -> Vec<Failure> {
+        let (mut started, mut failures) = (HashSet::new(), Vec::new());
+        for name in definitions.keys() {
+            self.define_one(name, definitions, &mut started, &mut failures, 0);
+        }
+        failures
+    }
+
+    fn define_one<'a>(
+        &mut self,
+        name: &str,
+        definitions: &IndexMap<&'a str, &Expression>,
+        started: &mut HashSet<&'a str>,
+        failures: &mut Vec<Failure>,
+        depth: usize,
+    ) {
+        let Some((&name, Expression(source))) = definitions.get_key_value(name) else {
+            return;
+        };
+        if depth > MAX_DEFINITION_DEPTH || !started.insert(name) {
+            return;
+        }
+        let uses = ENGINE
+            .compile_expression(source)
+            .map(|e| e.undeclared_variables(false));
+        let mut uses = Vec::from_iter(uses.unwrap_or_default());
+        uses.sort();
+        for used in uses {
+            self.define_one(&used, definitions, started, failures, depth + 1);
+        }
+        match self.evaluate(source) {
+            Ok(value) => self.set(name, value),
+            Err(failure) => failures.push(failure),
+        }
+    }
+}
+
+/// A whole number of zero or more. Configs write some as `4096.0`.
+pub fn whole_number(value: &Value) -> Result<u64, Failure> {
+    (value
+        .is_number()
+        .then(|| u64::try_from(value.clone()).ok())
+        .flatten())
+    .ok_or_else(|| format!("{value:?} is not a whole number of zero or more"))
+}
+
+pub fn number(value: &Value) -> Result<f64, Failure> {
+    (value
+        .is_number()
+        .then(|| f64::try_from(value.clone()).ok())
+        .flatten())
+    .ok_or_else(|| format!("{value:?} is not a number"))
+}
+
+pub fn list<T>(
+    value: &Value,
+    item: impl Fn(&Value) -> Result<T, Failure>,
+) -> Result<Vec<T>, Failure> {
+    const MAX_ITEMS: usize = 1 << 20;
+    match (value.as_object(), value.len(), value.try_iter()) {
+        (Some(_), Some(..=MAX_ITEMS), Ok(items)) => items.map(|value| item(&value)).collect(),
+        (Some(_), Some(_), Ok(_)) => Err(format!("a list is longer than {MAX_ITEMS}")),
+        _ => Err(format!("{value:?} is not a list")),
+    }
+}
+
+/// Bounds a number of layers or experts, each of which costs work at planning.
+pub fn within_repeat_limit(count: u64, what: &str) -> Result<u64, Failure> {
+    match count {
+        ..=MAX_REPEATS => Ok(count),
+        _ => Err(format!(
+            "{count} {what} are past the limit of {MAX_REPEATS}"
+        )),
+    }
+}

@@ -1,0 +1,293 @@
+//! Applies the tensor and drop rules to a checkpoint.
+
+use indexmap::IndexMap;
+use minijinja::Value;
+
+use super::guards::{Guard, Guards};
+use super::names::SourceNames;
+use super::schema::{Architecture, DropRule, TensorRule, WhenTied};
+use super::scope::{Failure, Scope, list, number, whole_number, within_repeat_limit};
+use super::{TOKEN_EMBEDDING, ops};
+use crate::error::{Error, Problems, Result, abridged};
+use crate::gguf::Metadata;
+use crate::source::Tensor;
+
+const LAYER: &str = "{layer}";
+const EXPERT: &str = "{expert}";
+
+/// How often the placeholders in names repeat.
+#[derive(Clone, Copy)]
+pub struct Repeats {
+    layers: u64,
+    experts: u64,
+}
+
+impl Repeats {
+    pub fn of(metadata: &Metadata) -> Result<Self, Failure> {
+        let count = |key, what| {
+            let count = metadata
+                .architecture_key(key)
+                .and_then(|value| value.as_u64());
+            within_repeat_limit(count.unwrap_or(0), what)
+        };
+        Ok(Self {
+            layers: count("block_count", "layers")?,
+            experts: count("expert_count", "experts")?,
+        })
+    }
+
+    /// The layers that a name stands for; `None` for a name outside the layers.
+    pub fn layers_of(self, pattern: &str) -> Vec<Option<u64>> {
+        match pattern.contains(LAYER) {
+            true => (0..self.layers).map(Some).collect(),
+            false => vec![None],
+        }
+    }
+}
+
+pub fn in_layer(pattern: &str, layer: Option<u64>) -> String {
+    layer.map_or(pattern.into(), |layer| {
+        pattern.replace(LAYER, &layer.to_string())
+    })
+}
+
+impl TensorRule {
+    /// The shape of each tensor in `from`.
+    fn source_shapes(&self, scope: &Scope) -> Result<Vec<Vec<u64>>, Failure> {
+        let shape = scope.evaluate(&format!("[{}]", self.shape.as_deref().unwrap_or_default()))?;
+        let shapes = match self.from.0.len() {
+            1 => vec![list(&shape, whole_number)?],
+            _ => list(&shape, |one| list(one, whole_number))?,
+        };
+        if shapes.len() != self.from.0.len() {
+            return Err(format!("{shape} is not one shape for each name in `from`"));
+        }
+        Ok(shapes)
+    }
+
+    fn apply_ops(&self, mut sources: Vec<Tensor>, scope: &Scope) -> Result<Tensor, Failure> {
+        let x = match sources.len() {
+            1 => Value::from_object(sources.remove(0)),
+            _ => sources.into_iter().map(Value::from_object).collect(),
+        };
+        match &self.ops {
+            Some(chain) => ops::as_tensor(&scope.with("x", x).evaluate(&format!("x | {chain}"))?),
+            None => ops::as_tensor(&x),
+        }
+    }
+
+    /// The tensor that the rule gives if every source has its stated shape and holds zeros.
+    pub(super) fn without_sources(
+        &self,
+        scope: &Scope,
+        repeats: Repeats,
+    ) -> Result<Tensor, Failure> {
+        if let Some(values) = &self.values {
+            let values = list(&scope.evaluate(&values.0)?, |value| {
+                Ok(number(value)? as f32)
+            })?;
+            return self.apply_ops(vec![Tensor::from_values(values)], scope);
+        }
+        let sources = self
+            .from
+            .0
+            .iter()
+            .zip(self.source_shapes(scope)?)
+            .map(|(name, shape)| {
+                let stacked = name.contains(EXPERT).then_some(repeats.experts);
+                Tensor::zeros(stacked.into_iter().chain(shape).collect())
+            });
+        self.apply_ops(sources.collect::<Result<_, _>>()?, scope)
+    }
+}
+
+/// The state of one pass over the rules.
+pub struct Mapping<'a> {
+    pub file: &'a Architecture,
+    pub scope: &'a Scope,
+    pub repeats: Repeats,
+    pub names: SourceNames<'a>,
+    pub guards: Guards,
+}
+
+impl Mapping<'_> {
+    /// The GGUF tensors. Every tensor of the checkpoint is used, dropped by a rule, or an error.
+    pub fn run(&mut self) -> Result<IndexMap<String, Tensor>> {
+        let mut problems = Problems::default();
+        let mut tensors = IndexMap::new();
+        let mut rules = Vec::from_iter(&self.file.tensors);
+        // A tied head refers to it.
+        rules.sort_by_key(|(pattern, _)| *pattern != TOKEN_EMBEDDING);
+        for (pattern, alternatives) in rules {
+            let mut failures = Vec::new();
+            for layer in self.repeats.layers_of(pattern) {
+                let name = in_layer(pattern, layer);
+                match self.make(&name, &alternatives.0, layer, tensors.get(TOKEN_EMBEDDING)) {
+                    Ok(made) => tensors.extend(made.map(|tensor| (name, tensor))),
+                    Err(error) => failures.push(error),
+                }
+            }
+            problems.keep(first_of(failures));
+        }
+        for (pattern, rule) in &self.file.drop {
+            problems.keep(self.drop(pattern, rule));
+        }
+        problems.keep(self.refuse_unused());
+        problems.into_result().map(|()| tensors)
+    }
+
+    /// Uses the first alternative that applies and whose source exists.
+    fn make(
+        &mut self,
+        name: &str,
+        alternatives: &[TensorRule],
+        layer: Option<u64>,
+        embedding: Option<&Tensor>,
+    ) -> Result<Option<Tensor>> {
+        let (file, scope) = (self.file, self.scope.with("layer", layer));
+        let faulty = |failure: Failure| file.error(format!("tensor {name}: {failure}"));
+        let is_tied = scope.get("tie_word_embeddings").is_some_and(Value::is_true);
+        let mut otherwise = None;
+        for rule in alternatives {
+            if !scope.holds(rule.when.as_ref()).map_err(faulty)? {
+                continue;
+            }
+            let Some(first) = rule.from.0.first() else {
+                return rule
+                    .without_sources(&scope, self.repeats)
+                    .map(Some)
+                    .map_err(faulty);
+            };
+            let first = in_layer(first, layer).replace(EXPERT, "0");
+            let when_tied = rule.when_tied.filter(|_| is_tied);
+            if !self.names.has(&first) {
+                otherwise.get_or_insert_with(|| match when_tied {
+                    Some(WhenTied::Copy) => Ok(embedding.cloned()),
+                    None if !rule.optional => Err(self.missing(&first, rule)),
+                    _ => Ok(None),
+                });
+                continue;
+            }
+            let shapes = rule.source_shapes(&scope).map_err(faulty)?;
+            let sources: Vec<Result<Tensor>> = (rule.from.0.iter().zip(shapes))
+                .map(|(pattern, shape)| self.take(&in_layer(pattern, layer), &shape, rule))
+                .collect();
+            let sources = sources.into_iter().collect::<Result<_>>()?;
+            let tensor = rule.apply_ops(sources, &scope).map_err(faulty)?;
+            if let (Some(when_tied), Some(embedding)) = (when_tied, embedding) {
+                self.guards.push(Guard::TiedHead {
+                    name: name.into(),
+                    head: tensor.clone(),
+                    embedding: embedding.clone(),
+                    when_tied,
+                });
+            }
+            return Ok(Some(tensor));
+        }
+        otherwise.unwrap_or(Ok(None))
+    }
+
+    /// One source, or one for each expert, stacked.
+    fn take(&mut self, pattern: &str, shape: &[u64], rule: &TensorRule) -> Result<Tensor> {
+        if !pattern.contains(EXPERT) {
+            return self.take_one(pattern, shape, rule);
+        }
+        // All are taken before any fails, so that the rest are not reported as unknown.
+        let experts: Vec<Result<Tensor>> = (0..self.repeats.experts)
+            .map(|expert| self.take_one(&pattern.replace(EXPERT, &expert.to_string()), shape, rule))
+            .collect();
+        Tensor::stack(&experts.into_iter().collect::<Result<Vec<_>>>()?)
+            .map_err(|failure| self.file.error(format!("{pattern}: {failure}")))
+    }
+
+    fn take_one(&mut self, name: &str, shape: &[u64], rule: &TensorRule) -> Result<Tensor> {
+        let tensor = self
+            .names
+            .take(name)
+            .ok_or_else(|| self.missing(name, rule))??;
+        if tensor.shape() == shape {
+            return Ok(tensor);
+        }
+        let (found, formula) = (tensor.shape(), rule.shape.as_deref().unwrap_or_default());
+        Err(Error::invalid(
+            self.names.label(),
+            format!("tensor {name} has the shape {found:?}, but config.json gives {shape:?}"),
+            format!("Use the config.json that belongs to these weights. The shape is [{formula}]."),
+        ))
+    }
+
+    fn missing(&self, name: &str, rule: &TensorRule) -> Error {
+        let remedy = match rule.when_tied {
+            Some(_) => {
+                "If the model shares it with the embedding, set tie_word_embeddings to true."
+            }
+            None => "Check that every shard is there, and that config.json belongs to them.",
+        };
+        Error::invalid(
+            self.names.label(),
+            format!("tensor {name} is missing"),
+            remedy,
+        )
+    }
+
+    fn drop(&mut self, pattern: &str, rule: &DropRule) -> Result<()> {
+        let (file, scope) = (self.file, self.scope);
+        let faulty = |failure: Failure| file.error(format!("drop {pattern}: {failure}"));
+        let layers = match &rule.layers {
+            None => self.repeats.layers_of(pattern),
+            Some(layers) => (scope.evaluate(&layers.0))
+                .and_then(|layers| list(&layers, |layer| whole_number(layer).map(Some)))
+                .map_err(faulty)?,
+        };
+        within_repeat_limit(layers.len() as u64, "layers").map_err(faulty)?;
+        for layer in layers {
+            if !scope
+                .with("layer", layer)
+                .holds(rule.when.as_ref())
+                .map_err(faulty)?
+            {
+                continue;
+            }
+            for dropped in self.names.take_unused(&in_layer(pattern, layer)) {
+                if let Some(other) = &rule.if_equal {
+                    let absent = || faulty(format!("there is no {other} to compare with"));
+                    let other = self
+                        .names
+                        .peek(&in_layer(other, layer))
+                        .ok_or_else(absent)??;
+                    self.guards.push(Guard::Equal(dropped?, other));
+                } else if rule.if_zero {
+                    self.guards.push(Guard::Zero(dropped?));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse_unused(&self) -> Result<()> {
+        let unused = self.names.unused();
+        if unused.is_empty() {
+            return Ok(());
+        }
+        let remedy = if unused.iter().any(|name| name.contains(".lora_")) {
+            "These are LoRA weights. Merge them with peft's merge_and_unload, and save again."
+        } else {
+            "Leaving weights out would change the model. Check that config.json belongs to them, \
+             or add rules with --arch-dir."
+        };
+        let cause = format!("no rule of {} uses {}", self.file.label, abridged(unused));
+        Err(Error::invalid(self.names.label(), cause, remedy))
+    }
+}
+
+/// One problem for a rule that fails in many layers.
+fn first_of(failures: Vec<Error>) -> Result<()> {
+    let others = failures.len().saturating_sub(1);
+    let Some(mut first) = failures.into_iter().next() else {
+        return Ok(());
+    };
+    if let (Error::Invalid { cause, .. }, 1..) = (&mut first, others) {
+        *cause += &format!(" (and likewise in {others} more)");
+    }
+    Err(first)
+}

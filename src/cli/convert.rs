@@ -1,0 +1,64 @@
+//! `convert --model SOURCE`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::Args;
+
+use super::options::{OutputOptions, Presets, presets};
+use super::summary;
+use super::terminal::Terminal;
+use crate::arch::Library;
+use crate::error::Result;
+use crate::job::{self, Conversion, OutputName, Source};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A model's folder, or its id on the Hugging Face Hub
+    #[arg(long, value_name = "SOURCE", required = true)]
+    model: Option<PathBuf>,
+    /// The file to write, or a folder for it [default: NAME-TYPE.gguf]
+    #[arg(value_name = "OUT.gguf")]
+    output: Option<PathBuf>,
+    /// Such as Q4_K_M, or several with commas [default: the source's 16-bit type]
+    #[arg(long, value_name = "TYPE", value_parser = presets)]
+    outtype: Option<Presets>,
+    /// A branch, tag or commit on the Hub [default: main]
+    #[arg(long)]
+    revision: Option<String>,
+    /// Add or override architectures with this folder's TOML files
+    #[arg(long, value_name = "FOLDER")]
+    arch_dir: Vec<PathBuf>,
+    /// Force this pre-tokenizer name
+    #[arg(long, value_name = "NAME")]
+    pre: Option<String>,
+    /// Write the tokenizer and keys, without tensors
+    #[arg(long)]
+    vocab_only: bool,
+    #[command(flatten)]
+    options: OutputOptions,
+}
+
+pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
+    let started = Instant::now();
+    let conversion = Conversion {
+        source: Source {
+            location: arguments.model.expect("clap requires it"),
+            revision: arguments.revision,
+        },
+        library: Library::open(&arguments.arch_dir)?,
+        forced_pre: arguments.pre,
+        vocab_only: arguments.vocab_only,
+    };
+    let json = arguments.options.json;
+    let presets = arguments
+        .outtype
+        .map(|presets| presets.0)
+        .unwrap_or_default();
+    let name = arguments
+        .output
+        .map_or(OutputName::Usual, OutputName::Given);
+    let production = arguments.options.production(presets, name)?;
+    let produced = job::convert(&conversion, &production, terminal)?;
+    summary::show(&produced, production.dry_run, json, started, terminal)
+}

@@ -1,0 +1,113 @@
+//! `convert inspect`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use indexmap::IndexMap;
+use indicatif::HumanBytes;
+use serde::Serialize;
+use serde_json::json;
+
+use super::summary::bits_per_weight;
+use super::terminal::Terminal;
+use crate::error::Result;
+use crate::gguf::{GgufFile, TensorInfo, Value};
+use crate::plan::size_label;
+
+/// A longer value is cut; `--json` has all of it.
+const VALUE_WIDTH: usize = 60;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A GGUF file, or one part of a split model
+    file: PathBuf,
+    /// Print everything, arrays in full, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Description<'a> {
+    version: u32,
+    bytes: u64,
+    weights: u64,
+    bits_per_weight: f64,
+    metadata: IndexMap<&'a str, &'a Value>,
+    metadata_types: IndexMap<&'a str, &'static str>,
+    tensors: Vec<serde_json::Value>,
+}
+
+pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
+    let file = GgufFile::open(&arguments.file)?;
+    let weights = file.tensors.iter().map(TensorInfo::weight_count).sum();
+    let bits_per_weight = bits_per_weight(file.tensors.iter());
+    if arguments.json {
+        return terminal.print_json(&Description {
+            version: file.version,
+            bytes: file.file_len,
+            weights,
+            bits_per_weight,
+            metadata: file.metadata.iter().collect(),
+            metadata_types: file
+                .metadata
+                .iter()
+                .map(|(key, v)| (key, v.type_name()))
+                .collect(),
+            tensors: file.tensors.iter().map(tensor_json).collect(),
+        });
+    }
+    let (path, size) = (file.path.display(), HumanBytes(file.file_len));
+    let mut lines = vec![
+        format!("{path}: GGUF {}, {size}", file.version),
+        String::new(),
+    ];
+    for (key, value) in file.metadata.iter() {
+        let mut text = value.to_string();
+        if let Some((cut, _)) = text.char_indices().nth(VALUE_WIDTH) {
+            text.replace_range(cut.., "...");
+        }
+        let count = match value {
+            Value::Array(array) => format!(" x {}", array.len()),
+            _ => String::new(),
+        };
+        lines.push(format!("{key}: {}{count} = {text}", value.type_name()));
+    }
+    if !file.tensors.is_empty() {
+        lines.push(String::new());
+        lines.extend(tensor_table(file.tensors.iter()));
+        let (count, weights) = (file.tensors.len(), size_label(weights));
+        lines.push(format!(
+            "{count} tensors, {weights} weights, {bits_per_weight:.2} bits per weight"
+        ));
+    }
+    terminal.print(&lines.join("\n"))
+}
+
+/// Shapes are in GGUF's order here and below: the length of a row comes first.
+pub fn tensor_json(tensor: &TensorInfo) -> serde_json::Value {
+    json!({
+        "name": tensor.name,
+        "type": tensor.ty.name(),
+        "shape": Vec::from_iter(tensor.shape.iter().rev()),
+        "offset": tensor.offset,
+        "bytes": tensor.byte_len(),
+    })
+}
+
+pub fn tensor_table<'a>(tensors: impl Iterator<Item = &'a TensorInfo> + Clone) -> Vec<String> {
+    let widest = tensors
+        .clone()
+        .map(|tensor| tensor.name.len())
+        .max()
+        .unwrap_or(0);
+    let width = widest.min(crate::gguf::MAX_NAME_BYTES);
+    let line = |tensor: &TensorInfo| {
+        let shape: Vec<String> = tensor.shape.iter().rev().map(u64::to_string).collect();
+        let (shape, size) = (shape.join(" x "), HumanBytes(tensor.byte_len()).to_string());
+        format!(
+            "{:width$}  {:7}  {shape:18}  {size:>10}",
+            tensor.name, tensor.ty
+        )
+    };
+    tensors.map(line).collect()
+}

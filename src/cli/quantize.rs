@@ -1,0 +1,119 @@
+//! `convert quantize`, in its own argument order and in llama-quantize's.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use clap::Args;
+
+use super::options::{OutputOptions, presets};
+use super::terminal::Terminal;
+use super::{summary, wrong_usage};
+use crate::error::Result;
+use crate::gguf::split;
+use crate::job::{self, OutputName};
+use crate::plan::{Preset, Splitting};
+
+const USAGE: &str = "convert quantize [OPTIONS] TYPE [IN.gguf] [OUT.gguf]
+       convert quantize [OPTIONS] IN.gguf [OUT.gguf] TYPE [THREADS]
+       convert quantize [OPTIONS] --like OTHER.gguf [IN.gguf] [OUT.gguf]";
+
+#[derive(Args)]
+#[command(override_usage = USAGE)]
+pub struct Arguments {
+    /// TYPE is such as Q4_K_M, or several with commas. Without IN, the one unquantized GGUF file
+    /// in this folder is taken
+    #[arg(value_name = "ARGUMENTS", num_args = ..=4, required_unless_present = "like")]
+    words: Vec<OsString>,
+    /// Accept tensors that are already quantized, at a loss in quality
+    #[arg(long)]
+    allow_requantize: bool,
+    /// Split the output as the input is split
+    #[arg(long, help_heading = "Split files", group = "split")]
+    keep_split: bool,
+    #[command(flatten)]
+    options: OutputOptions,
+}
+
+struct Words {
+    presets: Vec<&'static Preset>,
+    input: Option<PathBuf>,
+    name: OutputName,
+    threads: Option<NonZeroUsize>,
+}
+
+pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
+    let started = Instant::now();
+    let words = interpret(&arguments.words, arguments.options.like.is_some());
+    let words = words.unwrap_or_else(|message| wrong_usage(&message));
+    let input = words
+        .input
+        .map_or_else(|| job::find_unquantized(terminal), Ok)?;
+    let json = arguments.options.json;
+    arguments.options.threads.threads = arguments.options.threads.threads.or(words.threads);
+    let mut production = arguments.options.production(words.presets, words.name)?;
+    production.options.allow_requantize = arguments.allow_requantize;
+    if arguments.keep_split {
+        production.options.splitting = Splitting::Keep;
+    }
+    let produced = job::quantize(&input, &production, terminal)?;
+    summary::show(&produced, production.dry_run, json, started, terminal)
+}
+
+/// The place of the type tells the two orders apart.
+fn interpret(words: &[OsString], has_like: bool) -> Result<Words, String> {
+    let parsed = |word: &OsString| presets(&word.to_string_lossy()).map(|presets| presets.0);
+    let found = words
+        .iter()
+        .enumerate()
+        .find_map(|(at, word)| Some((at, parsed(word).ok()?)));
+    let is_path = |word: &&OsString| {
+        let path = Path::new(word);
+        split::has_gguf_ending(path) || path.exists() || path.components().count() > 1
+    };
+    // A thread count also reads as a type's number, so a mistyped type is looked for first.
+    let before = &words[..found.as_ref().map_or(words.len(), |(at, _)| *at)];
+    let is_output = |at: usize| {
+        at == 1
+            && found
+                .as_ref()
+                .is_some_and(|(at, _)| words[*at].to_string_lossy().parse::<u64>().is_err())
+    };
+    let mut odd = before
+        .iter()
+        .enumerate()
+        .filter(|(at, word)| !is_path(word) && !is_output(*at));
+    if let Some((at, word)) = odd.next_back()
+        && (at > 0 || found.is_none())
+    {
+        parsed(word)?;
+    }
+
+    let (presets, paths, after, unnamed) = match found {
+        Some((0, presets)) => (presets, &words[1..], &[][..], OutputName::Usual),
+        Some((at, presets)) => (presets, before, &words[at + 1..], OutputName::LlamaQuantize),
+        None if has_like => (Vec::new(), words, &[][..], OutputName::Usual),
+        None => {
+            return Err(format!(
+                "a type such as Q4_K_M is missing\n\nUsage: {USAGE}"
+            ));
+        }
+    };
+    if paths.len() > 2 || after.len() > 1 {
+        return Err(format!("there are too many arguments\n\nUsage: {USAGE}"));
+    }
+    let threads = after.first().map(|word| {
+        let count = word.to_string_lossy().parse();
+        count.map_err(|_| format!("{word:?} is not a number of threads\n\nUsage: {USAGE}"))
+    });
+    Ok(Words {
+        presets,
+        input: paths.first().map(PathBuf::from),
+        name: paths
+            .get(1)
+            .map_or(unnamed, |path| OutputName::Given(path.into())),
+        // 0 asks llama-quantize for all cores.
+        threads: threads.transpose()?.and_then(NonZeroUsize::new),
+    })
+}

@@ -1,0 +1,109 @@
+//! `convert verify`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use super::options::ThreadOption;
+use super::terminal::Terminal;
+use crate::arch::Library;
+use crate::error::{Error, Result};
+use crate::job::{self, Source, Verdict};
+use crate::text;
+use crate::verify::{Finding, Outcome};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A GGUF file, from any tool
+    file: PathBuf,
+    /// Compare with this folder or Hub id: every row, the keys and the token ids
+    #[arg(long, value_name = "SOURCE")]
+    model: Option<PathBuf>,
+    /// A branch, tag or commit on the Hub [default: main]
+    #[arg(long, requires = "model")]
+    revision: Option<String>,
+    /// Also tokenize this file's text
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+    /// Add or override architectures with this folder's TOML files
+    #[arg(long, value_name = "FOLDER")]
+    arch_dir: Vec<PathBuf>,
+    /// Print the findings, and each tensor's error, as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    threads: ThreadOption,
+}
+
+pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
+    let revision = arguments.revision;
+    let source = arguments
+        .model
+        .map(|location| Source { location, revision });
+    let text = arguments.text.as_deref().map(text::read_text).transpose()?;
+    let verdict = job::verify(
+        &arguments.file,
+        source.as_ref(),
+        &Library::open(&arguments.arch_dir)?,
+        text.as_deref(),
+        arguments.threads.count(),
+        terminal,
+    )?;
+    if arguments.json {
+        let tensors = verdict.errors.iter().map(|tensor| {
+            json!({ "name": tensor.name, "type": tensor.ty.name(), "relative_error": tensor.relative })
+        });
+        terminal.print_json(&json!({
+            "passed": verdict.passed(),
+            "checks": verdict.findings,
+            "tensors": Vec::from_iter(tensors),
+        }))?;
+    } else {
+        terminal.print(&describe(&verdict))?;
+    }
+    match verdict
+        .findings
+        .iter()
+        .find(|finding| finding.outcome == Outcome::Failed)
+    {
+        None => Ok(()),
+        Some(Finding { check, detail, .. }) => Err(Error::invalid(
+            arguments.file.display(),
+            format!(
+                "the {check} check failed: {}",
+                detail.lines().next().unwrap_or_default()
+            ),
+            "Do not rely on this file. Convert the model again with `convert --model SOURCE`.",
+        )),
+    }
+}
+
+fn describe(verdict: &Verdict) -> String {
+    let line = |Finding {
+                    check,
+                    outcome,
+                    detail,
+                }: &Finding| {
+        let outcome = match outcome {
+            Outcome::Passed => "passed",
+            Outcome::Warned => "warning",
+            Outcome::Failed => "FAILED",
+            Outcome::NotChecked => "not checked",
+        };
+        format!("{outcome:11}  {check}: {detail}")
+    };
+    let mut lines: Vec<String> = verdict.findings.iter().map(line).collect();
+    let worst = verdict
+        .errors
+        .iter()
+        .max_by(|a, b| a.relative.total_cmp(&b.relative));
+    if let Some(worst) = worst.filter(|worst| worst.relative > 0.0) {
+        let percent = 100.0 * worst.relative;
+        lines.push(format!(
+            "largest error: {percent:.2}% in {} ({})",
+            worst.name, worst.ty
+        ));
+    }
+    lines.join("\n")
+}

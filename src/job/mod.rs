@@ -1,0 +1,13 @@
+//! The steps of each command from start to end, without arguments or display.
+
+mod convert;
+mod naming;
+mod produce;
+mod quantize;
+mod verify;
+
+pub use convert::{Conversion, Source, convert};
+pub use naming::{OutputName, find_unquantized};
+pub use produce::{Produced, Production};
+pub use quantize::quantize;
+pub use verify::{Verdict, verify};

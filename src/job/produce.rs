@@ -1,0 +1,136 @@
+//! What conversion and quantization share: write a plan, check the result, give it its name.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use super::OutputName;
+use crate::arch::Library;
+use crate::error::{Error, Problems, Result};
+use crate::gguf::{GgufFile, Layout};
+use crate::pipeline::{self, PendingFile};
+use crate::plan::{Model, OutputFile, Plan, PlanOptions, Preset};
+use crate::report::Reporter;
+use crate::source::{GgufModel, Storage};
+use crate::verify::{self, Coverage, Finding, Original, Outcome};
+
+pub struct Production {
+    /// If there are none, the model's own 16-bit type.
+    pub presets: Vec<&'static Preset>,
+    pub name: OutputName,
+    pub options: PlanOptions,
+    /// Files that the options came from, which the output must not replace either.
+    pub other_inputs: Vec<PathBuf>,
+    pub threads: NonZeroUsize,
+    pub dry_run: bool,
+    pub verify: bool,
+}
+
+pub struct Produced {
+    pub plan: Plan,
+    pub findings: Vec<Finding>,
+}
+
+impl Production {
+    /// `usual_name` is the output's path without a type, should the user have given none.
+    pub(super) fn plan(
+        &self,
+        model: Model,
+        presets: &[&'static Preset],
+        usual_name: &Path,
+        inputs: &[PathBuf],
+        reporter: &dyn Reporter,
+    ) -> Result<Plan> {
+        let targets = self.name.targets(usual_name, presets);
+        let plan = Plan::new(model, &targets, &self.options, reporter)?;
+        let inputs = [inputs, &self.other_inputs].concat();
+        for file in plan.files() {
+            pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
+        }
+        Ok(plan)
+    }
+
+    /// No file gets its name until all are written and have passed.
+    pub(super) fn write(
+        &self,
+        plan: &Plan,
+        storage: &dyn Storage,
+        reporter: &dyn Reporter,
+    ) -> Result<Vec<Finding>> {
+        let pending = pipeline::write(plan, storage, self.threads, reporter)?;
+        let mut findings = Vec::new();
+        let mut unchecked = pending.iter();
+        for output in &plan.outputs {
+            let parts = output
+                .files
+                .iter()
+                .zip(&mut unchecked)
+                .map(|(p, file)| reopen(p, file));
+            let written = GgufModel::from_parts(parts.collect::<Result<_>>()?);
+            if self.verify && written.tensor_infos().next().is_some() {
+                let original = Some(Original {
+                    model: &plan.model,
+                    storage,
+                });
+                let (checked, _) = verify::check_weights(
+                    &written,
+                    original,
+                    Coverage::Sampled,
+                    self.threads,
+                    reporter,
+                )?;
+                findings.extend(accept(checked, &output.files[0].path.display(), reporter)?);
+            }
+        }
+        pending.into_iter().try_for_each(PendingFile::commit)?;
+        Ok(findings)
+    }
+}
+
+pub(super) fn check_structure(plan: &Plan, library: &Library) -> Result<Vec<Finding>> {
+    let shapes = plan
+        .model
+        .tensors
+        .iter()
+        .map(|t| (t.name.as_str(), t.data.shape()));
+    verify::check_structure(&plan.model.metadata, &shapes.collect(), library)
+}
+
+/// What the reader finds must be what was planned, so that checks of the plan hold for the file.
+fn reopen(planned: &OutputFile, pending: &PendingFile) -> Result<GgufFile> {
+    let file = GgufFile::open(pending.temporary_path())?;
+    let found = Layout::new(&file.metadata, &mut file.tensors.clone());
+    if found.header != planned.layout.header || file.tensors != planned.tensors {
+        return Err(Error::invalid(
+            planned.path.display(),
+            "its header reads back otherwise than it was written",
+            "Check the disk, then run again.",
+        ));
+    }
+    Ok(file)
+}
+
+/// Reports the warnings, and turns failures into an error about `subject`.
+pub(super) fn accept(
+    findings: Vec<Finding>,
+    subject: &dyn std::fmt::Display,
+    reporter: &dyn Reporter,
+) -> Result<Vec<Finding>> {
+    let mut problems = Problems::default();
+    for Finding {
+        check,
+        outcome,
+        detail,
+    } in &findings
+    {
+        match outcome {
+            Outcome::Passed | Outcome::NotChecked => {}
+            Outcome::Warned => reporter.warn(detail),
+            Outcome::Failed => problems.push(Error::invalid(
+                subject,
+                format!("the {check} check failed: {detail}"),
+                "Nothing was written. Mend the cause, or pass --no-verify to get the file as it is.",
+            )),
+        }
+    }
+    problems.into_result().map(|()| findings)
+}

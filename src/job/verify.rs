@@ -1,0 +1,87 @@
+//! The full check of a file, alone or against its source.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use super::convert::{Draft, Source};
+use crate::arch::{Library, Recipe, Thoroughness};
+use crate::error::Result;
+use crate::plan::Model;
+use crate::report::Reporter;
+use crate::source::{Checkpoint, Config, GgufModel, open_repository};
+use crate::verify::{self, Coverage, Finding, Original, Outcome, Shapes, TensorError};
+use crate::vocab::SourceTokenizer;
+
+pub struct Verdict {
+    pub findings: Vec<Finding>,
+    /// Empty without a source.
+    pub errors: Vec<TensorError>,
+}
+
+impl Verdict {
+    pub fn passed(&self) -> bool {
+        self.findings
+            .iter()
+            .all(|finding| finding.outcome != Outcome::Failed)
+    }
+}
+
+/// `text` is tokenized along with the built-in probes.
+pub fn verify(
+    path: &Path,
+    source: Option<&Source>,
+    library: &Library,
+    text: Option<&str>,
+    threads: NonZeroUsize,
+    reporter: &dyn Reporter,
+) -> Result<Verdict> {
+    let file = GgufModel::open(path)?;
+    let metadata = file.metadata();
+    let shapes: Shapes = file.tensor_infos().map(|t| (&*t.name, &*t.shape)).collect();
+    let open =
+        |source: &Source| open_repository(&source.location, source.revision.as_deref(), reporter);
+    let repository = source.map(open).transpose()?;
+    let repository = repository.as_deref();
+
+    let mut findings = verify::check_structure(metadata, &shapes, library)?;
+    let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
+    findings.extend(verify::check_tokenizer(metadata, tokenizer.as_ref(), text));
+    drop(tokenizer);
+    if shapes.is_empty() {
+        return Ok(Verdict {
+            findings,
+            errors: Vec::new(),
+        });
+    }
+
+    let read = |repository| -> Result<_> {
+        let config = Config::read(repository)?;
+        let mut recipe = Recipe::new(library, &config, reporter)?;
+        let checkpoint = Checkpoint::open(repository, &config, reporter)?;
+        recipe.fit_vocabulary(&checkpoint, reporter);
+        let mut draft = Draft::new(&recipe, Some(&checkpoint), reporter)?;
+        let files = checkpoint.fetch()?;
+        draft
+            .guards
+            .settle(&mut draft.tensors, &files, Thoroughness::Whole, reporter)?;
+        Ok((
+            Model::from_checkpoint(checkpoint.label(), draft.metadata, draft.tensors),
+            files,
+        ))
+    };
+    let source = repository.map(read).transpose()?;
+    let original = source
+        .as_ref()
+        .map(|(model, storage)| Original { model, storage });
+    if let Some(original) = original {
+        findings.extend(verify::check_correspondence(
+            metadata,
+            &shapes,
+            original.model,
+        ));
+    }
+    let (weights, errors) =
+        verify::check_weights(&file, original, Coverage::EveryRow, threads, reporter)?;
+    findings.extend(weights);
+    Ok(Verdict { findings, errors })
+}

@@ -1,0 +1,44 @@
+//! Runs jobs on several threads.
+
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use crate::error::Result;
+
+/// Hands out `jobs` in order, each thread with its own state. Stops at a failure, and returns
+/// that of the earliest job, so that the message does not depend on the threads.
+pub fn for_each<Job: Sync, State>(
+    threads: NonZeroUsize,
+    jobs: &[Job],
+    new_state: impl Fn() -> State + Sync,
+    run: impl Fn(&mut State, &Job) -> Result<()> + Sync,
+) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let failures = Mutex::new(Vec::new());
+    let work = || {
+        let mut state = new_state();
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(job) = jobs.get(index) else { return };
+            if let Err(error) = run(&mut state, job) {
+                next.store(jobs.len(), Ordering::Relaxed);
+                failures
+                    .lock()
+                    .expect("no holder panics")
+                    .push((index, error));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads.get().min(jobs.len()) {
+            // If the system refuses a thread, the others do its share.
+            thread::Builder::new().spawn_scoped(scope, work).ok();
+        }
+        work();
+    });
+    let failures = failures.into_inner().expect("no holder panics");
+    let earliest = failures.into_iter().min_by_key(|(index, _)| *index);
+    earliest.map_or(Ok(()), |(_, error)| Err(error))
+}

@@ -1,0 +1,80 @@
+//! Runs a plan: workers read ranges of rows, encode them and write them at their offsets.
+
+mod output;
+mod worker;
+
+use std::num::NonZeroUsize;
+
+pub use output::{PendingFile, refuse_unsafe_destination};
+
+use crate::error::Result;
+use crate::parallel;
+use crate::plan::Plan;
+use crate::report::Reporter;
+use crate::source::Storage;
+use worker::{Destination, Job, Worker};
+
+/// Weights in one job: enough that a write is large, few enough that threads finish together.
+const JOB_LEN: u64 = 1 << 20;
+
+/// Writes every file of the plan under a temporary name, in the order of `Plan::files`.
+pub fn write(
+    plan: &Plan,
+    storage: &dyn Storage,
+    threads: NonZeroUsize,
+    reporter: &dyn Reporter,
+) -> Result<Vec<PendingFile>> {
+    let files: Vec<PendingFile> = plan
+        .files()
+        .map(PendingFile::create)
+        .collect::<Result<_>>()?;
+    let mut destinations: Vec<Vec<Destination>> = Vec::new();
+    destinations.resize_with(plan.model.tensors.len(), Vec::new);
+    for (planned, file) in plan.files().zip(&files) {
+        for (tensor, info) in planned.range.clone().zip(&planned.tensors) {
+            destinations[tensor].push(Destination { file, info });
+        }
+    }
+
+    let total = destinations
+        .iter()
+        .flatten()
+        .map(|to| to.info.byte_len())
+        .sum();
+    reporter.start("writing", total);
+    let new_worker = || Worker::new(plan, storage, reporter);
+    let result = output::while_flushing(&files, || {
+        parallel::for_each(threads, &jobs(plan, &destinations), new_worker, Worker::run)
+    });
+    reporter.finish();
+    result.map(|()| files)
+}
+
+/// No job spans two matrices of a tensor, since each expert has its own importance.
+fn jobs<'a>(plan: &Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
+    let mut jobs = Vec::new();
+    for (index, (tensor, destinations)) in plan.model.tensors.iter().zip(destinations).enumerate() {
+        if destinations.is_empty() || tensor.data.len() == 0 {
+            continue;
+        }
+        let has_importance = plan.has_importance(index);
+        let matrices = if has_importance {
+            tensor.matrix_count()
+        } else {
+            1
+        };
+        let matrix_len = tensor.data.len() / matrices;
+        let step = JOB_LEN.next_multiple_of(tensor.data.row_len());
+        for expert in 0..matrices {
+            let end = (expert + 1) * matrix_len;
+            let starts = (expert * matrix_len..end).step_by(step as usize);
+            jobs.extend(starts.map(|start| Job {
+                tensor: index,
+                expert,
+                weights: start..end.min(start + step),
+                destinations,
+            }));
+        }
+    }
+    jobs
+}

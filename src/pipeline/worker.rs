@@ -1,0 +1,162 @@
+//! One thread's work: a range of rows, from the source to each file that holds it.
+
+use std::ops::Range;
+
+use super::PendingFile;
+use crate::error::{Error, Result};
+use crate::gguf::TensorInfo;
+use crate::plan::{ModelTensor, Plan};
+use crate::quant::{self, CodecError, TensorType};
+use crate::report::Reporter;
+use crate::source::{Reader, Storage};
+
+/// Weights that are read and encoded together, so that they stay in the core's cache.
+const BATCH_LEN: u64 = 1 << 16;
+
+pub struct Destination<'a> {
+    pub file: &'a PendingFile,
+    pub info: &'a TensorInfo,
+}
+
+pub struct Job<'a> {
+    /// An index into the model's tensors.
+    pub tensor: usize,
+    pub expert: u64,
+    /// Whole rows, by flat position.
+    pub weights: Range<u64>,
+    pub destinations: &'a [Destination<'a>],
+}
+
+pub struct Worker<'a> {
+    plan: &'a Plan,
+    reader: Reader<'a>,
+    reporter: &'a dyn Reporter,
+    values: Vec<f32>,
+    /// The job's bytes in each type that it is wanted in.
+    encoded: Vec<Vec<u8>>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(plan: &'a Plan, storage: &'a dyn Storage, reporter: &'a dyn Reporter) -> Self {
+        Self {
+            plan,
+            reader: Reader::new(storage),
+            reporter,
+            values: Vec::new(),
+            encoded: Vec::new(),
+        }
+    }
+
+    pub fn run(&mut self, job: &Job) -> Result<()> {
+        let tensor = &self.plan.model.tensors[job.tensor];
+        let importance = self.plan.importance(job.tensor, job.expert)?;
+        let Range { start, end } = job.weights;
+        // Presets share many types, and each is encoded once.
+        let mut types: Vec<TensorType> = job.destinations.iter().map(|to| to.info.ty).collect();
+        types.sort();
+        types.dedup();
+        self.encoded
+            .resize_with(self.encoded.len().max(types.len()), Vec::new);
+        for (ty, bytes) in types.iter().zip(&mut self.encoded) {
+            bytes.resize(ty.bytes_for(end - start) as usize, 0);
+        }
+
+        let step = BATCH_LEN.next_multiple_of(tensor.data.row_len());
+        for first in (start..end).step_by(step as usize) {
+            let batch = first..end.min(first + step);
+            self.encode_batch(tensor, batch, start, &types, importance.as_deref())?;
+        }
+
+        for Destination { file, info } in job.destinations {
+            let bytes = &self.encoded[types.partition_point(|&ty| ty < info.ty)];
+            file.write_at(bytes, info.offset + info.ty.bytes_for(start))?;
+            self.reporter.advance(bytes.len() as u64);
+        }
+        Ok(())
+    }
+
+    fn encode_batch(
+        &mut self,
+        tensor: &ModelTensor,
+        batch: Range<u64>,
+        job_start: u64,
+        types: &[TensorType],
+        importance: Option<&[f32]>,
+    ) -> Result<()> {
+        let (count, row_len) = ((batch.end - batch.start) as usize, tensor.data.row_len());
+        let place = |ty: TensorType| {
+            ty.bytes_for(batch.start - job_start) as usize
+                ..ty.bytes_for(batch.end - job_start) as usize
+        };
+        self.values.resize(count, 0.0);
+        let stored = tensor.data.as_stored();
+        let copied = stored.and_then(|stored| types.iter().position(|&ty| ty == stored.ty));
+        if let (Some(stored), Some(slot)) = (stored, copied) {
+            let bytes = self.reader.read_bytes(stored, batch.start, count)?;
+            self.encoded[slot][place(stored.ty)].copy_from_slice(bytes);
+            // A type that cannot be decoded is copied unseen; planning lets it become nothing else.
+            let decoded = quant::decode(stored.ty, bytes, &mut self.values).is_ok();
+            if decoded && !quant::all_finite(&self.values) {
+                return Err(self.refusal(tensor, batch.start, stored.ty, CodecError::NotFinite));
+            }
+        } else {
+            self.reader
+                .read(&tensor.data, batch.start, &mut self.values)?;
+        }
+        for (slot, &ty) in types
+            .iter()
+            .enumerate()
+            .filter(|(slot, _)| Some(*slot) != copied)
+        {
+            let out = &mut self.encoded[slot][place(ty)];
+            quant::encode(ty, &self.values, row_len as usize, importance, out)
+                .map_err(|error| self.refusal(tensor, batch.start, ty, error))?;
+        }
+        Ok(())
+    }
+
+    /// `self.values` holds the batch from `start` on.
+    fn refusal(
+        &self,
+        tensor: &ModelTensor,
+        start: u64,
+        ty: TensorType,
+        error: CodecError,
+    ) -> Error {
+        let by_magnitude = |a: &(u64, &f32), b: &(u64, &f32)| a.1.abs().total_cmp(&b.1.abs());
+        let (position, value) = (start..)
+            .zip(&self.values)
+            .max_by(by_magnitude)
+            .unwrap_or((0, &0.0));
+        let name = &tensor.name;
+        let subject = match tensor.data.origin_of(position) {
+            Some(stored) if stored.name == *name => self.reader.describe(stored),
+            Some(stored) => format!("{} ({name})", self.reader.describe(stored)),
+            None => format!("{}: tensor {name}", self.plan.model.label),
+        };
+        match error {
+            CodecError::NotFinite => Error::invalid(
+                subject,
+                if value.is_nan() {
+                    "it holds NaN"
+                } else {
+                    "it holds infinity"
+                },
+                "The weights are damaged. Download them again, or use an earlier checkpoint.",
+            ),
+            CodecError::Overflow => Error::invalid(
+                subject,
+                format!("the value {value:e} is past the range of {ty}"),
+                match ty {
+                    TensorType::BF16 => "Use the type f32.",
+                    _ => "Use the type bf16, which has the range of f32.",
+                },
+            ),
+            CodecError::Unsupported => Error::invalid(
+                subject,
+                format!("{ty} cannot be encoded"),
+                "Choose another type.",
+            ),
+        }
+    }
+}

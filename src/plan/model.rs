@@ -1,0 +1,88 @@
+//! A model under its GGUF names, before any type is chosen.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::Preset;
+use super::roles::is_quantizable;
+use crate::gguf::{Metadata, keys, split};
+use crate::quant::TensorType;
+use crate::source::{GgufModel, Tensor};
+
+pub struct Model {
+    /// What messages call its source.
+    pub label: String,
+    pub metadata: Metadata,
+    pub tensors: Vec<ModelTensor>,
+}
+
+pub struct ModelTensor {
+    pub name: String,
+    pub data: Tensor,
+    /// Its type wherever a preset leaves it alone.
+    pub own_type: TensorType,
+}
+
+impl Model {
+    pub fn from_checkpoint(
+        label: &str,
+        metadata: Metadata,
+        tensors: IndexMap<String, Tensor>,
+    ) -> Self {
+        let tensors = tensors.into_iter().map(|(name, data)| {
+            let own_type = match data.origin().map(|stored| stored.ty) {
+                // The runtime wants norms, biases and the like in f32.
+                _ if !is_quantizable(&name, data.shape()) => TensorType::F32,
+                Some(TensorType::BF16) => TensorType::BF16,
+                _ => TensorType::F16,
+            };
+            ModelTensor {
+                name,
+                data,
+                own_type,
+            }
+        });
+        Self {
+            label: label.into(),
+            metadata,
+            tensors: tensors.collect(),
+        }
+    }
+
+    pub fn from_gguf(gguf: &GgufModel) -> Self {
+        let mut metadata = gguf.metadata().clone();
+        // These describe the file, not the model.
+        split::unmark(&mut metadata);
+        metadata.remove(keys::ALIGNMENT);
+        let tensors = gguf.tensors().zip(gguf.tensor_infos());
+        let tensors = tensors.map(|((name, data), info)| ModelTensor {
+            name,
+            data,
+            own_type: info.ty,
+        });
+        Self {
+            label: gguf.parts()[0].path.display().to_string(),
+            metadata,
+            tensors: tensors.collect(),
+        }
+    }
+
+    /// The 16-bit type that most of its weights have.
+    pub fn own_preset(&self) -> &'static Preset {
+        let mut weights = HashMap::new();
+        for tensor in &self.tensors {
+            *weights.entry(tensor.own_type).or_default() += tensor.data.len();
+        }
+        let count = |ty| weights.get(&ty).copied().unwrap_or(0u64);
+        let is_bf16 = count(TensorType::BF16) > count(TensorType::F16);
+        Preset::named(if is_bf16 { "BF16" } else { "F16" }).expect("both are presets")
+    }
+}
+
+impl ModelTensor {
+    /// The matrices that it holds: one for each expert, or one.
+    pub fn matrix_count(&self) -> u64 {
+        self.data.shape().iter().rev().skip(2).product()
+    }
+}

@@ -1,0 +1,65 @@
+//! Removes layers from a model, and numbers the rest anew.
+
+use std::collections::BTreeSet;
+
+use super::model::Model;
+use super::roles::split_layer;
+use crate::error::{Error, Result};
+use crate::gguf::Value;
+
+/// Returns the earlier name of each tensor that is left.
+pub fn prune(model: &mut Model, layers: &BTreeSet<u64>) -> Result<Vec<String>> {
+    let is_kept = |name: &str| split_layer(name).is_none_or(|(layer, _)| !layers.contains(&layer));
+    if !layers.is_empty() {
+        shorten_keys(model, layers)?;
+    }
+    model.tensors.retain(|tensor| is_kept(&tensor.name));
+    let rename = |name: &mut String| match split_layer(name) {
+        Some((layer, rest)) if !layers.is_empty() => {
+            let renumbered = layer - layers.range(..layer).count() as u64;
+            std::mem::replace(name, format!("blk.{renumbered}.{rest}"))
+        }
+        _ => name.clone(),
+    };
+    Ok(model
+        .tensors
+        .iter_mut()
+        .map(|tensor| &mut tensor.name)
+        .map(rename)
+        .collect())
+}
+
+fn shorten_keys(model: &mut Model, layers: &BTreeSet<u64>) -> Result<()> {
+    let metadata = &mut model.metadata;
+    let prefix = format!("{}.", metadata.architecture().unwrap_or_default());
+    let number = |key: &str| metadata.integer(&format!("{prefix}{key}"));
+    let (count, dense) = (
+        number("block_count").unwrap_or(0),
+        number("leading_dense_block_count"),
+    );
+    if layers.last().is_some_and(|&last| last >= count) || layers.len() as u64 == count {
+        return Err(Error::invalid(
+            &model.label,
+            format!("it has {count} layers, so {layers:?} cannot be pruned"),
+            "Number the layers from 0, and leave at least one.",
+        ));
+    }
+    let remaining =
+        |before: u64| Value::from((before - layers.range(..before).count() as u64) as u32);
+    let mut changes = vec![(format!("{prefix}block_count"), remaining(count))];
+    changes.extend(dense.map(|n| (format!("{prefix}leading_dense_block_count"), remaining(n))));
+    for (key, value) in metadata.iter().filter(|(key, _)| key.starts_with(&prefix)) {
+        // The sections of multimodal rope are four numbers, however many layers there are.
+        if let Value::Array(by_layer) = value
+            && by_layer.len() as u64 == count
+            && !key.ends_with("dimension_sections")
+        {
+            let kept = by_layer.filtered(|layer| !layers.contains(&(layer as u64)));
+            changes.push((key.into(), Value::Array(kept)));
+        }
+    }
+    for (key, value) in changes {
+        metadata.set(key, value);
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! Chooses each tensor's type: from the user's options, then the preset, then what fits.
+
+use std::collections::HashMap;
+
+use fancy_regex::Regex;
+
+use super::model::{Model, ModelTensor};
+use super::preset::{Place, Preset, Traits};
+use super::roles::{Role, is_quantizable, split_layer};
+use crate::arch::OUTPUT;
+use crate::error::abridged;
+use crate::quant::TensorType::{self, *};
+use crate::report::Reporter;
+
+/// The options that overrule a preset, the strongest first.
+#[derive(Default)]
+pub struct TypeOptions {
+    pub leave_output: bool,
+    pub embedding_type: Option<TensorType>,
+    pub output_type: Option<TensorType>,
+    /// The first pattern found in a name decides.
+    pub patterns: Vec<(Regex, TensorType)>,
+    /// The types of another file's tensors.
+    pub like: HashMap<String, TensorType>,
+    /// Leave out the preset's rules.
+    pub pure: bool,
+}
+
+pub struct Choice {
+    pub ty: TensorType,
+    /// Whether its rows forced another type than the one asked for.
+    pub fell_back: bool,
+}
+
+/// One choice for each of the model's tensors. Their order matters: rules count along it.
+pub fn choose(
+    model: &Model,
+    traits: &Traits,
+    preset: &Preset,
+    options: &TypeOptions,
+) -> Vec<Choice> {
+    let roles = || model.tensors.iter().map(|tensor| Role::of(&tensor.name));
+    let mut chooser = Chooser {
+        traits,
+        preset,
+        options,
+        is_tied: !roles().any(|role| role == Role::Output),
+        value_count: roles().filter(|&role| role == Role::AttnV).count() as u64,
+        seen: HashMap::new(),
+    };
+    let choices = model.tensors.iter().map(|tensor| {
+        let wanted = chooser.wanted_type(tensor).unwrap_or(tensor.own_type);
+        let ty = fitting_type(wanted, tensor.data.row_len());
+        let fell_back = ty != wanted;
+        Choice { ty, fell_back }
+    });
+    choices.collect()
+}
+
+/// A mistyped pattern, or the wrong file for `--like`, would otherwise do nothing in silence.
+pub fn report_idle_options(model: &Model, options: &TypeOptions, reporter: &dyn Reporter) {
+    let quantizable = model
+        .tensors
+        .iter()
+        .filter(|t| is_quantizable(&t.name, t.data.shape()));
+    let names: Vec<&str> = quantizable.map(|tensor| tensor.name.as_str()).collect();
+    for (pattern, _) in &options.patterns {
+        if !names
+            .iter()
+            .any(|name| pattern.is_match(*name).unwrap_or(false))
+        {
+            reporter.warn(&format!(
+                "the pattern `{pattern}` matches no tensor that can be quantized"
+            ));
+        }
+    }
+    let unlisted: Vec<_> = names
+        .iter()
+        .filter(|&&name| !options.like.contains_key(name))
+        .collect();
+    if !options.like.is_empty() && !unlisted.is_empty() {
+        let unlisted = abridged(unlisted);
+        reporter.warn(&format!(
+            "the file given to --like lacks {unlisted}; the preset decides those"
+        ));
+    }
+}
+
+struct Chooser<'a> {
+    traits: &'a Traits,
+    preset: &'a Preset,
+    options: &'a TypeOptions,
+    is_tied: bool,
+    value_count: u64,
+    /// The tensors of each role that the preset's rules have decided so far.
+    seen: HashMap<Role, u64>,
+}
+
+impl Chooser<'_> {
+    /// `None` leaves the tensor as it is.
+    fn wanted_type(&mut self, tensor: &ModelTensor) -> Option<TensorType> {
+        let (name, options) = (tensor.name.as_str(), self.options);
+        let plain = self
+            .preset
+            .plain_type(options.pure || tensor.matrix_count() > 1);
+        if !is_quantizable(name, tensor.data.shape()) || (options.leave_output && name == OUTPUT) {
+            return None;
+        }
+        let role = Role::of(name);
+        let by_role = match role {
+            Role::TokenEmbd => options.embedding_type,
+            Role::Output => options.output_type,
+            _ => None,
+        };
+        let matches = |(pattern, _): &&(Regex, _)| pattern.is_match(name).unwrap_or(false);
+        let by_name = || options.patterns.iter().find(matches).map(|&(_, ty)| ty);
+        let stated = by_role.or_else(by_name).or(options.like.get(name).copied());
+        if stated.is_some() || options.pure {
+            return stated.or(plain);
+        }
+        // An embedding that also serves as the head needs the head's precision.
+        match role {
+            Role::TokenEmbd if self.is_tied => options
+                .output_type
+                .or_else(|| self.ruled_type(Role::Output, tensor)),
+            _ => self.ruled_type(role, tensor),
+        }
+        .or(plain)
+    }
+
+    fn ruled_type(&mut self, role: Role, tensor: &ModelTensor) -> Option<TensorType> {
+        let seen = self.seen.entry(role).or_default();
+        let ordinal = std::mem::replace(seen, *seen + 1);
+        let (depth, depths) = match split_layer(&tensor.name) {
+            // Hybrid models have attention in only some layers.
+            _ if role == Role::AttnV => (ordinal, self.value_count),
+            // A layer of experts has several tensors of one role.
+            Some((layer, _)) if self.traits.experts > 1 => (layer, self.traits.layers),
+            _ => (ordinal, self.traits.layers),
+        };
+        let place = Place {
+            model: self.traits,
+            depth,
+            depths,
+            ordinal,
+            is_misfit: !fits(self.preset.base()?, tensor.data.row_len()),
+        };
+        self.preset.ruled_type(role, &place)
+    }
+}
+
+fn fits(ty: TensorType, row_len: u64) -> bool {
+    row_len.is_multiple_of(ty.block_len() as u64)
+}
+
+/// Rows must be whole blocks. Otherwise a type with smaller blocks and at least the bits stands in.
+fn fitting_type(wanted: TensorType, row_len: u64) -> TensorType {
+    let stand_in = match wanted {
+        IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S | IQ4_XS => IQ4_NL,
+        Q2_K | Q3_K | TQ1_0 | TQ2_0 | Q1_0 => Q4_0,
+        Q4_K => Q5_0,
+        Q5_K => Q5_1,
+        Q6_K => Q8_0,
+        _ => F16,
+    };
+    [wanted, stand_in]
+        .into_iter()
+        .find(|&ty| fits(ty, row_len))
+        .unwrap_or(F16)
+}

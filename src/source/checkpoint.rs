@@ -1,0 +1,164 @@
+//! The tensors of a Hugging Face model, known from its headers alone.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::PathBuf;
+
+use ::safetensors::Dtype;
+
+use super::reader::Storage;
+use super::tensor::{Stored, Tensor};
+use super::{Config, Repository, safetensors, shards};
+use crate::error::{Error, Problems, Result};
+use crate::platform;
+use crate::quant::TensorType;
+use crate::report::Reporter;
+
+pub struct Checkpoint<'a> {
+    repository: &'a dyn Repository,
+    files: Vec<String>,
+    entries: BTreeMap<String, Entry>,
+}
+
+struct Entry {
+    dtype: Dtype,
+    shape: Vec<u64>,
+    file: usize,
+    offset: u64,
+}
+
+impl<'a> Checkpoint<'a> {
+    pub fn open(
+        repository: &'a dyn Repository,
+        config: &Config,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
+        config.refuse_quantized()?;
+        let mut checkpoint = Self {
+            repository,
+            files: shards::weight_files(repository, reporter)?,
+            entries: BTreeMap::new(),
+        };
+        let mut problems = Problems::default();
+        for file in 0..checkpoint.files.len() {
+            problems.keep(checkpoint.add_file(file));
+        }
+        problems.into_result()?;
+        if checkpoint.entries.is_empty() {
+            return Err(Error::invalid(
+                repository.label(),
+                "its safetensors files hold no tensors",
+                "Save or download the model again.",
+            ));
+        }
+        Ok(checkpoint)
+    }
+
+    fn add_file(&mut self, file: usize) -> Result<()> {
+        let header = safetensors::read_header(self.repository, &self.files[file])?;
+        for (name, info) in BTreeMap::from_iter(header.tensors.tensors()) {
+            if let Some(earlier) = self.entries.get(&name) {
+                return Err(Error::invalid(
+                    self.describe(file),
+                    format!("tensor {name} is in {} too", self.files[earlier.file]),
+                    "Keep only one set of weights in the folder.",
+                ));
+            }
+            let entry = Entry {
+                dtype: info.dtype,
+                shape: info.shape.iter().map(|&len| len as u64).collect(),
+                file,
+                offset: header.data_start + info.data_offsets.0 as u64,
+            };
+            self.entries.insert(name, entry);
+        }
+        Ok(())
+    }
+
+    pub fn label(&self) -> &str {
+        self.repository.label()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// `name` is one of `names`. Fails for a tensor that cannot be a weight.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        let entry = &self.entries[name];
+        let refuse = |cause: String, remedy| {
+            let subject = format!("{}: tensor {name}", self.describe(entry.file));
+            Err(Error::invalid(subject, cause, remedy))
+        };
+        let ty = match entry.dtype {
+            Dtype::F64 => TensorType::F64,
+            Dtype::F32 => TensorType::F32,
+            Dtype::F16 => TensorType::F16,
+            Dtype::BF16 => TensorType::BF16,
+            other => {
+                return refuse(
+                    format!("its type is {other}, not F32, F16 or BF16"),
+                    "Start from an unquantized copy of the model.",
+                );
+            }
+        };
+        if entry.shape.contains(&0) {
+            return refuse(
+                format!("it is empty, with the shape {:?}", entry.shape),
+                "If training spread the weights over devices, gather them and save again.",
+            );
+        }
+        let stored = Stored {
+            name: name.into(),
+            ty,
+            file: entry.file,
+            offset: entry.offset,
+        };
+        Ok(Tensor::stored(stored, entry.shape.clone()))
+    }
+
+    /// Downloads the weights if need be, and opens them for fast reads.
+    pub fn fetch(&self) -> Result<OpenFiles> {
+        let open = |name: &String| {
+            let path = self.repository.fetch(name)?;
+            let file = File::open(&path).map_err(Error::io(&path, "open"))?;
+            Ok((path, file))
+        };
+        self.files
+            .iter()
+            .map(open)
+            .collect::<Result<_>>()
+            .map(OpenFiles)
+    }
+}
+
+/// Reads without downloading whole files, which suits a few small reads.
+impl Storage for Checkpoint<'_> {
+    fn read_at(&self, file: usize, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.repository.read_at(&self.files[file], buffer, offset)
+    }
+
+    fn describe(&self, file: usize) -> String {
+        self.repository.describe(&self.files[file])
+    }
+}
+
+#[derive(Default)]
+pub struct OpenFiles(Vec<(PathBuf, File)>);
+
+impl OpenFiles {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.0.iter().map(|(path, _)| path)
+    }
+}
+
+impl Storage for OpenFiles {
+    fn read_at(&self, file: usize, buffer: &mut [u8], offset: u64) -> Result<()> {
+        let (path, file) = &self.0[file];
+        platform::read_exact_at(file, buffer, offset).map_err(Error::io(path, "read"))
+    }
+
+    fn describe(&self, file: usize) -> String {
+        self.0[file].0.display().to_string()
+    }
+}

@@ -1,0 +1,73 @@
+//! A model's `config.json`.
+
+use serde_json::Value;
+
+use super::{Repository, shards};
+use crate::error::{Error, Result};
+use crate::text::JsonObject;
+
+const FILE: &str = "config.json";
+
+pub struct Config {
+    /// What messages call the file.
+    pub label: String,
+    /// With those of `text_config` laid over the rest.
+    pub settings: JsonObject,
+}
+
+impl Config {
+    pub fn read(repository: &dyn Repository) -> Result<Self> {
+        shards::refuse_lfs_pointers(repository)?;
+        let Some(mut settings) = repository.json_object(FILE)? else {
+            return Err(missing(repository));
+        };
+        if let Some(Value::Object(mut text)) = settings.remove("text_config") {
+            // transformers writes a null here, which must not hide the outer class.
+            text.retain(|key, value| !(key == "architectures" && value.is_null()));
+            settings.extend(text);
+        }
+        let label = repository.describe(FILE);
+        Ok(Self { label, settings })
+    }
+
+    /// The name of the Python class, without its module.
+    pub fn class(&self) -> Option<&str> {
+        let class = self.settings.get("architectures")?.get(0)?.as_str()?;
+        class.rsplit('.').next()
+    }
+
+    pub fn model_type(&self) -> Option<&str> {
+        self.settings.get("model_type")?.as_str()
+    }
+
+    /// Packed weights read as plain ones would lose their scales.
+    pub(super) fn refuse_quantized(&self) -> Result<()> {
+        let Some(Value::Object(packing)) = self.settings.get("quantization_config") else {
+            return Ok(());
+        };
+        let scheme = packing.get("quant_method").and_then(Value::as_str);
+        Err(Error::invalid(
+            &self.label,
+            format!(
+                "the weights are already quantized with {}, which is not read",
+                scheme.unwrap_or("an unnamed scheme")
+            ),
+            "Convert the unquantized model. If these weights are plain, remove quantization_config.",
+        ))
+    }
+}
+
+fn missing(repository: &dyn Repository) -> Error {
+    let (cause, remedy) = if repository.has("adapter_config.json") {
+        (
+            "it is a PEFT adapter, not a whole model",
+            "Merge it into its base model with peft's merge_and_unload, and convert the result.",
+        )
+    } else {
+        (
+            "it has no config.json",
+            "Name the folder or repository that holds the model in transformers' format.",
+        )
+    };
+    Error::invalid(repository.label(), cause, remedy)
+}

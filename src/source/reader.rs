@@ -1,0 +1,209 @@
+//! Turns a tensor's description into values.
+
+use super::tensor::{Map, Node, Stored, Tensor};
+use crate::error::{Error, Result};
+use crate::quant;
+
+/// The files that stored tensors lie in.
+pub trait Storage: Sync {
+    fn read_at(&self, file: usize, buffer: &mut [u8], offset: u64) -> Result<()>;
+
+    /// What messages call the file.
+    fn describe(&self, file: usize) -> String;
+}
+
+/// One thread's access to tensor values.
+pub struct Reader<'a> {
+    storage: &'a dyn Storage,
+    /// Kept between reads, so that it stays allocated and in the cache.
+    bytes: Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(storage: &'a dyn Storage) -> Self {
+        let bytes = Vec::new();
+        Self { storage, bytes }
+    }
+
+    /// Fills `out` from the flat position `start` on. A quantized tensor is read in whole blocks.
+    pub fn read(&mut self, tensor: &Tensor, start: u64, out: &mut [f32]) -> Result<()> {
+        match &*tensor.node {
+            Node::Stored(stored) => {
+                let bytes = self.read_bytes(stored, start, out.len())?;
+                if quant::decode(stored.ty, bytes, out).is_err() {
+                    return Err(Error::invalid(
+                        self.describe(stored),
+                        format!("the type {} cannot be decoded", stored.ty),
+                        "Start from an unquantized copy of the model.",
+                    ));
+                }
+            }
+            Node::Values(values) => out.copy_from_slice(&values[start as usize..][..out.len()]),
+            Node::Zeros => out.fill(0.0),
+            Node::View(source, view) => {
+                view.read(start, out, &mut |start, out| self.read(source, start, out))?;
+            }
+            Node::Join { parts, ends } => self.read_joined(parts, ends, start, out)?,
+            Node::Map(source, map) => {
+                self.read(source, start, out)?;
+                match map {
+                    Map::Add(amount) => out.iter_mut().for_each(|value| *value += amount),
+                    // Rounding from f64 hides the last-bit differences between maths libraries.
+                    Map::NegExp => (out.iter_mut()).for_each(|v| *v = -f64::from(*v).exp() as f32),
+                }
+            }
+            Node::SubMean(source) => {
+                let mut all = vec![0.0; source.len() as usize];
+                self.read(source, 0, &mut all)?;
+                let mean = all.iter().copied().map(f64::from).sum::<f64>() / all.len() as f64;
+                for (centred, &value) in out.iter_mut().zip(&all[start as usize..]) {
+                    *centred = (f64::from(value) - mean) as f32;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The stored form of `count` values.
+    pub fn read_bytes(&mut self, stored: &Stored, start: u64, count: usize) -> Result<&[u8]> {
+        let len = stored.ty.bytes_for(count as u64) as usize;
+        if self.bytes.len() < len {
+            self.bytes.resize(len, 0);
+        }
+        let bytes = &mut self.bytes[..len];
+        let offset = stored.offset + stored.ty.bytes_for(start);
+        self.storage.read_at(stored.file, bytes, offset)?;
+        Ok(bytes)
+    }
+
+    /// What messages call a stored tensor.
+    pub fn describe(&self, stored: &Stored) -> String {
+        format!(
+            "{}: tensor {}",
+            self.storage.describe(stored.file),
+            stored.name
+        )
+    }
+
+    fn read_joined(
+        &mut self,
+        parts: &[Tensor],
+        ends: &[u64],
+        mut start: u64,
+        mut out: &mut [f32],
+    ) -> Result<()> {
+        let round_len = ends[ends.len() - 1];
+        while !out.is_empty() {
+            let (round, within) = (start / round_len, start % round_len);
+            let part = ends.partition_point(|&end| end <= within);
+            let begin = part.checked_sub(1).map_or(0, |before| ends[before]);
+            let count = (ends[part] - within).min(out.len() as u64);
+            let (run, rest) = out.split_at_mut(count as usize);
+            let position = round * (ends[part] - begin) + (within - begin);
+            self.read(&parts[part], position, run)?;
+            (start, out) = (start + count, rest);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct NoFiles;
+
+    impl Storage for NoFiles {
+        fn read_at(&self, _: usize, _: &mut [u8], _: u64) -> Result<()> {
+            unreachable!()
+        }
+
+        fn describe(&self, _: usize) -> String {
+            unreachable!()
+        }
+    }
+
+    /// Each value is its own flat position.
+    fn counting(shape: &[u64]) -> Tensor {
+        let values = (0..shape.iter().product()).map(|i: u64| i as f32).collect();
+        Tensor::from_values(values).reshape(shape.to_vec()).unwrap()
+    }
+
+    fn read(tensor: &Tensor, start: u64, end: u64) -> Vec<f32> {
+        let mut out = vec![f32::NAN; (end - start) as usize];
+        Reader::new(&NoFiles).read(tensor, start, &mut out).unwrap();
+        out
+    }
+
+    fn whole(tensor: &Tensor) -> Vec<f32> {
+        read(tensor, 0, tensor.len())
+    }
+
+    #[test]
+    fn any_range_of_a_sliced_permutation_follows_the_index_formula() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let mut shape = [random.u64(1..5), random.u64(1..40), random.u64(1..300)];
+            random.shuffle(&mut shape);
+            let mut order = [0, 1, 2];
+            random.shuffle(&mut order);
+            let axis = random.usize(..3);
+            let first = random.u64(..shape[order[axis]]);
+            let last = random.u64(first..shape[order[axis]]);
+            let permuted = counting(&shape).permute(&order).unwrap();
+            let tensor = permuted.slice(axis, first, last + 1).unwrap();
+
+            let &[_, rows, columns] = tensor.shape() else {
+                panic!()
+            };
+            let strides = [shape[1] * shape[2], shape[2], 1];
+            let expected = |flat: u64| {
+                let mut index = [flat / columns / rows, flat / columns % rows, flat % columns];
+                index[axis] += first;
+                (0..3).map(|i| index[i] * strides[order[i]]).sum::<u64>() as f32
+            };
+            let start = random.u64(..tensor.len());
+            let end = random.u64(start..tensor.len()) + 1;
+            assert_eq!(
+                read(&tensor, start, end),
+                Vec::from_iter((start..end).map(expected))
+            );
+        }
+    }
+
+    #[test]
+    fn joins_interleave_their_parts() {
+        let (wide, narrow) = (counting(&[2, 2]), counting(&[2, 1]).map(Map::Add(10.0)));
+        let joined = Tensor::concat(vec![wide.clone(), narrow.clone()], 1).unwrap();
+        assert_eq!(whole(&joined), [0.0, 1.0, 10.0, 2.0, 3.0, 11.0]);
+        assert_eq!(read(&joined, 1, 4), [1.0, 10.0, 2.0]);
+        assert_eq!(whole(&narrow.pad(1, 2).unwrap()), [10.0, 0.0, 11.0, 0.0]);
+
+        let stacked = Tensor::stack(&[counting(&[2, 1]), narrow.clone()]).unwrap();
+        assert_eq!(stacked.shape(), [2, 2, 1]);
+        assert_eq!(whole(&stacked), [0.0, 1.0, 10.0, 11.0]);
+        assert!(Tensor::concat(vec![wide, narrow], 0).is_err());
+    }
+
+    #[test]
+    fn arithmetic_sees_the_whole_tensor() {
+        assert_eq!(read(&counting(&[5]).sub_mean().unwrap(), 3, 5), [1.0, 2.0]);
+        assert_eq!(
+            whole(&counting(&[2]).map(Map::NegExp)),
+            [-1.0, -std::f32::consts::E]
+        );
+    }
+
+    #[test]
+    fn impossible_operations_are_errors() {
+        let tensor = counting(&[2, 3]);
+        assert!(tensor.reshape(vec![4, 2]).is_err());
+        assert!(tensor.reshape(vec![u64::MAX, 2]).is_err());
+        assert!(tensor.slice(1, 2, 4).is_err());
+        assert!(tensor.slice(2, 0, 1).is_err());
+        assert!(tensor.permute(&[0, 0]).is_err());
+        assert!(tensor.pad(0, 1).is_err());
+        assert!(tensor.pad(5, 9).is_err());
+        assert!(Tensor::concat(vec![tensor.clone(), counting(&[2, 3, 1])], 2).is_err());
+    }
+}

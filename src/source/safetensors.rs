@@ -1,0 +1,60 @@
+//! Reads and validates the header of one safetensors file.
+
+use ::safetensors::tensor::Metadata;
+
+use super::Repository;
+use crate::error::{Error, Result};
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+const LENGTH_BYTES: u64 = 8;
+
+pub struct Header {
+    pub tensors: Metadata,
+    pub data_start: u64,
+}
+
+pub fn read_header(repository: &dyn Repository, name: &str) -> Result<Header> {
+    let file_len = repository.files()[name];
+    let damaged = |cause: String| {
+        Error::invalid(repository.describe(name), cause, "Download the file again.")
+    };
+    if file_len < LENGTH_BYTES {
+        return Err(damaged(format!("cut short: it has {file_len} bytes")));
+    }
+    let mut length = [0; LENGTH_BYTES as usize];
+    repository.read_at(name, &mut length, 0)?;
+    let header_len = u64::from_le_bytes(length);
+    if header_len > MAX_HEADER_BYTES {
+        return Err(damaged(format!(
+            "not a safetensors file: it declares a header past the limit of {MAX_HEADER_BYTES} bytes"
+        )));
+    }
+    let data_start = LENGTH_BYTES + header_len;
+    if data_start > file_len {
+        return Err(damaged(format!(
+            "cut short: its header alone needs {data_start} bytes, but the file has {file_len}"
+        )));
+    }
+
+    let mut json = vec![0; header_len as usize];
+    repository.read_at(name, &mut json, LENGTH_BYTES)?;
+    // Deserializing also checks that the tensors tile the data, each with the size of its shape.
+    let tensors: Metadata = serde_json::from_slice(&json)
+        .map_err(|error| damaged(format!("not a valid safetensors header: {error}")))?;
+    let expected = data_start.saturating_add(tensors.data_len() as u64);
+    if expected != file_len {
+        let fault = if expected > file_len {
+            "cut short"
+        } else {
+            "too long"
+        };
+        return Err(damaged(format!(
+            "{fault}: expected {expected} bytes, found {file_len}"
+        )));
+    }
+    Ok(Header {
+        tensors,
+        data_start,
+    })
+}

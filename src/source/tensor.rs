@@ -1,0 +1,239 @@
+//! A tensor that is described, not held: its shape, and how to get any range of its values.
+//!
+//! Operations only build the description, so a plan needs nothing but headers.
+
+use std::sync::Arc;
+
+use super::strided::{Axis, View};
+use crate::quant::TensorType;
+
+/// Why an operation does not apply to its operands.
+pub type ShapeError = String;
+
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    /// Outermost axis first.
+    shape: Vec<u64>,
+    pub(super) node: Arc<Node>,
+}
+
+/// Where a tensor's bytes lie.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub name: String,
+    pub ty: TensorType,
+    /// An index that the `Storage` understands.
+    pub file: usize,
+    pub offset: u64,
+}
+
+/// Nodes address values by their flat position, so a reshape needs none.
+#[derive(Debug)]
+pub(super) enum Node {
+    Stored(Stored),
+    Values(Vec<f32>),
+    Zeros,
+    View(Tensor, View),
+    /// Takes a run from each part in turn, again and again. `ends` sums the runs' lengths.
+    Join {
+        parts: Vec<Tensor>,
+        ends: Vec<u64>,
+    },
+    Map(Tensor, Map),
+    SubMean(Tensor),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Map {
+    Add(f32),
+    NegExp,
+}
+
+/// The mean needs every value at once.
+const MAX_SUB_MEAN_LEN: u64 = 1 << 20;
+
+impl Tensor {
+    /// The shape has been checked against the size of the file.
+    pub fn stored(stored: Stored, shape: Vec<u64>) -> Self {
+        Self::new(shape, Node::Stored(stored))
+    }
+
+    pub fn from_values(values: Vec<f32>) -> Self {
+        Self::new(vec![values.len() as u64], Node::Values(values))
+    }
+
+    pub fn zeros(shape: Vec<u64>) -> Result<Self, ShapeError> {
+        Self::checked(shape, Node::Zeros)
+    }
+
+    fn new(shape: Vec<u64>, node: Node) -> Self {
+        let node = Arc::new(node);
+        Self { shape, node }
+    }
+
+    fn checked(shape: Vec<u64>, node: Node) -> Result<Self, ShapeError> {
+        checked_len(&shape)?;
+        Ok(Self::new(shape, node))
+    }
+
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    pub fn len(&self) -> u64 {
+        self.shape.iter().product()
+    }
+
+    pub fn row_len(&self) -> u64 {
+        self.shape.last().copied().unwrap_or(1)
+    }
+
+    /// Its place in a file, if its values lie there in this order.
+    pub fn as_stored(&self) -> Option<&Stored> {
+        match &*self.node {
+            Node::Stored(stored) => Some(stored),
+            _ => None,
+        }
+    }
+
+    /// The tensor before its values were put in another order, if they were.
+    pub fn before_reordering(&self) -> Option<&Self> {
+        match &*self.node {
+            Node::View(source, _) if source.len() == self.len() => Some(source),
+            _ => None,
+        }
+    }
+
+    /// The first stored tensor that it is made from.
+    pub fn origin(&self) -> Option<&Stored> {
+        match &*self.node {
+            Node::Stored(stored) => Some(stored),
+            Node::Values(_) | Node::Zeros => None,
+            Node::View(source, _) | Node::Map(source, _) | Node::SubMean(source) => source.origin(),
+            Node::Join { parts, .. } => parts.iter().find_map(Self::origin),
+        }
+    }
+
+    /// The stored tensor that a value comes from: in a stack of experts, the right one.
+    pub fn origin_of(&self, position: u64) -> Option<&Stored> {
+        let Node::Join { parts, ends } = &*self.node else {
+            return self.origin();
+        };
+        let within = position % ends[ends.len() - 1];
+        parts[ends.partition_point(|&end| end <= within)].origin()
+    }
+
+    pub fn reshape(&self, shape: Vec<u64>) -> Result<Self, ShapeError> {
+        if checked_len(&shape)? != self.len() {
+            return Err(format!("cannot reshape {:?} to {shape:?}", self.shape));
+        }
+        let node = self.node.clone();
+        Ok(Self { shape, node })
+    }
+
+    /// Keeps `start..end` of one axis.
+    pub fn slice(&self, axis: usize, start: u64, end: u64) -> Result<Self, ShapeError> {
+        if start >= end || end > self.axis_len(axis)? {
+            let shape = &self.shape;
+            return Err(format!(
+                "cannot take {start}..{end} of axis {axis} of {shape:?}"
+            ));
+        }
+        let mut axes = self.axes();
+        axes[axis].len = end - start;
+        Ok(self.view(start * axes[axis].stride, axes))
+    }
+
+    /// Axis `i` of the result is axis `order[i]` of this tensor.
+    pub fn permute(&self, order: &[usize]) -> Result<Self, ShapeError> {
+        let rank = self.shape.len();
+        if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
+            return Err(format!(
+                "{order:?} is no order of the axes of {:?}",
+                self.shape
+            ));
+        }
+        let axes = self.axes();
+        Ok(self.view(0, order.iter().map(|&axis| axes[axis]).collect()))
+    }
+
+    pub fn concat(parts: Vec<Self>, axis: usize) -> Result<Self, ShapeError> {
+        let first = parts.first().ok_or("there is nothing to join")?;
+        let mut shape = first.shape.clone();
+        let mut joined_len = 0u64;
+        for part in &parts {
+            joined_len = joined_len.saturating_add(part.axis_len(axis)?);
+            shape[axis] = part.shape[axis];
+            if shape != part.shape {
+                let (a, b) = (&first.shape, &part.shape);
+                return Err(format!("cannot join {a:?} and {b:?} along axis {axis}"));
+            }
+        }
+        shape[axis] = joined_len;
+        checked_len(&shape)?;
+        let runs = parts.iter().map(|p| p.shape[axis..].iter().product());
+        let ends = runs.scan(0, |end, run: u64| {
+            *end += run;
+            Some(*end)
+        });
+        let ends = ends.collect();
+        Ok(Self::new(shape, Node::Join { parts, ends }))
+    }
+
+    /// Joins tensors of one shape along a new first axis.
+    pub fn stack(parts: &[Self]) -> Result<Self, ShapeError> {
+        let lifted = parts.iter().map(|p| p.reshape([&[1], p.shape()].concat()));
+        Self::concat(lifted.collect::<Result<_, _>>()?, 0)
+    }
+
+    /// Appends zeros until `axis` has the length `len`.
+    pub fn pad(&self, axis: usize, len: u64) -> Result<Self, ShapeError> {
+        let mut filler = self.shape.clone();
+        filler[axis] = match len.checked_sub(self.axis_len(axis)?) {
+            None => return Err(format!("cannot pad axis {axis} of {filler:?} to {len}")),
+            Some(0) => return Ok(self.clone()),
+            Some(missing) => missing,
+        };
+        Self::concat(vec![self.clone(), Self::zeros(filler)?], axis)
+    }
+
+    pub fn map(&self, map: Map) -> Self {
+        Self::new(self.shape.clone(), Node::Map(self.clone(), map))
+    }
+
+    pub fn sub_mean(&self) -> Result<Self, ShapeError> {
+        if self.len() > MAX_SUB_MEAN_LEN {
+            return Err(format!("sub_mean takes at most {MAX_SUB_MEAN_LEN} values"));
+        }
+        Ok(Self::new(self.shape.clone(), Node::SubMean(self.clone())))
+    }
+
+    fn axis_len(&self, axis: usize) -> Result<u64, ShapeError> {
+        let missing = || format!("{:?} has no axis {axis}", self.shape);
+        self.shape.get(axis).copied().ok_or_else(missing)
+    }
+
+    fn axes(&self) -> Vec<Axis> {
+        let axis = |index: usize| Axis {
+            len: self.shape[index],
+            stride: self.shape[index + 1..].iter().product(),
+        };
+        (0..self.shape.len()).map(axis).collect()
+    }
+
+    fn view(&self, offset: u64, axes: Vec<Axis>) -> Self {
+        let shape = axes.iter().map(|axis| axis.len).collect();
+        Self::new(shape, Node::View(self.clone(), View::new(offset, axes)))
+    }
+}
+
+/// Well past any real tensor, and small enough that sums of byte sizes cannot overflow.
+const MAX_LEN: u64 = 1 << 40;
+const MAX_AXES: usize = 8;
+
+fn checked_len(shape: &[u64]) -> Result<u64, ShapeError> {
+    (shape.iter())
+        .try_fold(1u64, |len, &axis| len.checked_mul(axis))
+        .filter(|len| (1..=MAX_LEN).contains(len) && shape.len() <= MAX_AXES)
+        .ok_or_else(|| format!("the shape {shape:?} is empty or too large"))
+}

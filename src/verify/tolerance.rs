@@ -1,0 +1,54 @@
+//! How far a stored row may lie from its source.
+//!
+//! The bounds hold for any sane encoder, with or without an importance matrix, so that a right
+//! file never fails. A row of another tensor, or of another place in this one, lies far outside.
+
+use crate::quant::TensorType::{self, *};
+
+/// The error of a whole tensor, relative to its norm. Zeros would give 1.
+pub const MAX_TENSOR_ERROR: f64 = 0.97;
+
+/// The squared error that `ty` allows on a row: one whole step on every weight, which is twice
+/// what rounding can cause.
+pub fn allowed_squared_error(ty: TensorType, source: &[f32]) -> f64 {
+    let (step, floor) = (step(ty), resolution(ty));
+    let of_block = |block: &[f32]| {
+        let largest = block
+            .iter()
+            .fold(0f32, |largest, value| largest.max(value.abs()));
+        block.len() as f64 * (f64::from(largest) * step + floor).powi(2)
+    };
+    source.chunks(ty.block_len()).map(of_block).sum()
+}
+
+/// Whether `ty` could not have rounded this whole row to zero.
+pub fn is_visible(ty: TensorType, source: &[f32]) -> bool {
+    source
+        .iter()
+        .any(|value| f64::from(value.abs()) > 8.0 * resolution(ty))
+}
+
+/// The distance between codes, as a share of a block's largest weight.
+fn step(ty: TensorType) -> f64 {
+    let whole_bits = (ty.block_bytes() * 8 - 1) / ty.block_len();
+    let bits = match ty {
+        // A file may have passed through bf16 on its way.
+        _ if !ty.is_quantized() => 8,
+        // Uneven codes have wider gaps.
+        IQ4_NL | IQ4_XS | MXFP4 | NVFP4 | IQ3_S | IQ3_XXS | IQ2_S | IQ2_XS | IQ2_XXS => {
+            whole_bits - 1
+        }
+        _ => whole_bits.min(8),
+    };
+    2.0 / f64::from(1 << bits)
+}
+
+/// Scales are f16, so small blocks lose more: its smallest step times the largest code.
+fn resolution(ty: TensorType) -> f64 {
+    let largest_code = match ty.block_len() {
+        1 => 1.0,
+        ..=128 => 128.0,
+        _ => 4096.0,
+    };
+    largest_code * 2f64.powi(-24)
+}
