@@ -1,0 +1,73 @@
+"""Runs the program under test and its judges: llama.cpp's tools, its runtime, and Ollama."""
+
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("HF2GGUF_BIN", ROOT / "target/release/convert")).resolve()
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+TOOLS = Path(os.environ.get("HF2GGUF_JUDGES", CACHE / "hf2gguf/judges")) / "tools"
+
+# A right conversion differs by about 0.0003, a lost rope setting by 0.3.
+MAX_LOGIT_ERROR = 0.005
+
+Completed = subprocess.CompletedProcess[str]
+
+
+def run(command: Sequence[object], status: int = 0, **options: Any) -> Completed:
+    """Runs a command to its end, and insists on its exit status."""
+    if "input" not in options:
+        options["stdin"] = subprocess.DEVNULL
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace", **options)
+    assert done.returncode == status, f"{words}\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
+    return done
+
+
+def convert(*arguments: object, **options: Any) -> Completed:
+    """Our program."""
+    return run([BINARY, *arguments], **options)
+
+
+def tool(name: str, *arguments: object, **options: Any) -> Completed:
+    """One of llama.cpp's programs, such as llama-quantize."""
+    return run([TOOLS / "bin" / name, *arguments], **options)
+
+
+def inspect(path: Path) -> Any:
+    """Our own description of a file: for finding things in it, not for judging it."""
+    return json.loads(convert("inspect", path, "--json").stdout)
+
+
+def load(path: Path, **options: Any) -> Any:
+    """The file in llama-cpp-python, the newest runtime."""
+    from llama_cpp import Llama
+
+    return Llama(str(path), verbose=False, **options)
+
+
+def runtime_logits(path: Path, ids: Sequence[int]) -> Any:
+    """llama.cpp's logits at every position."""
+    model = load(path, n_ctx=256, logits_all=True)
+    model.eval(list(ids))
+    logits = np.array(model.scores[: len(ids)])
+    model.close()
+    return logits
+
+
+def relative_error(found: Any, wanted: Any) -> float:
+    return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
+
+
+def hub_model(name: str) -> Path:
+    """Downloads a model with the Hub's own client."""
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "*.jinja", "README.md", "model*.safetensors"]
+    return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"]))

@@ -1,0 +1,93 @@
+"""Tiny random models, built and saved by transformers itself."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from judges import convert, relative_error, runtime_logits
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM
+
+VOCABULARY_SIZE = 320
+TINY = {
+    "vocab_size": VOCABULARY_SIZE,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    "pad_token_id": None,
+}
+TEXT = """The keeper climbed the tower at dusk, trimmed the wick and wrote the weather in her log.
+Ships passed at 12, 40 and 315 minutes past midnight; she didn't see their names.
+When the fog came in, the horn sounded twice a minute until the morning wind cleared it."""
+
+
+def tiny_model(model_type, **settings):
+    """Norms and biases are random too: at their initial 1 and 0, a mix-up would not show."""
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, **{**TINY, **settings})
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").float().eval()
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if "norm" in name and name.endswith("weight"):
+                tensor.uniform_(0.5, 1.5)
+            elif tensor.ndim == 1:
+                tensor.normal_(0.1, 0.2)
+            else:
+                # Large enough that attention is far from uniform, so that rope matters.
+                tensor.normal_(0, 1.2 / tensor.shape[-1] ** 0.5)
+    return model
+
+
+def save_tokenizer(folder: Path):
+    """GPT-2's pipeline, with a vocabulary trained here."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY_SIZE,
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([TEXT], trainer)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|endoftext|>"}))
+
+
+def save(model, folder: Path, **options) -> Path:
+    model.save_pretrained(folder, **options)
+    save_tokenizer(folder)
+    return folder
+
+
+def edit_config(folder: Path, remove=(), **settings):
+    config = json.loads((folder / "config.json").read_text())
+    config = {key: value for key, value in config.items() if key not in remove} | settings
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def random_ids(model, count=48):
+    return np.random.default_rng(0).integers(1, model.config.vocab_size, count).tolist()
+
+
+def source_logits(model, ids):
+    with torch.no_grad():
+        return model(torch.tensor([ids])).logits[0].float().numpy()
+
+
+def logit_error(model, gguf: Path, ids=None) -> float:
+    """How far llama.cpp's logits for the file lie from transformers' for the model."""
+    ids = ids or random_ids(model)
+    return relative_error(runtime_logits(gguf, ids), source_logits(model, ids))
+
+
+def to_f32(folder: Path, *options) -> Path:
+    path = folder / "f32.gguf"
+    convert("--model", folder, path, "--outtype", "f32", *options)
+    return path
