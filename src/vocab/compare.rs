@@ -76,19 +76,23 @@ impl Comparison<'_> {
 
     fn cause(&self, sample: &Sample, found: &[u32]) -> Cause {
         let source = self.source;
-        let is_known = |id: &&u32| Some(**id) != source.unknown_id;
         let is_added = |id| source.added_tokens.contains_key(id);
+        let is_known = |id: &&u32| Some(**id) != source.unknown_id;
+        let is_spelt_out = |id| {
+            source
+                .token(id)
+                .is_some_and(|text| sample.text.contains(&text))
+        };
+        let gives_unknown =
+            (source.unknown_id).is_some_and(|id| sample.ids.contains(&id) && !is_spelt_out(id));
         let lacks = |byte: char| source.engine.token_to_id(&byte.to_string()).is_none();
         let is_byte_level = source.kind == Kind::ByteLevelBpe;
-        if self
-            .runtime
-            .encode(&self.rewritten(&sample.text), AS_PROMPT)
-            .as_ref()
-            == Ok(&sample.ids)
+        let rewritten = self.rewritten(&sample.text);
+        if rewritten.is_empty()
+            || self.runtime.encode(&rewritten, AS_PROMPT).as_ref() == Ok(&sample.ids)
         {
             Cause::Normalizer
-        } else if !sample.ids.iter().all(|id| is_known(&id))
-            || (is_byte_level && source.spell(&sample.text).chars().any(lacks))
+        } else if gives_unknown || (is_byte_level && source.spell(&sample.text).chars().any(lacks))
         {
             Cause::MissingCharacter
         } else if sample.ids.iter().any(is_added)

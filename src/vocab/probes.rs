@@ -34,7 +34,7 @@ const WRITTEN: &[&str] = &[
     "self.__init__(*args) # done", "x = y;\n// note\n/* more */", "C:\\temp\\new.txt ~/.cache", "a+b=c|d^e`f$g",
     "## Title\n\n- one\n- two\n\n---\n", "Really?!... ====== ******",
     // Whitespace
-    " ", "  ", "\n", "\n\n", "\t", " lead", "trail ", "two  spaces", "three   spaces ", "a\tb\t\tc",
+    " lead", "trail ", " ", "  ", "\n", "\n\n", "\t", "two  spaces", "three   spaces ", "a\tb\t\tc",
     "one\ntwo\n\nthree\n\n\n", "one\r\ntwo\r\n\r\n", "end.\n\nNext", "a \n b  \n\n  c", "\n        indented",
     "wide                                    gap", "no\u{a0}break\u{3000}wide\u{2009}thin",
     // Emoji, and text that normalizers change
