@@ -5,87 +5,117 @@
 use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 
-use super::CodecError;
 use super::dispatch::kernel;
-use super::lanes::{LANES, Lanes, columns, inverse_or_zero, to_f16s};
+use super::lanes::{LANES, Lanes, inverse_or_zero, to_f16s, transpose};
 use super::scales::Scales;
-use super::tile::{Tile, groups};
+use super::tile::Tiles;
+use super::{CodecError, in_range};
 
-/// Puts the first weight of the largest magnitude on the level `-half`.
-pub fn signed<S: Simd>(simd: S, tile: Tile, half: f32) -> Result<Scales, CodecError> {
+/// Puts the first weight of the largest magnitude, in a group of 32, on the level `-half`.
+pub fn signed<S: Simd>(
+    simd: S,
+    tiles: Tiles,
+    half: f32,
+    out: &mut [Scales],
+) -> Result<(), CodecError> {
     kernel!(simd, {
-        let mut extreme = Lanes::splat(simd, 0.0);
-        let mut largest = magnitude(extreme);
-        for start in [0, LANES] {
-            for value in &columns::<S, 32>(simd, groups(tile.values), start) {
-                extreme = magnitude(*value).simd_gt(largest).select(*value, extreme);
-                largest = largest.max(magnitude(*value));
+        let zero = Lanes::splat(simd, 0.0);
+        let mut columns = [zero; 32];
+        for (tile, scales) in tiles.values.chunks_exact(LANES * 32).zip(out) {
+            transpose(simd, tile, &mut columns);
+            let (mut extreme, mut largest) = (zero, magnitude(zero));
+            for &value in &columns {
+                extreme = magnitude(value).simd_gt(largest).select(value, extreme);
+                largest = largest.max(magnitude(value));
             }
+            set_step(scales, extreme / -half)?;
         }
-        from_step(extreme / -half)
+        Ok(())
     })
 }
 
 /// Puts the largest magnitude on the level `top`.
-pub fn absolute<S: Simd>(simd: S, tile: Tile, top: f32) -> Result<Scales, CodecError> {
+pub fn absolute<S: Simd>(
+    simd: S,
+    tiles: Tiles,
+    top: f32,
+    out: &mut [Scales],
+) -> Result<(), CodecError> {
     kernel!(simd, {
         let zero = Lanes::splat(simd, 0.0);
-        let mut partial = [[0.0; LANES]; LANES];
-        let groups = tile.values.chunks_exact(tile.values.len() / LANES);
-        for (partial, group) in partial.iter_mut().zip(groups) {
+        let (mut partial, mut columns) = ([[0.0; LANES]; LANES], [zero; LANES]);
+        let mut groups = tiles
+            .values
+            .chunks_exact(tiles.values.len() / out.len() / LANES);
+        for scales in out {
+            // Order does not matter here, so each group is folded to one vector before transposing.
+            for (partial, group) in partial.iter_mut().zip(&mut groups) {
+                let mut largest = magnitude(zero);
+                for [first, second] in group.as_chunks().0.as_chunks().0 {
+                    largest = largest.max(magnitude(Lanes::load_array_ref(simd, first)));
+                    largest = largest.max(magnitude(Lanes::load_array_ref(simd, second)));
+                }
+                *partial = largest.bitcast::<Lanes<S>>().to_array();
+            }
+            transpose(simd, partial.as_flattened(), &mut columns);
             let mut largest = magnitude(zero);
-            for values in group.as_chunks().0 {
-                largest = largest.max(magnitude(Lanes::load_array_ref(simd, values)));
+            for value in &columns {
+                largest = largest.max(value.bitcast::<i32x16<S>>());
             }
-            *partial = largest.bitcast::<Lanes<S>>().to_array();
+            set_step(scales, largest.bitcast::<Lanes<S>>() / top)?;
+            // In these types ggml's overflow leaves the origin's code, as an inverse of zero does.
+            scales.underflowed = 0;
         }
-        let mut largest = magnitude(zero);
-        for value in &columns(simd, &partial, 0) {
-            largest = largest.max(value.bitcast::<i32x16<S>>());
-        }
-        let mut scales = from_step(largest.bitcast::<Lanes<S>>() / top)?;
-        // In these types ggml's overflow leaves the code of the origin, as an inverse of zero does.
-        scales.underflowed = 0;
-        Ok(scales)
+        Ok(())
     })
 }
 
-/// Puts the least weight on the level 0 and the greatest on the level `top`.
-pub fn range<S: Simd>(simd: S, tile: Tile, top: f32) -> Result<Scales, CodecError> {
+/// Puts the least weight of a group of 32 on the level 0, and the greatest on the level `top`.
+pub fn range<S: Simd>(
+    simd: S,
+    tiles: Tiles,
+    top: f32,
+    out: &mut [Scales],
+) -> Result<(), CodecError> {
     kernel!(simd, {
-        let mut least = Lanes::splat(simd, f32::MAX);
-        let mut greatest = Lanes::splat(simd, f32::MIN);
-        let mut largest = i32x16::splat(simd, 0);
-        for start in [0, LANES] {
-            for value in &columns::<S, 32>(simd, groups(tile.values), start) {
+        let mut columns = [Lanes::splat(simd, 0.0); 32];
+        for (tile, scales) in tiles.values.chunks_exact(LANES * 32).zip(out) {
+            transpose(simd, tile, &mut columns);
+            let (mut least, mut greatest) = (columns[0], columns[0]);
+            let mut largest = i32x16::splat(simd, 0);
+            for &value in &columns {
                 // Unlike `min` and `max`, these keep the first of two zeros everywhere.
-                least = value.simd_lt(least).select(*value, least);
-                greatest = value.simd_gt(greatest).select(*value, greatest);
-                largest = largest.max(magnitude(*value));
+                least = value.simd_lt(least).select(value, least);
+                greatest = value.simd_gt(greatest).select(value, greatest);
+                largest = largest.max(magnitude(value));
             }
+            in_range(largest.simd_lt(f32::INFINITY.to_bits() as i32).all_true())?;
+            scales.min = to_f16s(least)?;
+            scales.origin = least.to_array();
+            set_step(scales, (greatest - least) / top)?;
         }
-        super::in_range(largest.simd_lt(f32::INFINITY.to_bits() as i32).all_true())?;
-        Ok(Scales {
-            min: to_f16s(least)?,
-            origin: least.to_array(),
-            ..from_step((greatest - least) / top)?
-        })
+        Ok(())
     })
 }
 
-/// Takes the mean magnitude of 128 weights, summed in order, as the step.
-pub fn mean_magnitude<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
+/// Takes the mean magnitude of a group of 128, summed in order, as the step.
+pub fn mean_magnitude<S: Simd>(
+    simd: S,
+    tiles: Tiles,
+    out: &mut [Scales],
+) -> Result<(), CodecError> {
     kernel!(simd, {
-        let mut sum = Lanes::splat(simd, 0.0);
-        for start in (0..128).step_by(LANES) {
-            for value in &columns::<S, 128>(simd, groups(tile.values), start) {
+        let zero = Lanes::splat(simd, 0.0);
+        let mut columns = [zero; 128];
+        for (tile, scales) in tiles.values.chunks_exact(LANES * 128).zip(out) {
+            transpose(simd, tile, &mut columns);
+            let mut sum = zero;
+            for value in &columns {
                 sum += value.abs();
             }
+            scales.scale = to_f16s(sum / 128.0)?;
         }
-        Ok(Scales {
-            scale: to_f16s(sum / 128.0)?,
-            ..Scales::default()
-        })
+        Ok(())
     })
 }
 
@@ -96,13 +126,10 @@ fn magnitude<S: Simd>(values: Lanes<S>) -> i32x16<S> {
 }
 
 #[inline(always)]
-fn from_step<S: Simd>(step: Lanes<S>) -> Result<Scales, CodecError> {
+fn set_step<S: Simd>(scales: &mut Scales, step: Lanes<S>) -> Result<(), CodecError> {
     let inverse = inverse_or_zero(step);
-    let underflowed = (inverse.simd_eq(0.0) & step.simd_ne(0.0)).to_bitmask();
-    Ok(Scales {
-        scale: to_f16s(step)?,
-        inverse_step: inverse.to_array(),
-        underflowed: underflowed as u16,
-        ..Scales::default()
-    })
+    scales.scale = to_f16s(step)?;
+    scales.inverse_step = inverse.to_array();
+    scales.underflowed = (inverse.simd_eq(0.0) & step.simd_ne(0.0)).to_bitmask() as u16;
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{i32x16, u8x16, u8x64};
 
-use super::lanes::{Lanes, ROUNDER};
+use super::lanes::{Lanes, fma, round_product};
 
 /// The levels of IQ4_NL and IQ4_XS, which are closer together near zero.
 pub const NON_LINEAR_LEVELS: [i8; 16] = [
@@ -36,9 +36,8 @@ pub struct Integers(pub f32);
 impl Grid for Integers {
     #[inline(always)]
     fn residual<S: Simd>(self, values: Lanes<S>, inverse_step: Lanes<S>) -> Lanes<S> {
-        let level = values.mul_add_precise(inverse_step, ROUNDER);
-        let level = level.max(ROUNDER - self.0).min(ROUNDER + self.0 - 1.0);
-        values.mul_sub_precise(inverse_step, level - ROUNDER)
+        let level = round_product(values, inverse_step, -self.0, self.0 - 1.0);
+        fma(values, inverse_step, -level)
     }
 }
 
@@ -57,11 +56,12 @@ impl Grid for NonLinear {
 pub fn nearest_non_linear<S: Simd>(position: Lanes<S>) -> (i32x16<S>, Lanes<S>) {
     let [lowest, .., highest] = NON_LINEAR_LEVELS;
     let inside = position.max(f32::from(lowest)).min(f32::from(highest));
-    let [cubic, square, linear, constant] = INDEX_CURVE;
-    let curve = inside.mul_add_precise(cubic, square);
-    let curve = curve.mul_add_precise(inside, linear);
+    let mut curve = Lanes::splat(position.simd, INDEX_CURVE[0]);
+    for &coefficient in &INDEX_CURVE[1..] {
+        curve = fma(curve, inside, Lanes::splat(position.simd, coefficient));
+    }
     // The nearest level is this one or the next.
-    let index: i32x16<S> = curve.mul_add_precise(inside, constant).to_int();
+    let index: i32x16<S> = curve.to_int();
     let raised = position - f32::from(lowest);
     let below = raised - raised_level(index);
     let above = raised - raised_level(index + 1);

@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
 
+use super::dispatch::kernel;
 use super::float::to_f16;
 use super::{CodecError, in_range};
 
@@ -10,6 +11,23 @@ pub const LANES: usize = 16;
 pub type Lanes<S> = f32x16<S>;
 
 pub const F16_MAX: f32 = 65504.0;
+
+/// Turns a tile so that `columns[i]` has weight `i` of every group, one group in each lane.
+#[inline(never)]
+pub fn transpose<S: Simd>(simd: S, tile: &[f32], columns: &mut [Lanes<S>]) {
+    kernel!(simd, {
+        let squares = columns.as_chunks_mut::<LANES>().0;
+        let stride = squares.len();
+        let vectors = &tile.as_chunks::<LANES>().0[..LANES * stride];
+        for (index, square) in squares.iter_mut().enumerate() {
+            let mut rows = [Lanes::splat(simd, 0.0); LANES];
+            for (group, row) in rows.iter_mut().enumerate() {
+                *row = Lanes::load_array_ref(simd, &vectors[group * stride + index]);
+            }
+            *square = transposed(rows);
+        }
+    });
+}
 
 /// Sixteen weights of each of sixteen groups, from `start` on: one group in each lane.
 #[inline(always)]
@@ -22,7 +40,12 @@ pub fn columns<S: Simd, const N: usize>(
     for (row, group) in rows.iter_mut().zip(groups) {
         *row = Lanes::from_slice(simd, &group[start..start + LANES]);
     }
-    // Four perfect shuffles transpose a 16 by 16 matrix.
+    transposed(rows)
+}
+
+/// Four perfect shuffles transpose a 16 by 16 matrix.
+#[inline(always)]
+fn transposed<S: Simd>(rows: [Lanes<S>; LANES]) -> [Lanes<S>; LANES] {
     shuffled(shuffled(shuffled(shuffled(rows))))
 }
 
@@ -69,6 +92,30 @@ fn partners<S: Simd>(lanes: Lanes<S>, distance: usize) -> Lanes<S> {
     }
 }
 
+/// `a * b + c`, rounded once on every instruction set.
+#[inline(always)]
+pub fn fma<S: Simd>(a: Lanes<S>, b: Lanes<S>, c: Lanes<S>) -> Lanes<S> {
+    if const { cfg!(target_arch = "x86_64") && S::f32s::LEN == 4 } {
+        emulated_fma(a, b, c)
+    } else {
+        a.mul_add_precise(b, c)
+    }
+}
+
+/// SSE2 needs hundreds of instructions for it. Inlined, they would double the time to compile.
+#[inline(never)]
+fn emulated_fma<S: Simd>(a: Lanes<S>, b: Lanes<S>, c: Lanes<S>) -> Lanes<S> {
+    a.mul_add_precise(b, c)
+}
+
+/// Limits `lanes` to a range of positive numbers. Comparing them as integers has less latency.
+#[inline(always)]
+pub fn clamp_positive<S: Simd>(lanes: Lanes<S>, least: f32, most: f32) -> Lanes<S> {
+    let bits: i32x16<S> = lanes.bitcast();
+    let bits = bits.max(least.to_bits() as i32).min(most.to_bits() as i32);
+    bits.bitcast()
+}
+
 /// Instruction sets disagree on which zero `min` and `max` return.
 #[inline(always)]
 pub fn positive_zero<S: Simd>(lanes: Lanes<S>) -> Lanes<S> {
@@ -83,14 +130,15 @@ pub fn inverse_or_zero<S: Simd>(lanes: Lanes<S>) -> Lanes<S> {
     finite.select(inverse, Lanes::splat(lanes.simd, 0.0))
 }
 
-/// The nearest whole number from `least` to `most`. It is never negative zero.
+/// The whole number from `least` to `most` that is nearest to `a * b`. It is never negative zero.
 #[inline(always)]
-pub fn round_between<S: Simd>(lanes: Lanes<S>, least: f32, most: f32) -> Lanes<S> {
-    (lanes + ROUNDER).max(ROUNDER + least).min(ROUNDER + most) - ROUNDER
+pub fn round_product<S: Simd>(a: Lanes<S>, b: Lanes<S>, least: f32, most: f32) -> Lanes<S> {
+    let raised = fma(a, b, Lanes::splat(a.simd, ROUNDER));
+    clamp_positive(raised, ROUNDER + least, ROUNDER + most) - ROUNDER
 }
 
 /// Around this number the f32s are the integers, so that adding it rounds.
-pub const ROUNDER: f32 = (3 << 22) as f32;
+const ROUNDER: f32 = (3 << 22) as f32;
 
 /// The nearest number with the precision of an f16.
 #[inline(always)]

@@ -13,6 +13,8 @@ mod scalar;
 mod scales;
 mod search;
 mod tensor_type;
+#[cfg(test)]
+mod tests;
 mod tile;
 
 use fearless_simd::{Level, Simd};

@@ -1,26 +1,29 @@
-//! What passes from the first step of encoding a tile, choosing scales, to the second.
+//! What passes from the first step of encoding a tile, choosing scales, to the second, choosing codes.
 
+use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 
 use super::dispatch::kernel;
 use super::grid;
 use super::lanes::{LANES, Lanes, to_bytes};
 
-/// The scales of a tile, with one entry for each group.
-#[derive(Default)]
+/// The scales of a tile, with one entry for each group. What a type does not use stays zero.
+#[derive(Clone, Default)]
+#[repr(C, align(64))]
 pub struct Scales {
-    /// The f16 scale of the group's block.
-    pub scale: [[u8; 2]; LANES],
-    /// The f16 minimum of the group's block, or the unit in which its groups' minimums are counted.
-    pub min: [[u8; 2]; LANES],
-    /// In a block of several groups: the group's step in units of `scale`, in two's complement.
-    pub group_scale: [u8; LANES],
-    /// In a block of several groups: the group's negated minimum in units of `min`.
-    pub group_min: [u8; LANES],
     /// The value at level zero.
     pub origin: [f32; LANES],
     /// Levels for each unit of value.
     pub inverse_step: [f32; LANES],
+    /// The f16 scale of the group's block.
+    pub scale: [[u8; 2]; LANES],
+    /// The f16 minimum of the group's block, or the unit in which its groups' minimums are counted.
+    pub min: [[u8; 2]; LANES],
+    /// In a block of several groups: the group's step in units of `scale`, counted from the least
+    /// that the type allows.
+    pub group_scale: [u8; LANES],
+    /// In a block of several groups: the group's negated minimum in units of `min`.
+    pub group_min: [u8; LANES],
     /// A bit for each group for which ggml's arithmetic overflows and leaves every code zero.
     pub underflowed: u16,
 }
@@ -38,18 +41,22 @@ pub enum Rounding {
     Sign,
 }
 
-impl Scales {
-    /// Chooses a code for each value of the tile.
-    pub fn choose_codes<S: Simd>(
-        &self,
-        simd: S,
-        values: &[f32],
-        rounding: Rounding,
-        codes: &mut [u8],
-    ) {
-        kernel!(simd, {
+/// Chooses a code for each value of the tiles that `scales` describe.
+pub fn choose_codes<S: Simd>(
+    simd: S,
+    values: &[f32],
+    scales: &[Scales],
+    rounding: Rounding,
+    codes: &mut [u8],
+) {
+    let tile_len = values.len() / scales.len();
+    let tiles = values
+        .chunks_exact(tile_len)
+        .zip(codes.chunks_exact_mut(tile_len));
+    kernel!(simd, {
+        for (scales, (values, codes)) in scales.iter().zip(tiles) {
             match rounding {
-                Rounding::Uniform { zero, top } => self.map_positions(
+                Rounding::Uniform { zero, top } => scales.round(
                     simd,
                     values,
                     codes,
@@ -59,7 +66,7 @@ impl Scales {
                         raised.max(0.0).min(f32::from(top)).to_int()
                     },
                 ),
-                Rounding::Outward { zero } => self.map_positions(
+                Rounding::Outward { zero } => scales.round(
                     simd,
                     values,
                     codes,
@@ -67,10 +74,10 @@ impl Scales {
                     |position| {
                         // Adding a full half would round the number just under it up to one.
                         let half = Lanes::splat(simd, 0.5f32.next_down()).copysign(position);
-                        (position + half).to_int::<Codes<S>>() + i32::from(zero)
+                        (position + half).to_int::<i32x16<S>>() + i32::from(zero)
                     },
                 ),
-                Rounding::NonLinear => self.map_positions(
+                Rounding::NonLinear => scales.round(
                     simd,
                     values,
                     codes,
@@ -83,30 +90,28 @@ impl Scales {
                     }
                 }
             }
-        });
-        if self.underflowed != 0 {
-            for (group, codes) in codes.chunks_mut(values.len() / LANES).enumerate() {
-                if self.underflowed >> group & 1 == 1 {
-                    codes.fill(0);
-                }
+            if scales.underflowed != 0 {
+                scales.clear_underflowed(codes);
             }
         }
-    }
+    });
+}
 
+impl Scales {
     #[inline(always)]
-    fn map_positions<S: Simd>(
+    fn round<S: Simd>(
         &self,
         simd: S,
         values: &[f32],
         codes: &mut [u8],
-        round: impl Fn(Lanes<S>) -> Codes<S>,
+        to_code: impl Fn(Lanes<S>) -> i32x16<S>,
     ) {
-        let vectors_shift = (values.len() / (LANES * LANES)).trailing_zeros();
+        let group_shift = (values.len() / (LANES * LANES)).trailing_zeros();
         let pairs = values.as_chunks::<LANES>().0.as_chunks::<2>().0;
         for (index, (pair, codes)) in pairs.iter().zip(codes.as_chunks_mut().0).enumerate() {
-            let first = self.positions(simd, pair[0], (2 * index) >> vectors_shift);
-            let second = self.positions(simd, pair[1], (2 * index + 1) >> vectors_shift);
-            *codes = to_bytes(round(first), round(second));
+            let first = self.positions(simd, pair[0], (2 * index) >> group_shift);
+            let second = self.positions(simd, pair[1], (2 * index + 1) >> group_shift);
+            *codes = to_bytes(to_code(first), to_code(second));
         }
     }
 
@@ -115,6 +120,13 @@ impl Scales {
         let values = Lanes::load_array(simd, values);
         (values - self.origin[group % LANES]) * self.inverse_step[group % LANES]
     }
-}
 
-type Codes<S> = fearless_simd::i32x16<S>;
+    #[cold]
+    fn clear_underflowed(&self, codes: &mut [u8]) {
+        for (group, codes) in codes.chunks_mut(codes.len() / LANES).enumerate() {
+            if self.underflowed >> group & 1 == 1 {
+                codes.fill(0);
+            }
+        }
+    }
+}

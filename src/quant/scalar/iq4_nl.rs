@@ -10,21 +10,19 @@ use crate::quant::grid::{NON_LINEAR_LEVELS, NonLinear};
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::Searches;
 use crate::quant::search::symmetric::{self, Search};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType};
 
 const SEARCHES: Searches<Search> = Searches {
     plain: Search {
-        emphasis: 2.0,
-        landings: &[
-            -138.0, -132.0, -127.0, -122.0, -116.0, -108.0, 124.0, 118.0, 113.0, 108.0, 102.0,
-        ],
+        emphasis: 1.0,
+        landings: &[-134.0, -128.0, -122.0, -110.0, 108.0, 114.0, 122.0],
         nesting: None,
     },
     weighted: Search {
         emphasis: 0.15,
         landings: &[
-            -138.0, -132.0, -127.0, -122.0, -116.0, -108.0, 124.0, 118.0, 113.0, 108.0, 102.0,
+            -152.0, -140.0, -130.0, -122.5, -112.0, -102.0, 93.0, 110.0, 118.0, 127.0,
         ],
         nesting: None,
     },
@@ -55,8 +53,8 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::NonLinear;
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        symmetric::choose_scales::<S, 32>(simd, tile, NonLinear, SEARCHES.for_tile(tile))
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        symmetric::choose_scales::<S, 32>(simd, tiles, NonLinear, SEARCHES.for_tiles(tiles), out)
     }
 
     #[inline]

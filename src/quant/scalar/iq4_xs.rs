@@ -11,32 +11,30 @@ use crate::quant::grid::{NON_LINEAR_LEVELS, NonLinear};
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::symmetric::{self, Search};
 use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType};
 
 const SEARCHES: Searches<Search> = Searches {
     plain: Search {
-        emphasis: 2.0,
-        landings: &[
-            -138.0, -132.0, -127.0, -122.0, -116.0, -108.0, 124.0, 118.0, 113.0, 108.0, 102.0,
-        ],
+        emphasis: 1.0,
+        landings: &[-134.0, -128.0, -122.0, -110.0, 108.0, 114.0, 122.0],
         nesting: Some(Nesting {
             groups: 8,
             least: -32.0,
             most: 31.0,
-            extremes: &[-32.0, -31.0, -30.0],
+            extremes: &[-32.0, -31.0],
         }),
     },
     weighted: Search {
-        emphasis: 0.15,
+        emphasis: 0.1,
         landings: &[
-            -138.0, -132.0, -127.0, -122.0, -116.0, -108.0, 124.0, 118.0, 113.0, 108.0, 102.0,
+            -152.0, -140.0, -130.0, -122.5, -112.0, -102.0, 93.0, 110.0, 118.0, 127.0,
         ],
         nesting: Some(Nesting {
             groups: 8,
             least: -32.0,
             most: 31.0,
-            extremes: &[-32.0, -31.0, -30.0],
+            extremes: &[-32.0, -31.0, -30.0, -29.0],
         }),
     },
 };
@@ -70,13 +68,13 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::NonLinear;
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        symmetric::choose_scales::<S, 32>(simd, tile, NonLinear, SEARCHES.for_tile(tile))
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        symmetric::choose_scales::<S, 32>(simd, tiles, NonLinear, SEARCHES.for_tiles(tiles), out)
     }
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
-        let groups = &scales.group_scale.map(|scale| scale.wrapping_add(32))[first..];
+        let groups = &scales.group_scale[first..];
         Self {
             scale: scales.scale[first],
             group_high_bits: pack::<2, 1, _>(groups, 4),

@@ -21,8 +21,8 @@ use bytemuck::Pod;
 use fearless_simd::Simd;
 
 use super::lanes::LANES;
-use super::scales::{Rounding, Scales};
-use super::tile::{self, Tile};
+use super::scales::{self, Rounding, Scales};
+use super::tile::{self, BATCH_LEN, Tiles};
 use super::{CodecError, Rows, TensorType};
 
 /// A block as it is stored. Its fields are byte arrays, so it has no alignment or byte order.
@@ -33,35 +33,43 @@ pub trait Layout: Pod {
     fn decode(&self, out: &mut [f32]);
 }
 
-/// A layout that is encoded a tile at a time: scales, then codes, then packing.
+/// A layout that is encoded in tiles: scales, then codes, then packing.
 pub trait Tiled: Layout {
     /// Weights that share a step.
     const GROUP_LEN: usize;
     const ROUNDING: Rounding;
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError>;
+    /// Fills one entry of `out` for each tile.
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError>;
 
     /// The block whose groups start at entry `first` of `scales`.
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self;
 }
 
 pub fn encode<S: Simd, B: Tiled>(simd: S, rows: Rows, out: &mut [u8]) -> Result<(), CodecError> {
-    let (tile_len, block_len) = (LANES * B::GROUP_LEN, B::TYPE.block_len());
-    let tile_bytes = tile_len / block_len * size_of::<B>();
-    let mut codes = vec![0; tile_len];
-    tile::for_each(rows, tile_len, out, tile_bytes, &mut |tile, out| {
-        let scales = B::choose_scales(simd, tile)?;
-        scales.choose_codes(simd, tile.values, B::ROUNDING, &mut codes);
-        pack_tile::<B>(&scales, &codes, out);
+    let tile_len = LANES * B::GROUP_LEN;
+    let batch_bytes = BATCH_LEN / B::TYPE.block_len() * size_of::<B>();
+    let mut scales = vec![Scales::default(); BATCH_LEN / tile_len];
+    let mut codes = [0; BATCH_LEN];
+    tile::for_each_batch(rows, tile_len, out, batch_bytes, &mut |tiles, out| {
+        let scales = &mut scales[..tiles.values.len() / tile_len];
+        B::choose_scales(simd, tiles, scales)?;
+        scales::choose_codes(simd, tiles.values, scales, B::ROUNDING, &mut codes);
+        pack_blocks::<B>(scales, &codes, bytemuck::cast_slice_mut(out));
         Ok(())
     })
 }
 
-fn pack_tile<B: Tiled>(scales: &Scales, codes: &[u8], out: &mut [u8]) {
+#[inline(never)]
+fn pack_blocks<B: Tiled>(scales: &[Scales], codes: &[u8], blocks: &mut [B]) {
     let block_len = B::TYPE.block_len();
-    let blocks = bytemuck::cast_slice_mut::<u8, B>(out).iter_mut();
-    for (index, (block, codes)) in blocks.zip(codes.chunks_exact(block_len)).enumerate() {
-        *block = B::pack(scales, index * block_len / B::GROUP_LEN, codes);
+    for (index, (block, codes)) in blocks
+        .iter_mut()
+        .zip(codes.chunks_exact(block_len))
+        .enumerate()
+    {
+        let group = index * (block_len / B::GROUP_LEN);
+        *block = B::pack(&scales[group / LANES], group % LANES, codes);
     }
 }
 
@@ -70,6 +78,7 @@ pub fn decode<S: Simd, B: Layout>(_: S, bytes: &[u8], out: &mut [f32]) {
 }
 
 /// Apart from `decode` so that all instruction sets share one copy.
+#[inline(never)]
 fn decode_blocks<B: Layout>(blocks: &[B], out: &mut [f32]) {
     const { assert!(size_of::<B>() == B::TYPE.block_bytes()) };
     for (block, out) in blocks.iter().zip(out.chunks_exact_mut(B::TYPE.block_len())) {

@@ -4,10 +4,10 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand};
-use crate::quant::bits::{pack_bits, unpack};
+use crate::quant::bits::{pack_bits, unpack_bits};
 use crate::quant::float::from_f16;
 use crate::quant::scales::{Rounding, Scales};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType, extremes};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -23,7 +23,7 @@ impl Layout for Block {
     #[inline]
     fn decode(&self, out: &mut [f32]) {
         let mut codes = [0; 128];
-        unpack::<1, 1>(&self.signs, 0, &mut codes);
+        unpack_bits(&self.signs, 0, &mut codes);
         let scale = from_f16(self.scale);
         expand::<128>(
             &codes,
@@ -37,8 +37,8 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 128;
     const ROUNDING: Rounding = Rounding::Sign;
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        extremes::mean_magnitude(simd, tile)
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        extremes::mean_magnitude(simd, tiles, out)
     }
 
     #[inline]

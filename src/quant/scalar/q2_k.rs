@@ -12,49 +12,42 @@ use crate::quant::float::from_f16;
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::affine::{self, Search};
 use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType};
 
 const SEARCHES: Searches<Search> = Searches {
     plain: Search {
         top: 3.0,
-        emphasis: 0.8,
-        overhangs: &[
-            [0.0, 0.0],
-            [0.35, 0.35],
-            [-0.35, 0.35],
-            [0.35, -0.35],
-            [-0.35, -0.35],
-        ],
+        emphasis: 1.2,
+        overhangs: &[[0.05, 0.0], [0.05, 0.35], [0.3, 0.2], [0.35, -0.1]],
         nesting: Some(Nesting {
             groups: 16,
             least: 0.0,
             most: 15.0,
-            extremes: &[15.0, 14.5],
+            extremes: &[15.0, 14.0],
         }),
     },
     weighted: Search {
         top: 3.0,
-        emphasis: 0.25,
+        emphasis: 0.2,
         overhangs: &[
-            [0.0, 0.0],
-            [0.35, 0.35],
-            [-0.35, 0.35],
-            [0.35, -0.35],
-            [-0.35, -0.35],
-            [0.7, 0.0],
-            [0.0, 0.7],
-            [0.7, 0.7],
-            [-0.7, 0.0],
-            [0.0, -0.7],
-            [1.1, 0.3],
-            [0.3, 1.1],
+            [-0.5, -0.05],
+            [-0.4, -0.5],
+            [-0.2, 0.6],
+            [-0.1, 0.0],
+            [0.15, -0.65],
+            [0.15, 0.4],
+            [0.2, 0.9],
+            [0.3, -0.1],
+            [0.4, 0.3],
+            [0.9, 0.15],
+            [0.9, 0.9],
         ],
         nesting: Some(Nesting {
             groups: 16,
             least: 0.0,
             most: 15.0,
-            extremes: &[15.0, 14.5],
+            extremes: &[15.0, 14.5, 14.0, 13.0],
         }),
     },
 };
@@ -88,8 +81,8 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 16;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 3 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        affine::choose_scales::<S, 16>(simd, tile, SEARCHES.for_tile(tile))
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        affine::choose_scales::<S, 16>(simd, tiles, SEARCHES.for_tiles(tiles), out)
     }
 
     #[inline]

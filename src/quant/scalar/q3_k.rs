@@ -11,28 +11,30 @@ use crate::quant::grid::Integers;
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::symmetric::{self, Search};
 use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType};
 
 const SEARCHES: Searches<Search> = Searches {
     plain: Search {
-        emphasis: 1.0,
-        landings: &[-4.4, -4.0, -3.6, -3.2],
+        emphasis: 0.7,
+        landings: &[-4.25, -3.9, -3.15],
         nesting: Some(Nesting {
             groups: 16,
             least: -32.0,
             most: 31.0,
-            extremes: &[-32.0, -31.0],
+            extremes: &[-32.0],
         }),
     },
     weighted: Search {
-        emphasis: 0.15,
-        landings: &[-5.0, -4.6, -4.2, -3.9, -3.6, -3.3, -3.0, -2.6],
+        emphasis: 0.12,
+        landings: &[
+            -5.6, -4.8, -4.55, -4.35, -4.05, -3.75, -3.55, -3.3, -3.0, -2.6,
+        ],
         nesting: Some(Nesting {
             groups: 16,
             least: -32.0,
             most: 31.0,
-            extremes: &[-32.0, -31.0],
+            extremes: &[-32.0, -31.0, -30.0],
         }),
     },
 };
@@ -68,13 +70,19 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 16;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 4, top: 7 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        symmetric::choose_scales::<S, 16>(simd, tile, Integers(4.0), SEARCHES.for_tile(tile))
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        symmetric::choose_scales::<S, 16>(
+            simd,
+            tiles,
+            Integers(4.0),
+            SEARCHES.for_tiles(tiles),
+            out,
+        )
     }
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
-        let groups = scales.group_scale.map(|scale| scale.wrapping_add(32));
+        let groups = scales.group_scale;
         Self {
             high_bits: pack::<1, 32, _>(codes, 2),
             low_bits: pack::<2, 32, _>(codes, 0),

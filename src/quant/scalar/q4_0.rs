@@ -9,13 +9,15 @@ use crate::quant::float::from_f16;
 use crate::quant::grid::Integers;
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::symmetric::{self, Search};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType, extremes};
 
 /// Used with an importance matrix only.
 const SEARCH: Search = Search {
-    emphasis: 0.15,
-    landings: &[-9.0, -8.6, -8.25, -8.0, -7.7, -7.4, -7.1, -6.8, -6.4, -6.0],
+    emphasis: 0.2,
+    landings: &[
+        -10.5, -9.6, -8.8, -8.6, -8.4, -8.1, -7.95, -7.8, -7.45, -7.15, -6.85, -6.5, -6.1,
+    ],
     nesting: None,
 };
 
@@ -42,10 +44,10 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 8, top: 15 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        match tile.importance {
-            None => extremes::signed(simd, tile, 8.0),
-            Some(_) => symmetric::choose_scales::<S, 32>(simd, tile, Integers(8.0), &SEARCH),
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        match tiles.importance {
+            None => extremes::signed(simd, tiles, 8.0, out),
+            Some(_) => symmetric::choose_scales::<S, 32>(simd, tiles, Integers(8.0), &SEARCH, out),
         }
     }
 

@@ -8,26 +8,26 @@ use crate::quant::bits::{pack, unpack};
 use crate::quant::float::from_f16;
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::affine::{self, Search};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType, extremes};
 
 /// Used with an importance matrix only.
 const SEARCH: Search = Search {
     top: 15.0,
-    emphasis: 0.15,
+    emphasis: 0.25,
     overhangs: &[
-        [0.0, 0.0],
-        [0.35, 0.35],
-        [-0.35, 0.35],
-        [0.35, -0.35],
-        [-0.35, -0.35],
-        [0.7, 0.0],
-        [0.0, 0.7],
-        [0.7, 0.7],
-        [-0.7, 0.0],
-        [0.0, -0.7],
-        [1.1, 0.3],
-        [0.3, 1.1],
+        [-0.9, -1.0],
+        [-0.8, -0.15],
+        [-0.8, 0.2],
+        [-0.1, -0.1],
+        [-0.1, 0.2],
+        [-0.1, 0.5],
+        [0.1, -0.9],
+        [0.2, 0.2],
+        [0.2, 1.1],
+        [0.25, -0.1],
+        [0.65, -0.1],
+        [0.8, 0.5],
     ],
     nesting: None,
 };
@@ -56,10 +56,10 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 15 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        match tile.importance {
-            None => extremes::range(simd, tile, 15.0),
-            Some(_) => affine::choose_scales::<S, 32>(simd, tile, &SEARCH),
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        match tiles.importance {
+            None => extremes::range(simd, tiles, 15.0, out),
+            Some(_) => affine::choose_scales::<S, 32>(simd, tiles, &SEARCH, out),
         }
     }
 

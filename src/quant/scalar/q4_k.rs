@@ -9,24 +9,25 @@ use fearless_simd::Simd;
 use super::{Layout, Tiled, expand};
 use crate::quant::bits::{pack, unpack};
 use crate::quant::float::from_f16;
+use crate::quant::lanes::LANES;
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::affine::{self, Search};
 use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType};
 
 const SEARCHES: Searches<Search> = Searches {
     plain: Search {
         top: 15.0,
-        emphasis: 0.3,
+        emphasis: 0.25,
         overhangs: &[
-            [0.0, 0.0],
-            [0.35, 0.35],
-            [-0.35, 0.35],
-            [0.35, -0.35],
-            [-0.35, -0.35],
-            [0.7, 0.0],
-            [0.0, 0.7],
+            [-0.2, 0.2],
+            [-0.05, -0.8],
+            [0.0, 0.55],
+            [0.1, 0.2],
+            [0.2, -1.0],
+            [0.2, 0.0],
+            [0.4, -0.1],
         ],
         nesting: Some(Nesting {
             groups: 8,
@@ -37,26 +38,25 @@ const SEARCHES: Searches<Search> = Searches {
     },
     weighted: Search {
         top: 15.0,
-        emphasis: 0.15,
+        emphasis: 0.12,
         overhangs: &[
-            [0.0, 0.0],
-            [0.35, 0.35],
-            [-0.35, 0.35],
-            [0.35, -0.35],
-            [-0.35, -0.35],
-            [0.7, 0.0],
-            [0.0, 0.7],
-            [0.7, 0.7],
-            [-0.7, 0.0],
-            [0.0, -0.7],
-            [1.1, 0.3],
-            [0.3, 1.1],
+            [-0.85, -1.0],
+            [-0.7, 0.3],
+            [-0.2, 0.45],
+            [-0.1, -0.75],
+            [-0.1, -0.1],
+            [0.1, 0.5],
+            [0.2, -1.1],
+            [0.2, 0.2],
+            [0.25, -0.1],
+            [0.5, 0.2],
+            [0.6, -0.1],
         ],
         nesting: Some(Nesting {
             groups: 8,
             least: 0.0,
             most: 63.0,
-            extremes: &[63.0, 62.0],
+            extremes: &[63.0, 62.0, 61.0, 60.0],
         }),
     },
 };
@@ -83,8 +83,8 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 15 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        affine::choose_scales::<S, 32>(simd, tile, SEARCHES.for_tile(tile))
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        affine::choose_scales::<S, 32>(simd, tiles, SEARCHES.for_tiles(tiles), out)
     }
 
     #[inline]
@@ -113,16 +113,19 @@ pub struct Header {
 impl Header {
     #[inline]
     pub fn pack(scales: &Scales, first: usize) -> Self {
-        let (steps, mins) = (
-            &scales.group_scale[first..][..8],
-            &scales.group_min[first..][..8],
-        );
+        // Four groups in each word.
+        let halves = |groups: &[u8; LANES]| -> [u32; 2] {
+            let words = groups[first..][..8].as_chunks().0;
+            [u32::from_le_bytes(words[0]), u32::from_le_bytes(words[1])]
+        };
+        let (steps, mins) = (halves(&scales.group_scale), halves(&scales.group_min));
+        let early = |[early, late]: [u32; 2]| (early | (late & 0x3030_3030) << 2).to_le_bytes();
         Self {
             scale: scales.scale[first],
             min: scales.min[first],
-            early_scales: from_fn(|i| steps[i] | steps[i + 4] >> 4 << 6),
-            early_mins: from_fn(|i| mins[i] | mins[i + 4] >> 4 << 6),
-            late_nibbles: from_fn(|i| steps[i + 4] & 15 | mins[i + 4] << 4),
+            early_scales: early(steps),
+            early_mins: early(mins),
+            late_nibbles: (steps[1] & 0x0f0f_0f0f | (mins[1] & 0x0f0f_0f0f) << 4).to_le_bytes(),
         }
     }
 

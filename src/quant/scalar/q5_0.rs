@@ -4,19 +4,19 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand, level};
-use crate::quant::bits::{pack, pack_bits, unpack};
+use crate::quant::bits::{pack, pack_bits, unpack, unpack_bits};
 use crate::quant::float::from_f16;
 use crate::quant::grid::Integers;
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::symmetric::{self, Search};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType, extremes};
 
 /// Used with an importance matrix only.
 const SEARCH: Search = Search {
-    emphasis: 0.15,
+    emphasis: 0.2,
     landings: &[
-        -17.0, -16.6, -16.25, -16.0, -15.7, -15.4, -15.1, -14.8, -14.4, -14.0,
+        -17.3, -16.9, -16.6, -16.35, -16.15, -15.9, -15.7, -15.35, -15.05, -14.6, -14.1, -13.0,
     ],
     nesting: None,
 };
@@ -36,7 +36,7 @@ impl Layout for Block {
     fn decode(&self, out: &mut [f32]) {
         let mut codes = [0; 32];
         unpack::<4, 16>(&self.low_bits, 0, &mut codes);
-        unpack::<1, 1>(&self.high_bits, 4, &mut codes);
+        unpack_bits(&self.high_bits, 4, &mut codes);
         let scale = from_f16(self.scale);
         expand::<32>(&codes, out, |_, code| scale * level(code, 16));
     }
@@ -46,10 +46,10 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 16, top: 31 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        match tile.importance {
-            None => extremes::signed(simd, tile, 16.0),
-            Some(_) => symmetric::choose_scales::<S, 32>(simd, tile, Integers(16.0), &SEARCH),
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        match tiles.importance {
+            None => extremes::signed(simd, tiles, 16.0, out),
+            Some(_) => symmetric::choose_scales::<S, 32>(simd, tiles, Integers(16.0), &SEARCH, out),
         }
     }
 

@@ -4,30 +4,29 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand};
-use crate::quant::bits::{pack, pack_bits, unpack};
+use crate::quant::bits::{pack, pack_bits, unpack, unpack_bits};
 use crate::quant::float::from_f16;
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::affine::{self, Search};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType, extremes};
 
 /// Used with an importance matrix only.
 const SEARCH: Search = Search {
     top: 31.0,
-    emphasis: 0.15,
+    emphasis: 0.2,
     overhangs: &[
-        [0.0, 0.0],
-        [0.35, 0.35],
-        [-0.35, 0.35],
-        [0.35, -0.35],
-        [-0.35, -0.35],
-        [0.7, 0.0],
-        [0.0, 0.7],
-        [0.7, 0.7],
-        [-0.7, 0.0],
-        [0.0, -0.7],
-        [1.1, 0.3],
-        [0.3, 1.1],
+        [-1.0, -0.8],
+        [-0.9, 0.1],
+        [-0.8, -1.1],
+        [-0.2, 0.2],
+        [-0.1, -0.7],
+        [-0.1, -0.1],
+        [-0.1, 0.6],
+        [0.2, -1.15],
+        [0.2, -0.1],
+        [0.2, 0.3],
+        [0.5, -0.1],
     ],
     nesting: None,
 };
@@ -48,7 +47,7 @@ impl Layout for Block {
     fn decode(&self, out: &mut [f32]) {
         let mut codes = [0; 32];
         unpack::<4, 16>(&self.low_bits, 0, &mut codes);
-        unpack::<1, 1>(&self.high_bits, 4, &mut codes);
+        unpack_bits(&self.high_bits, 4, &mut codes);
         let (scale, min) = (from_f16(self.scale), from_f16(self.min));
         expand::<32>(&codes, out, |_, code| scale * f32::from(code) + min);
     }
@@ -58,10 +57,10 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 31 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        match tile.importance {
-            None => extremes::range(simd, tile, 31.0),
-            Some(_) => affine::choose_scales::<S, 32>(simd, tile, &SEARCH),
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        match tiles.importance {
+            None => extremes::range(simd, tiles, 31.0, out),
+            Some(_) => affine::choose_scales::<S, 32>(simd, tiles, &SEARCH, out),
         }
     }
 

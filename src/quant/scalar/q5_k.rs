@@ -10,21 +10,19 @@ use crate::quant::bits::{pack, unpack};
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::affine::{self, Search};
 use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType};
 
 const SEARCHES: Searches<Search> = Searches {
     plain: Search {
         top: 31.0,
-        emphasis: 0.3,
+        emphasis: 0.25,
         overhangs: &[
+            [-0.9, 0.1],
+            [-0.3, 0.2],
             [0.0, 0.0],
-            [0.35, 0.35],
-            [-0.35, 0.35],
-            [0.35, -0.35],
-            [-0.35, -0.35],
-            [0.7, 0.0],
-            [0.0, 0.7],
+            [0.1, -0.9],
+            [0.3, -0.2],
         ],
         nesting: Some(Nesting {
             groups: 8,
@@ -35,26 +33,23 @@ const SEARCHES: Searches<Search> = Searches {
     },
     weighted: Search {
         top: 31.0,
-        emphasis: 0.15,
+        emphasis: 0.12,
         overhangs: &[
-            [0.0, 0.0],
-            [0.35, 0.35],
-            [-0.35, 0.35],
-            [0.35, -0.35],
-            [-0.35, -0.35],
-            [0.7, 0.0],
-            [0.0, 0.7],
-            [0.7, 0.7],
-            [-0.7, 0.0],
-            [0.0, -0.7],
-            [1.1, 0.3],
-            [0.3, 1.1],
+            [-1.0, -1.0],
+            [-0.7, 0.2],
+            [-0.4, -1.0],
+            [-0.1, -0.1],
+            [-0.1, 0.25],
+            [0.2, -1.0],
+            [0.2, 0.5],
+            [0.25, 0.1],
+            [0.3, -0.4],
         ],
         nesting: Some(Nesting {
             groups: 8,
             least: 0.0,
             most: 63.0,
-            extremes: &[63.0, 62.0],
+            extremes: &[63.0, 62.0, 61.0, 60.0],
         }),
     },
 };
@@ -83,8 +78,8 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 31 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        affine::choose_scales::<S, 32>(simd, tile, SEARCHES.for_tile(tile))
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        affine::choose_scales::<S, 32>(simd, tiles, SEARCHES.for_tiles(tiles), out)
     }
 
     #[inline]

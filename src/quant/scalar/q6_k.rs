@@ -11,13 +11,13 @@ use crate::quant::grid::Integers;
 use crate::quant::scales::{Rounding, Scales};
 use crate::quant::search::symmetric::{self, Search};
 use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType};
 
 const SEARCHES: Searches<Search> = Searches {
     plain: Search {
-        emphasis: 1.0,
-        landings: &[-32.0, -31.2, -30.4, -29.6, -28.8, -28.0, -27.1],
+        emphasis: 0.8,
+        landings: &[-32.0, -31.0, -30.0, -29.0],
         nesting: Some(Nesting {
             groups: 16,
             least: -128.0,
@@ -26,10 +26,8 @@ const SEARCHES: Searches<Search> = Searches {
         }),
     },
     weighted: Search {
-        emphasis: 0.05,
-        landings: &[
-            -32.6, -32.0, -31.4, -30.8, -30.2, -29.6, -29.0, -28.4, -27.8,
-        ],
+        emphasis: 0.02,
+        landings: &[-32.5, -32.05, -31.5, -31.0, -30.0, -29.0, -28.0, -27.0],
         nesting: Some(Nesting {
             groups: 16,
             least: -128.0,
@@ -67,8 +65,14 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 16;
     const ROUNDING: Rounding = Rounding::Uniform { zero: 32, top: 63 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        symmetric::choose_scales::<S, 16>(simd, tile, Integers(32.0), SEARCHES.for_tile(tile))
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        symmetric::choose_scales::<S, 16>(
+            simd,
+            tiles,
+            Integers(32.0),
+            SEARCHES.for_tiles(tiles),
+            out,
+        )
     }
 
     #[inline]
@@ -76,7 +80,7 @@ impl Tiled for Block {
         Self {
             low_bits: pack::<4, 64, _>(codes, 0),
             high_bits: pack::<2, 32, _>(codes, 4),
-            groups: scales.group_scale,
+            groups: scales.group_scale.map(|scale| scale.wrapping_sub(128)),
             scale: scales.scale[first],
         }
     }

@@ -6,7 +6,7 @@ use fearless_simd::Simd;
 use super::{Layout, Tiled, expand};
 use crate::quant::float::from_f16;
 use crate::quant::scales::{Rounding, Scales};
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, TensorType, extremes};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -30,8 +30,8 @@ impl Tiled for Block {
     const GROUP_LEN: usize = 32;
     const ROUNDING: Rounding = Rounding::Outward { zero: 0 };
 
-    fn choose_scales<S: Simd>(simd: S, tile: Tile) -> Result<Scales, CodecError> {
-        extremes::absolute(simd, tile, 127.0)
+    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
+        extremes::absolute(simd, tiles, 127.0, out)
     }
 
     #[inline]

@@ -3,18 +3,22 @@
 use fearless_simd::prelude::*;
 
 use super::fit::{Fit, Sums};
-use super::nesting::{Unit, to_stored};
+
 use super::sample::{NEGLIGIBLE, Sample};
 use super::{MOST_CANDIDATES, Nesting};
 use crate::quant::CodecError;
 use crate::quant::dispatch::kernel;
-use crate::quant::lanes::{Lanes, inverse_or_zero, positive_zero, round_to_f16, to_f16s};
+use crate::quant::lanes::{
+    LANES, Lanes, clamp_positive, fma, inverse_or_zero, positive_zero, round_to_f16, to_f16s,
+};
 use crate::quant::scales::Scales;
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 
 /// From here to twice this, clearing an f32's `FRACTION` bits rounds it down to an integer.
 const BASE: f32 = 256.0;
 const FRACTION: u32 = (1 << 15) - 1;
+/// About the relative error of a sum in f32.
+const SUM_NOISE: f32 = 4e-7;
 
 pub struct Search {
     /// The highest code.
@@ -34,108 +38,173 @@ struct Line<S: Simd> {
     mean_code: Lanes<S>,
 }
 
-/// A sample from whose values their weighted mean has been taken.
+impl<S: Simd> Line<S> {
+    #[inline(always)]
+    fn none(simd: S) -> Self {
+        Self {
+            fit: Fit::none(simd),
+            mean_code: Lanes::splat(simd, 0.0),
+        }
+    }
+
+    /// Takes the lanes in which `other` is better, were its error `error`.
+    #[inline(always)]
+    fn improve(&mut self, other: &Self, error: Lanes<S>) {
+        let better = self.fit.improve(&Fit { error, ..other.fit });
+        self.mean_code = better.select(other.mean_code, self.mean_code);
+    }
+}
+
+/// A sample, seen from its weighted mean.
 struct Centred<'a, S: Simd, const N: usize> {
     sample: &'a Sample<S, N>,
     mean: Lanes<S>,
+    /// The weighted sum of squares about the mean.
+    energy: Lanes<S>,
     inverse_weight: Lanes<S>,
     top: f32,
 }
 
-/// Chooses scales for a tile of groups of `N` weights.
+/// Chooses scales for tiles of groups of `N` weights.
 pub fn choose_scales<S: Simd, const N: usize>(
     simd: S,
-    tile: Tile,
+    tiles: Tiles,
     search: &Search,
-) -> Result<Scales, CodecError> {
+    out: &mut [Scales],
+) -> Result<(), CodecError> {
     kernel!(simd, {
         let groups_in_block = search.nesting.as_ref().map_or(1, |nesting| nesting.groups);
         let mut sample = Sample::<S, N>::empty(simd);
-        sample.fill(simd, tile, search.emphasis, groups_in_block)?;
-        let centred = Centred {
-            mean: sample.centre(simd),
-            inverse_weight: sample.total_weight.recip(),
-            sample: &sample,
-            top: search.top,
-        };
-        let least = match search.nesting {
-            Some(_) => sample.least.min(0.0),
-            None => sample.least,
-        };
-        let zero = Lanes::splat(simd, 0.0);
-        let spread = sample.greatest - least;
-        let spread = spread.simd_gt(NEGLIGIBLE).select(spread, zero);
-        let inverse_spread = inverse_or_zero(spread);
-
-        let mut best = Line {
-            fit: Fit::none(simd),
-            mean_code: zero,
-        };
-        let mut lines = [best; MOST_CANDIDATES];
+        let mut lines = [Line::none(simd); MOST_CANDIDATES];
         let lines = &mut lines[..search.overhangs.len()];
-        for (line, &[below, above]) in lines.iter_mut().zip(search.overhangs) {
-            let steps = below + search.top + above;
-            let inverse_step = inverse_spread * steps;
-            let mean_position = (centred.mean - least) * inverse_step - below;
-            *line = centred.measure(spread * steps.recip(), inverse_step, mean_position);
-            best.mean_code = best
-                .fit
-                .improve(&line.fit)
-                .select(line.mean_code, best.mean_code);
-        }
-        match &search.nesting {
-            Some(nesting) => centred.nest(nesting, lines, best),
-            None => {
-                let step = round_to_f16(best.fit.step);
-                let origin = round_to_f16(centred.mean - step * best.mean_code);
-                Ok(Scales {
-                    scale: to_f16s(step)?,
-                    min: to_f16s(origin)?,
-                    origin: origin.to_array(),
-                    inverse_step: inverse_or_zero(step).to_array(),
-                    ..Scales::default()
-                })
+        for (index, scales) in out.iter_mut().enumerate() {
+            sample.fill(
+                simd,
+                tiles.get(index, LANES * N),
+                search.emphasis,
+                groups_in_block,
+            )?;
+            let centred = Centred::new(&sample, search.top);
+            centred.measure_candidates(search, lines);
+            match &search.nesting {
+                Some(nesting) => {
+                    centred.nest(nesting, lines, tiles.importance.is_some(), scales)?
+                }
+                None => centred.alone(lines, scales)?,
             }
         }
+        Ok(())
     })
 }
 
-impl<S: Simd, const N: usize> Centred<'_, S, N> {
-    /// Rounds with the mean at `mean_position`, in steps from code 0.
+impl<'a, S: Simd, const N: usize> Centred<'a, S, N> {
     #[inline(always)]
-    fn measure(&self, step: Lanes<S>, inverse_step: Lanes<S>, mean_position: Lanes<S>) -> Line<S> {
+    fn new(sample: &'a Sample<S, N>, top: f32) -> Self {
+        let inverse_weight = sample.total_weight.recip();
+        let mean = sample.total * inverse_weight;
+        // Far from zero the difference is mostly noise, and one that is too small would look like a good fit.
+        let energy = (sample.energy - sample.total * mean).abs() + sample.energy * SUM_NOISE;
+        Self {
+            sample,
+            mean,
+            energy,
+            inverse_weight,
+            top,
+        }
+    }
+
+    #[inline(always)]
+    fn measure_candidates(&self, search: &Search, lines: &mut [Line<S>]) {
+        let simd = self.mean.simd;
+        let least = match search.nesting {
+            Some(_) => positive_zero(self.sample.least.min(0.0)),
+            None => self.sample.least,
+        };
+        let spread = self.sample.greatest - least;
+        let spread = spread
+            .simd_gt(NEGLIGIBLE)
+            .select(spread, Lanes::splat(simd, 0.0));
+        let inverse_spread = inverse_or_zero(spread);
+        for (line, &[below, above]) in lines.iter_mut().zip(search.overhangs) {
+            let steps = below + self.top + above;
+            let inverse_step = inverse_spread * steps;
+            let zero_position = fma(-least, inverse_step, Lanes::splat(simd, -below));
+            *line = self.measure(spread * steps.recip(), inverse_step, zero_position);
+        }
+    }
+
+    /// Rounds with the value 0 at `zero_position`, in steps from code 0.
+    #[inline(always)]
+    fn measure(&self, step: Lanes<S>, inverse_step: Lanes<S>, zero_position: Lanes<S>) -> Line<S> {
         let sample = self.sample;
         let zero = Lanes::splat(step.simd, 0.0);
         let (mut residuals, mut residual_squares, mut residual_values) = (zero, zero, zero);
         // The half that turns rounding down into rounding to nearest stays in each residual. Like any
         // shift of the origin, it leaves with their mean.
-        let start = mean_position + (BASE + 0.5);
+        let start = zero_position + (BASE + 0.5);
         for (&value, &weight) in sample.values.iter().zip(&sample.weights) {
-            let position = value.mul_add_precise(inverse_step, start);
+            let position = fma(value, inverse_step, start);
             let code = Lanes::from_bits(position.to_bits() & !FRACTION);
-            let residual = position - code.max(BASE).min(BASE + self.top);
+            let residual = position - clamp_positive(code, BASE, BASE + self.top);
             let weighted = weight * residual;
             residuals += weighted;
-            residual_squares = weighted.mul_add_precise(residual, residual_squares);
-            residual_values = weighted.mul_add_precise(value, residual_values);
+            residual_squares = fma(weighted, residual, residual_squares);
+            residual_values = fma(weighted, value, residual_values);
         }
         let mean_residual = residuals * self.inverse_weight;
         let sums = Sums {
-            residual_squares: residual_squares - residuals * mean_residual,
-            residual_values,
-            value_squares: sample.energy,
+            residual_squares: fma(-residuals, mean_residual, residual_squares),
+            residual_values: fma(-residuals, self.mean, residual_values),
+            value_squares: self.energy,
             bulk: sample.total_weight + residual_squares,
         };
         Line {
             fit: Fit::new(step, inverse_step, sums),
-            mean_code: start - BASE - mean_residual,
+            mean_code: fma(self.mean, inverse_step, start - BASE) - mean_residual,
         }
     }
 
     /// The negated origin that is best for `step`.
     #[inline(always)]
     fn depth(&self, line: &Line<S>, step: Lanes<S>) -> Lanes<S> {
-        step * line.mean_code - self.mean
+        fma(step, line.mean_code, -self.mean)
+    }
+
+    /// The error at `step` with an origin that is `miss` away from the best.
+    #[inline(always)]
+    fn error_at(&self, line: &Line<S>, step: Lanes<S>, miss: Lanes<S>) -> Lanes<S> {
+        fma(
+            self.sample.total_weight * miss,
+            miss,
+            line.fit.error_at(step),
+        )
+    }
+
+    /// The best step when the negated origin is fixed at `depth`, and how stiff that optimum is.
+    #[inline(always)]
+    fn step_for(&self, line: &Line<S>, depth: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
+        let pull = self.sample.total_weight * line.mean_code;
+        let stiffness = fma(pull, line.mean_code, line.fit.stiffness);
+        let miss = depth - self.depth(line, line.fit.step);
+        (line.fit.step + miss * pull / stiffness, stiffness)
+    }
+
+    /// Chooses the candidate that is best once its step and origin are f16s.
+    #[inline(always)]
+    fn alone(&self, lines: &[Line<S>], scales: &mut Scales) -> Result<(), CodecError> {
+        let mut best = Line::none(self.mean.simd);
+        for line in lines {
+            let step = round_to_f16(line.fit.step);
+            let depth = self.depth(line, step);
+            best.improve(line, self.error_at(line, step, round_to_f16(depth) - depth));
+        }
+        let step = round_to_f16(best.fit.step);
+        let origin = round_to_f16(-self.depth(&best, step));
+        scales.scale = to_f16s(step)?;
+        scales.min = to_f16s(origin)?;
+        scales.origin = origin.to_array();
+        scales.inverse_step = inverse_or_zero(step).to_array();
+        Ok(())
     }
 
     /// Chooses each block's two units, then the candidate that is best in multiples of them.
@@ -143,70 +212,62 @@ impl<S: Simd, const N: usize> Centred<'_, S, N> {
     fn nest(
         &self,
         nesting: &Nesting,
-        lines: &[Line<S>],
-        best: Line<S>,
-    ) -> Result<Scales, CodecError> {
-        let weight = self.sample.total_weight;
-        // Where the best origin is above zero, the step has to make up for it.
-        let pull = weight * best.mean_code;
-        let shortfall = self.depth(&best, best.fit.step).min(0.0);
-        let step = best.fit.step - shortfall * pull / (best.fit.stiffness + pull * best.mean_code);
-        let step = positive_zero(step.max(0.0));
-        let step_unit = nesting.choose_unit(step, best.fit.stiffness)?;
-        let depth = self.depth(&best, nesting.multiples(step_unit, step) * step_unit.size);
-        let depth_unit = nesting.choose_unit(positive_zero(depth.max(0.0)), weight)?;
-
-        // A step or depth of a few units moves so far in rounding that the lines' codes no longer suit
-        // it. One more pass measures the multiples that cover the same range.
-        let exact_depth = self.depth(&best, step);
-        let mut depths = nesting.multiples(depth_unit, exact_depth + depth_unit.size * 0.25);
-        let wider = step + (depths * depth_unit.size - exact_depth) * self.top.recip();
-        let mut steps = nesting
-            .multiples(step_unit, wider + step_unit.size * 0.25)
-            .max(1.0);
-        let inverse_step = inverse_or_zero(steps * step_unit.size);
-        let mean_position = (self.mean + depths * depth_unit.size) * inverse_step;
-        let coarse = self.measure(steps * step_unit.size, inverse_step, mean_position);
-
-        let mut least_error = Lanes::splat(step.simd, f32::INFINITY);
-        for index in 0..lines.len() + 1 {
-            let line = lines.get(index).unwrap_or(&coarse);
-            let floor = nesting.multiples(step_unit, line.fit.step - step_unit.size * 0.5);
-            for multiples in [floor, (floor + 1.0).min(nesting.most)] {
-                let (depth_multiples, error) =
-                    self.place(nesting, line, multiples * step_unit.size, depth_unit);
-                let better = error.simd_lt(least_error);
-                least_error = better.select(error, least_error);
-                steps = better.select(multiples, steps);
-                depths = better.select(depth_multiples, depths);
-            }
+        lines: &mut [Line<S>],
+        refit: bool,
+        scales: &mut Scales,
+    ) -> Result<(), CodecError> {
+        let (simd, weight) = (self.mean.simd, self.sample.total_weight);
+        let mut best = Line::none(simd);
+        for line in lines.iter_mut() {
+            self.ground(line);
+            best.improve(line, line.fit.error);
         }
-        Ok(Scales {
-            scale: to_f16s(step_unit.size)?,
-            min: to_f16s(depth_unit.size)?,
-            group_scale: to_stored(steps),
-            group_min: to_stored(depths),
-            origin: (-depths * depth_unit.size).to_array(),
-            inverse_step: inverse_or_zero(steps * step_unit.size).to_array(),
-            ..Scales::default()
-        })
+        let step_unit = nesting.choose_unit(best.fit.step.max(0.0), best.fit.stiffness)?;
+        let depth = self.depth(
+            &best,
+            nesting.multiples(step_unit, best.fit.step) * step_unit.size,
+        );
+        let depth_unit = nesting.choose_unit(depth.max(0.0), weight)?;
+
+        let mut chosen = Line::none(simd);
+        for line in &*lines {
+            let step = nesting.multiples(step_unit, line.fit.step) * step_unit.size;
+            let depth = self.depth(line, step);
+            let miss = fma(
+                nesting.multiples(depth_unit, depth),
+                depth_unit.size,
+                -depth,
+            );
+            chosen.improve(line, self.error_at(line, step, miss));
+        }
+        let steps = nesting.multiples(step_unit, chosen.fit.step);
+        let depths = nesting.multiples(depth_unit, self.depth(&chosen, steps * step_unit.size));
+
+        let (mut scale, mut min) = (step_unit.size, depth_unit.size);
+        if refit {
+            let (step, stiffness) = self.step_for(&chosen, depths * min);
+            scale = nesting.refit(scale, steps, step, stiffness);
+            min = nesting.refit(min, depths, self.depth(&chosen, steps * scale), weight);
+        }
+        // A group far smaller than its neighbours keeps more with one unit than with none.
+        let steps = steps.max(1.0);
+        scales.scale = to_f16s(scale)?;
+        scales.min = to_f16s(min)?;
+        scales.group_scale = nesting.to_stored(steps);
+        scales.group_min = nesting.to_stored(depths);
+        scales.origin = (-depths * min).to_array();
+        scales.inverse_step = inverse_or_zero(steps * scale).to_array();
+        Ok(())
     }
 
-    /// The best multiple of `unit` for the depth at `step`, and the error that results.
+    /// Where a line's origin is above zero, moves it to zero and lets the step make up for that.
     #[inline(always)]
-    fn place(
-        &self,
-        nesting: &Nesting,
-        line: &Line<S>,
-        step: Lanes<S>,
-        unit: Unit<S>,
-    ) -> (Lanes<S>, Lanes<S>) {
-        let depth = self.depth(line, step);
-        let multiples = nesting.multiples(unit, depth);
-        let miss = multiples * unit.size - depth;
-        (
-            multiples,
-            line.fit.error_at(step) + self.sample.total_weight * miss * miss,
-        )
+    fn ground(&self, line: &mut Line<S>) {
+        let above = self.depth(line, line.fit.step).simd_lt(0.0);
+        if above.any_true() {
+            let (step, _) = self.step_for(line, Lanes::splat(self.mean.simd, 0.0));
+            line.fit.error = above.select(line.fit.error_at(step), line.fit.error);
+            line.fit.step = above.select(step, line.fit.step);
+        }
     }
 }

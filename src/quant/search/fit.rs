@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::quant::lanes::Lanes;
+use crate::quant::lanes::{Lanes, fma};
 
 /// Holds a step near its candidate when the codes say too little, as when they are all equal.
 const DAMPING: f32 = 1e-6;
@@ -39,15 +39,15 @@ impl<S: Simd> Fit<S> {
 
     #[inline(always)]
     pub fn new(step: Lanes<S>, inverse_step: Lanes<S>, sums: Sums<S>) -> Self {
-        let residual_positions = sums.residual_values * inverse_step;
-        let residual_levels = residual_positions - sums.residual_squares;
-        let position_squares = sums.value_squares * inverse_step * inverse_step;
-        let level_squares = position_squares - residual_positions - residual_levels;
-        let stiffness = level_squares.max(0.0) + sums.bulk * DAMPING;
+        let residual_levels = fma(sums.residual_values, inverse_step, -sums.residual_squares);
+        let value_levels = fma(sums.value_squares, inverse_step, -sums.residual_values);
+        let level_squares = fma(value_levels, inverse_step, -residual_levels);
+        let damping = Lanes::splat(step.simd, DAMPING);
+        let stiffness = fma(sums.bulk, damping, level_squares.abs());
         let growth = residual_levels / stiffness;
         Self {
-            step: step + step * growth,
-            error: (sums.residual_squares - growth * residual_levels) * (step * step),
+            step: fma(step, growth, step),
+            error: fma(-growth, residual_levels, sums.residual_squares) * (step * step),
             stiffness,
         }
     }
@@ -55,7 +55,7 @@ impl<S: Simd> Fit<S> {
     #[inline(always)]
     pub fn error_at(&self, step: Lanes<S>) -> Lanes<S> {
         let miss = step - self.step;
-        self.error + self.stiffness * miss * miss
+        fma(self.stiffness * miss, miss, self.error)
     }
 
     /// Takes the lanes in which `other` is better, and returns them.

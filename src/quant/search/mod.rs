@@ -11,10 +11,10 @@ pub mod symmetric;
 
 pub use nesting::Nesting;
 
-use super::tile::Tile;
+use super::tile::Tiles;
 
 /// The most candidates that a search may have.
-const MOST_CANDIDATES: usize = 20;
+const MOST_CANDIDATES: usize = 16;
 
 /// A type's searches without an importance matrix and with one.
 pub struct Searches<Search> {
@@ -23,8 +23,8 @@ pub struct Searches<Search> {
 }
 
 impl<Search> Searches<Search> {
-    pub fn for_tile(&self, tile: Tile) -> &Search {
-        match tile.importance {
+    pub fn for_tiles(&self, tiles: Tiles) -> &Search {
+        match tiles.importance {
             None => &self.plain,
             Some(_) => &self.weighted,
         }

@@ -4,7 +4,7 @@ use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 
 use crate::quant::lanes::{
-    F16_MAX, LANES, Lanes, inverse_or_zero, max_across, round_between, round_to_f16, sum_across,
+    F16_MAX, LANES, Lanes, inverse_or_zero, max_across, round_product, round_to_f16, sum_across,
     to_bytes,
 };
 use crate::quant::{CodecError, in_range};
@@ -29,6 +29,19 @@ pub struct Unit<S: Simd> {
     pub inverse: Lanes<S>,
 }
 
+impl<S: Simd> Unit<S> {
+    #[inline(always)]
+    fn near(exact: Lanes<S>) -> Self {
+        // Subnormal units are coarse, and one that was rounded down would clip.
+        let size = round_to_f16(exact.abs() + SUBNORMAL_HALF).min(F16_MAX);
+        let size = size.copysign(exact);
+        Self {
+            size,
+            inverse: inverse_or_zero(size),
+        }
+    }
+}
+
 impl Nesting {
     /// The unit whose multiples come closest to `targets`, where a miss costs `stiffness * miss²`.
     #[inline(always)]
@@ -45,25 +58,15 @@ impl Nesting {
         let reach = self.most.max(-self.least) * F16_MAX;
         in_range(targets.abs().simd_le(reach).all_true())?;
 
-        let mut best = Unit {
-            size: extreme,
-            inverse: extreme,
-        };
+        let mut best = Unit::near(extreme * self.extremes[0].recip());
+        if self.extremes.len() == 1 {
+            return Ok(best);
+        }
         let mut least_cost = Lanes::splat(targets.simd, f32::INFINITY);
-        for (index, multiple) in self.extremes.iter().enumerate() {
-            let exact = extreme * multiple.recip();
-            // Subnormal units are coarse, and one that was rounded down would clip.
-            let size = round_to_f16(exact.abs() + SUBNORMAL_HALF).min(F16_MAX);
-            let size = size.copysign(exact);
-            let unit = Unit {
-                size,
-                inverse: inverse_or_zero(size),
-            };
-            let miss = self.multiples(unit, targets) * size - targets;
+        for multiple in self.extremes {
+            let unit = Unit::near(extreme * multiple.recip());
+            let miss = self.multiples(unit, targets) * unit.size - targets;
             let cost = sum_across(stiffness * miss * miss, self.groups);
-            if index == 0 {
-                best = unit;
-            }
             let better = cost.simd_lt(least_cost);
             least_cost = better.select(cost, least_cost);
             best.size = better.select(unit.size, best.size);
@@ -75,13 +78,30 @@ impl Nesting {
     /// The multiples of `unit` that are nearest to `targets`.
     #[inline(always)]
     pub fn multiples<S: Simd>(&self, unit: Unit<S>, targets: Lanes<S>) -> Lanes<S> {
-        round_between(targets * unit.inverse, self.least, self.most)
+        round_product(targets, unit.inverse, self.least, self.most)
     }
-}
 
-/// Multiples as they are stored.
-#[inline(always)]
-pub fn to_stored<S: Simd>(multiples: Lanes<S>) -> [u8; LANES] {
-    let multiples: i32x16<S> = multiples.to_int();
-    bytemuck::cast::<_, [[u8; LANES]; 2]>(to_bytes(multiples, multiples))[0]
+    /// The unit that brings given `multiples` closest to `targets`. Under one dominant importance this
+    /// makes that group's target all but exact, which a few tries cannot do.
+    #[inline(always)]
+    pub fn refit<S: Simd>(
+        &self,
+        unit: Lanes<S>,
+        multiples: Lanes<S>,
+        targets: Lanes<S>,
+        stiffness: Lanes<S>,
+    ) -> Lanes<S> {
+        let pull = stiffness * multiples;
+        let slope = sum_across(pull * (targets - multiples * unit), self.groups);
+        let curvature = sum_across(pull * multiples, self.groups);
+        let refitted = round_to_f16(unit + slope * inverse_or_zero(curvature));
+        refitted.abs().simd_le(F16_MAX).select(refitted, unit)
+    }
+
+    /// Multiples as `Scales` holds them.
+    #[inline(always)]
+    pub fn to_stored<S: Simd>(&self, multiples: Lanes<S>) -> [u8; LANES] {
+        let stored: i32x16<S> = (multiples - self.least).to_int();
+        bytemuck::cast::<_, [[u8; LANES]; 2]>(to_bytes(stored, stored))[0]
+    }
 }

@@ -2,8 +2,8 @@
 
 use fearless_simd::prelude::*;
 
-use crate::quant::lanes::{LANES, Lanes, columns, max_across, positive_zero};
-use crate::quant::tile::{Tile, groups};
+use crate::quant::lanes::{Lanes, fma, max_across, positive_zero, transpose};
+use crate::quant::tile::Tiles;
 use crate::quant::{CodecError, in_range};
 
 /// A group whose spread is less than this is constant: every type stores it so.
@@ -21,7 +21,8 @@ pub struct Sample<S: Simd, const N: usize> {
     pub least: Lanes<S>,
     pub greatest: Lanes<S>,
     pub total_weight: Lanes<S>,
-    /// The weighted sum of the squares of `values`.
+    /// The weighted sums of `values` and of their squares.
+    pub total: Lanes<S>,
     pub energy: Lanes<S>,
 }
 
@@ -35,6 +36,7 @@ impl<S: Simd, const N: usize> Sample<S, N> {
             least: zero,
             greatest: zero,
             total_weight: zero,
+            total: zero,
             energy: zero,
         }
     }
@@ -45,39 +47,45 @@ impl<S: Simd, const N: usize> Sample<S, N> {
     pub fn fill(
         &mut self,
         simd: S,
-        tile: Tile,
+        tile: Tiles,
         emphasis: f32,
         groups_in_block: usize,
     ) -> Result<(), CodecError> {
         let zero = Lanes::splat(simd, 0.0);
         transpose(simd, tile.values, &mut self.values);
-        let (mut least, mut greatest, mut squares) = (self.values[0], self.values[0], zero);
-        for &value in &self.values {
-            least = least.min(value);
-            greatest = greatest.max(value);
-            squares = value.mul_add_precise(value, squares);
+        let (mut least, mut greatest, mut squares) = (self.values[0], self.values[0], [zero; 2]);
+        // In pairs, which halves the chains of dependent operations.
+        for &[first, second] in self.values.as_chunks().0 {
+            least = least.min(first.min(second));
+            greatest = greatest.max(first.max(second));
+            squares = [
+                fma(first, first, squares[0]),
+                fma(second, second, squares[1]),
+            ];
         }
+        let squares = squares[0] + squares[1];
         // NaN fails this too.
         in_range(squares.simd_le(MOST_SQUARES).all_true())?;
         (self.least, self.greatest) = (positive_zero(least), positive_zero(greatest));
 
         let boost = Lanes::splat(simd, emphasis * N as f32) / (squares + NEGLIGIBLE * NEGLIGIBLE);
-        let (mut total_weight, mut energy) = (zero, zero);
+        let (mut total_weight, mut total, mut energy) = (zero, zero, zero);
         let (factor, floor) = match tile.importance {
             Some(importance) => self.load_importance(simd, importance, groups_in_block),
             None => (zero, zero),
         };
         for (&value, stored) in self.values.iter().zip(&mut self.weights) {
             let square = value * value;
-            let mut weight = square.mul_add_precise(boost, 1.0);
+            let mut weight = fma(square, boost, Lanes::splat(simd, 1.0));
             if tile.importance.is_some() {
-                weight *= stored.mul_add_precise(factor, floor);
+                weight *= fma(*stored, factor, floor);
             }
             *stored = weight;
             total_weight += weight;
-            energy = weight.mul_add_precise(square, energy);
+            total = fma(weight, value, total);
+            energy = fma(weight, square, energy);
         }
-        (self.total_weight, self.energy) = (total_weight, energy);
+        (self.total_weight, self.total, self.energy) = (total_weight, total, energy);
         Ok(())
     }
 
@@ -97,29 +105,5 @@ impl<S: Simd, const N: usize> Sample<S, N> {
         let factor = max_across(greatest, groups_in_block).recip();
         let floor = (greatest * factor * IMPORTANCE_FLOOR).max(BLOCK_IMPORTANCE_FLOOR);
         (factor, floor)
-    }
-
-    /// Subtracts the weighted mean from `values`, and returns it.
-    #[inline(always)]
-    pub fn centre(&mut self, simd: S) -> Lanes<S> {
-        let zero = Lanes::splat(simd, 0.0);
-        let (mut sum, mut energy) = (zero, zero);
-        for (&value, &weight) in self.values.iter().zip(&self.weights) {
-            sum = weight.mul_add_precise(value, sum);
-        }
-        let mean = sum / self.total_weight;
-        for (value, &weight) in self.values.iter_mut().zip(&self.weights) {
-            *value -= mean;
-            energy = (weight * *value).mul_add_precise(*value, energy);
-        }
-        self.energy = energy;
-        mean
-    }
-}
-
-#[inline(always)]
-fn transpose<S: Simd, const N: usize>(simd: S, values: &[f32], out: &mut [Lanes<S>; N]) {
-    for (index, out) in out.as_chunks_mut().0.iter_mut().enumerate() {
-        *out = columns::<S, N>(simd, groups(values), index * LANES);
     }
 }

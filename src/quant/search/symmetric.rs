@@ -3,15 +3,15 @@
 use fearless_simd::prelude::*;
 
 use super::fit::{Fit, Sums};
-use super::nesting::to_stored;
+
 use super::sample::{NEGLIGIBLE, Sample};
 use super::{MOST_CANDIDATES, Nesting};
 use crate::quant::CodecError;
 use crate::quant::dispatch::kernel;
 use crate::quant::grid::Grid;
-use crate::quant::lanes::{Lanes, inverse_or_zero, round_to_f16, to_f16s};
+use crate::quant::lanes::{LANES, Lanes, fma, inverse_or_zero, round_to_f16, to_f16s};
 use crate::quant::scales::Scales;
-use crate::quant::tile::Tile;
+use crate::quant::tile::Tiles;
 
 pub struct Search {
     /// How much more the errors of large weights count.
@@ -21,43 +21,56 @@ pub struct Search {
     pub nesting: Option<Nesting>,
 }
 
-/// Chooses scales for a tile of groups of `N` weights.
+/// Chooses scales for tiles of groups of `N` weights.
 pub fn choose_scales<S: Simd, const N: usize>(
     simd: S,
-    tile: Tile,
+    tiles: Tiles,
     grid: impl Grid,
     search: &Search,
-) -> Result<Scales, CodecError> {
+    out: &mut [Scales],
+) -> Result<(), CodecError> {
     kernel!(simd, {
         let groups_in_block = search.nesting.as_ref().map_or(1, |nesting| nesting.groups);
         let mut sample = Sample::<S, N>::empty(simd);
-        sample.fill(simd, tile, search.emphasis, groups_in_block)?;
-        let (least, greatest) = (sample.least, sample.greatest);
-        let extreme = greatest.simd_gt(-least).select(greatest, least);
-        let zero = Lanes::splat(simd, 0.0);
-        let extreme = extreme.abs().simd_gt(NEGLIGIBLE).select(extreme, zero);
-        let inverse_extreme = inverse_or_zero(extreme);
-
-        let mut best = Fit::none(simd);
-        let mut fits = [best; MOST_CANDIDATES];
+        let mut fits = [Fit::none(simd); MOST_CANDIDATES];
         let fits = &mut fits[..search.landings.len()];
-        for (fit, &landing) in fits.iter_mut().zip(search.landings) {
-            let step = extreme * landing.recip();
-            *fit = measure(&sample, grid, step, inverse_extreme * landing);
-            best.improve(fit);
-        }
-        match &search.nesting {
-            Some(nesting) => nest(&sample, grid, nesting, fits, best),
-            None => {
-                let step = round_to_f16(best.step);
-                Ok(Scales {
-                    scale: to_f16s(step)?,
-                    inverse_step: inverse_or_zero(step).to_array(),
-                    ..Scales::default()
-                })
+        for (index, scales) in out.iter_mut().enumerate() {
+            sample.fill(
+                simd,
+                tiles.get(index, LANES * N),
+                search.emphasis,
+                groups_in_block,
+            )?;
+            measure_candidates(&sample, grid, search.landings, fits);
+            match &search.nesting {
+                Some(nesting) => nest(nesting, fits, tiles.importance.is_some(), scales)?,
+                None => alone(fits, scales)?,
             }
         }
+        Ok(())
     })
+}
+
+#[inline(always)]
+fn measure_candidates<S: Simd, const N: usize>(
+    sample: &Sample<S, N>,
+    grid: impl Grid,
+    landings: &[f32],
+    fits: &mut [Fit<S>],
+) {
+    let (least, greatest) = (sample.least, sample.greatest);
+    let extreme = greatest.simd_gt(-least).select(greatest, least);
+    let zero = Lanes::splat(extreme.simd, 0.0);
+    let extreme = extreme.abs().simd_gt(NEGLIGIBLE).select(extreme, zero);
+    let inverse_extreme = inverse_or_zero(extreme);
+    for (fit, &landing) in fits.iter_mut().zip(landings) {
+        *fit = measure(
+            sample,
+            grid,
+            extreme * landing.recip(),
+            inverse_extreme * landing,
+        );
+    }
 }
 
 #[inline(always)]
@@ -72,8 +85,8 @@ fn measure<S: Simd, const N: usize>(
     for (&value, &weight) in sample.values.iter().zip(&sample.weights) {
         let residual = grid.residual(value, inverse_step);
         let weighted = weight * residual;
-        residual_squares = weighted.mul_add_precise(residual, residual_squares);
-        residual_values = weighted.mul_add_precise(value, residual_values);
+        residual_squares = fma(weighted, residual, residual_squares);
+        residual_values = fma(weighted, value, residual_values);
     }
     let sums = Sums {
         residual_squares,
@@ -84,37 +97,52 @@ fn measure<S: Simd, const N: usize>(
     Fit::new(step, inverse_step, sums)
 }
 
+/// Chooses the candidate that is best once its step is an f16.
+#[inline(always)]
+fn alone<S: Simd>(fits: &[Fit<S>], scales: &mut Scales) -> Result<(), CodecError> {
+    let mut best = Fit::none(fits[0].step.simd);
+    for fit in fits {
+        let step = round_to_f16(fit.step);
+        best.improve(&Fit {
+            step,
+            error: fit.error_at(step),
+            ..*fit
+        });
+    }
+    scales.scale = to_f16s(best.step)?;
+    scales.inverse_step = inverse_or_zero(best.step).to_array();
+    Ok(())
+}
+
 /// Chooses each block's unit, then the candidate that is best once its step is a multiple of that.
 #[inline(always)]
-fn nest<S: Simd, const N: usize>(
-    sample: &Sample<S, N>,
-    grid: impl Grid,
+fn nest<S: Simd>(
     nesting: &Nesting,
     fits: &[Fit<S>],
-    best: Fit<S>,
-) -> Result<Scales, CodecError> {
-    let unit = nesting.choose_unit(best.step, best.stiffness)?;
-    // A step of a few units moves so far in rounding that the fits' codes no longer suit it. One more
-    // pass measures the next multiple outwards, which clips nothing.
-    let outwards = (unit.size.abs() * 0.5).copysign(best.step);
-    let mut chosen = nesting.multiples(unit, best.step + outwards);
-    let nonzero = Lanes::splat(chosen.simd, 1.0);
-    let step = chosen.simd_eq(0.0).select(nonzero, chosen) * unit.size;
-    let coarse = measure(sample, grid, step, inverse_or_zero(step));
-
-    let mut least_error = Lanes::splat(chosen.simd, f32::INFINITY);
-    for index in 0..fits.len() + 1 {
-        let fit = fits.get(index).unwrap_or(&coarse);
-        let multiples = nesting.multiples(unit, fit.step);
-        let error = fit.error_at(multiples * unit.size);
-        let better = error.simd_lt(least_error);
-        least_error = better.select(error, least_error);
-        chosen = better.select(multiples, chosen);
+    refit: bool,
+    scales: &mut Scales,
+) -> Result<(), CodecError> {
+    let mut best = fits[0];
+    for fit in &fits[1..] {
+        best.improve(fit);
     }
-    Ok(Scales {
-        scale: to_f16s(unit.size)?,
-        group_scale: to_stored(chosen),
-        inverse_step: inverse_or_zero(chosen * unit.size).to_array(),
-        ..Scales::default()
-    })
+    let unit = nesting.choose_unit(best.step, best.stiffness)?;
+    let mut chosen = Fit::none(unit.size.simd);
+    for fit in fits {
+        let error = fit.error_at(nesting.multiples(unit, fit.step) * unit.size);
+        chosen.improve(&Fit { error, ..*fit });
+    }
+    let multiples = nesting.multiples(unit, chosen.step);
+    let mut size = unit.size;
+    if refit {
+        size = nesting.refit(size, multiples, chosen.step, chosen.stiffness);
+    }
+    // A group far smaller than its neighbours keeps more with one unit than with none.
+    let exact = chosen.step * unit.inverse;
+    let vanishes = multiples.simd_eq(0.0) & exact.abs().simd_gt(1.0 / 32.0);
+    let multiples = vanishes.select(Lanes::splat(exact.simd, 1.0).copysign(exact), multiples);
+    scales.scale = to_f16s(size)?;
+    scales.group_scale = nesting.to_stored(multiples);
+    scales.inverse_step = inverse_or_zero(multiples * size).to_array();
+    Ok(())
 }
