@@ -16,6 +16,18 @@ pub struct Library {
     files: Vec<(String, Architecture)>,
 }
 
+/// A file that matches models, as users see it.
+#[derive(serde::Serialize)]
+pub struct Family {
+    pub name: String,
+    /// llama.cpp's name.
+    pub architecture: Option<String>,
+    pub classes: Vec<String>,
+    pub model_types: Vec<String>,
+    pub unproven: Option<String>,
+    pub file: String,
+}
+
 impl Library {
     pub fn open(user_folders: &[PathBuf]) -> Result<Self> {
         let mut files = Vec::new();
@@ -33,6 +45,26 @@ impl Library {
             }
         }
         Ok(Self { files })
+    }
+
+    /// Sorted by name.
+    pub fn families(&self) -> Result<Vec<Family>> {
+        let mut families = Vec::new();
+        for index in self.current() {
+            let file = self.resolve(index, 0)?;
+            if !(file.classes.is_empty() && file.model_types.is_empty()) {
+                families.push(Family {
+                    name: self.files[index].0.clone(),
+                    architecture: file.architecture,
+                    classes: file.classes,
+                    model_types: file.model_types,
+                    unproven: file.unproven,
+                    file: file.label,
+                });
+            }
+        }
+        families.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(families)
     }
 
     pub(super) fn for_model(&self, config: &Config) -> Result<Architecture> {
@@ -123,7 +155,7 @@ impl Library {
                 "the architecture {wanted} is unknown; the nearest are {}",
                 near.join(", ")
             ),
-            "If it computes as a known one does, name it in a file that extends that one, and \
+            "`convert archs` lists them all. If it computes as one of them does, name it in a file that extends that one, and \
              pass the file's folder with --arch-dir. See docs/architectures.md.",
         )
     }

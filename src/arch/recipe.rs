@@ -36,6 +36,12 @@ impl Recipe {
             .complete_settings()
             .map_err(|failure| recipe.bad_config(failure))?;
         recipe.run_checks(reporter)?;
+        if let Some(reason) = &recipe.file.unproven {
+            reporter.warn(&format!(
+                "{} is not proven by its logits: {reason}",
+                recipe.file.label
+            ));
+        }
         Ok(recipe)
     }
 

@@ -23,6 +23,8 @@ pub struct Architecture {
     /// Classes of other families, which match only along with one of `model_types`.
     pub borrowed_classes: Vec<String>,
     pub model_types: Vec<String>,
+    /// Why no oracle case shows that the file is right, if none does.
+    pub unproven: Option<String>,
     /// Inherited entries to leave out.
     remove: Vec<String>,
     pub defaults: IndexMap<String, Expression>,

@@ -5,10 +5,9 @@ use std::time::Instant;
 
 use clap::Args;
 
-use super::options::{OutputOptions, Presets, presets};
+use super::options::{LibraryOption, OutputOptions, Presets, presets};
 use super::summary;
 use super::terminal::Terminal;
-use crate::arch::Library;
 use crate::error::Result;
 use crate::job::{self, Conversion, OutputName, Source};
 
@@ -26,9 +25,8 @@ pub struct Arguments {
     /// A branch, tag or commit on the Hub [default: main]
     #[arg(long)]
     revision: Option<String>,
-    /// Add or override architectures with this folder's TOML files
-    #[arg(long, value_name = "FOLDER")]
-    arch_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    library: LibraryOption,
     /// Force this pre-tokenizer name
     #[arg(long, value_name = "NAME")]
     pre: Option<String>,
@@ -46,7 +44,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
             location: arguments.model.expect("clap requires it"),
             revision: arguments.revision,
         },
-        library: Library::open(&arguments.arch_dir)?,
+        library: arguments.library.open()?,
         forced_pre: arguments.pre,
         vocab_only: arguments.vocab_only,
     };

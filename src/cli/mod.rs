@@ -1,5 +1,6 @@
 //! Arguments and display. This is the only code that prints.
 
+mod archs;
 mod convert;
 mod inspect;
 mod options;
@@ -41,6 +42,8 @@ enum Command {
     Verify(verify::Arguments),
     /// Show the keys and tensors of a GGUF file
     Inspect(inspect::Arguments),
+    /// List the architectures that can be converted
+    Archs(archs::Arguments),
 }
 
 /// Runs the program on the process's arguments.
@@ -60,6 +63,7 @@ fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         None => convert::run(arguments.convert, terminal),
         Some(Command::Quantize(arguments)) => quantize::run(*arguments, terminal),
         Some(Command::Verify(arguments)) => verify::run(arguments, terminal),
+        Some(Command::Archs(arguments)) => archs::run(arguments, terminal),
         Some(Command::Inspect(arguments)) => inspect::run(arguments, terminal),
     }
 }

@@ -7,6 +7,7 @@ use std::thread;
 use clap::Args;
 use fancy_regex::Regex;
 
+use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, Value, keys};
 use crate::job::{OutputName, Production};
@@ -34,6 +35,19 @@ impl ThreadOption {
         self.threads
             .or(thread::available_parallelism().ok())
             .unwrap_or(NonZeroUsize::MIN)
+    }
+}
+
+#[derive(Args)]
+pub struct LibraryOption {
+    /// Add or override architectures with this folder's TOML files
+    #[arg(long, value_name = "FOLDER")]
+    arch_dir: Vec<PathBuf>,
+}
+
+impl LibraryOption {
+    pub fn open(&self) -> Result<Library> {
+        Library::open(&self.arch_dir)
     }
 }
 

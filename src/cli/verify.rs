@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::options::ThreadOption;
+use super::options::{LibraryOption, ThreadOption};
 use super::terminal::Terminal;
-use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::job::{self, Source, Verdict};
 use crate::text;
@@ -26,9 +25,8 @@ pub struct Arguments {
     /// Also tokenize this file's text
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
-    /// Add or override architectures with this folder's TOML files
-    #[arg(long, value_name = "FOLDER")]
-    arch_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    library: LibraryOption,
     /// Print the findings, and each tensor's error, as JSON
     #[arg(long)]
     json: bool,
@@ -45,7 +43,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let verdict = job::verify(
         &arguments.file,
         source.as_ref(),
-        &Library::open(&arguments.arch_dir)?,
+        &arguments.library.open()?,
         text.as_deref(),
         arguments.threads.count(),
         terminal,

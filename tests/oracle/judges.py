@@ -25,7 +25,8 @@ def run(command: Sequence[object], status: int = 0, **options: Any) -> Completed
     if "input" not in options:
         options["stdin"] = subprocess.DEVNULL
     words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, errors="replace", **options)
+    options |= {"capture_output": True, "text": True, "errors": "replace"}
+    done = subprocess.run(words, check=False, **options)
     assert done.returncode == status, f"{words}\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
     return done
 

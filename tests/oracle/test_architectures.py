@@ -16,6 +16,7 @@ FAMILIES = sorted({case.split("-")[0] for case in CASES})
 def test_every_architecture_has_a_case():
     files = {path.stem: tomllib.loads(path.read_text()) for path in ROOT.glob("arch/*.toml")}
     matching = {name for name, file in files.items() if "classes" in file}
+    matching -= {name for name, file in files.items() if "unproven" in file}
     assert matching == set(FAMILIES)
 
 

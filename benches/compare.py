@@ -1,0 +1,172 @@
+"""Times hf2gguf and llama-quantize side by side, and judges both results with llama.cpp.
+
+Prints a Markdown table. Files stay in the work folder, so that a later run without `speed` can
+judge the same ones.
+"""
+
+import argparse
+import os
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+
+import measures
+from judges import BINARY, TOOLS, convert, hub_model, inspect, tool
+
+NEED_MATRIX = [
+    "Q2_K_S",
+    "IQ3_XS",
+    "IQ3_XXS",
+    "IQ2_M",
+    "IQ2_S",
+    "IQ2_XS",
+    "IQ2_XXS",
+    "IQ1_M",
+    "IQ1_S",
+]
+USE_MATRIX = [
+    "Q6_K",
+    "Q5_K_M",
+    "Q5_K_S",
+    "Q5_1",
+    "Q5_0",
+    "Q4_K_M",
+    "Q4_K_S",
+    "Q4_1",
+    "Q4_0",
+    "IQ4_NL",
+    "IQ4_XS",
+    "Q3_K_L",
+    "Q3_K_M",
+    "Q3_K_S",
+    "Q2_K",
+    "IQ3_M",
+    "IQ3_S",
+]
+IGNORE_MATRIX = ["Q8_0", "MXFP4_MOE", "TQ2_0", "TQ1_0", "Q1_0"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("work", type=Path, help="a folder for the files")
+    add("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct", help="a folder or a Hub id")
+    add("--layers", type=int, help="keep only the first layers")
+    add("--presets", nargs="+", default=["Q4_K_M"], help="or `all`")
+    add("--from-gguf", action="store_true", help="start from the bf16 file too, not the folder")
+    add("--calibration", type=Path, help="text for an importance matrix; adds runs that use it")
+    add("--text", type=Path, help="text to measure KL divergence on")
+    add("--chunks", type=int, default=8, help="of 512 tokens, for both texts")
+    add("--threads", type=int, default=os.cpu_count())
+    add("--repeats", type=int, default=3, help="of our own run, of which the median counts")
+    add("--measure", nargs="+", default=["speed", "error"], choices=["speed", "error", "kl"])
+    return parser.parse_args()
+
+
+def once(path: Path, make: Callable[[Path], object]) -> Path:
+    """Makes a file unless an earlier run left it whole."""
+    if not path.exists():
+        partial = path.with_name(f"partial-{path.name}")
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+class Benchmark:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.work: Path = options.work
+        self.work.mkdir(parents=True, exist_ok=True)
+        is_folder = Path(options.model).is_dir()
+        self.folder = Path(options.model) if is_folder else hub_model(options.model)
+        self.source = once(self.work / "bf16.gguf", self.write_source)
+
+    def write_source(self, path: Path) -> None:
+        convert("--model", self.folder, path, "--outtype", "bf16")
+        if self.options.layers:
+            keys = inspect(path)["metadata"]
+            layers = range(self.options.layers, keys[keys["general.architecture"] + ".block_count"])
+            shorter = path.with_name("shorter.gguf")
+            convert("quantize", "COPY", path, shorter, "--prune-layers", ",".join(map(str, layers)))
+            shorter.replace(path)
+
+    def matrix(self) -> Path:
+        arguments = ["-f", self.options.calibration, "--chunks", self.options.chunks, "--no-ppl"]
+        return once(
+            self.work / "imatrix.gguf",
+            lambda path: tool("llama-imatrix", "-m", self.source, "-o", path, *arguments),
+        )
+
+    def row(self, preset: str, with_matrix: bool) -> dict[str, str]:
+        options = self.options
+        name = preset + ("-matrix" if with_matrix else "")
+        ours, theirs = (self.work / f"{who}-{name}.gguf" for who in ("ours", "theirs"))
+        flags: list[object] = ["--imatrix", self.matrix()] if with_matrix else []
+        row = {"Preset": preset, "Matrix": "yes" if with_matrix else "no"}
+
+        peer = [TOOLS / "bin/llama-quantize", *flags, self.source, theirs, preset, options.threads]
+        own = [BINARY, "quantize", preset, self.source, ours]
+        inputs = [self.source]
+        if not (options.from_gguf or options.layers):
+            own = [BINARY, "--model", self.folder, ours, "--outtype", preset]
+            inputs = list(self.folder.glob("*.safetensors"))
+        own += [*flags, "--threads", options.threads]
+
+        is_timed = "speed" in options.measure
+        if is_timed or not theirs.exists():
+            slow = measures.timed(peer, [self.source], theirs)
+        runs = [
+            measures.timed(own, inputs, ours) for _ in range(options.repeats if is_timed else 1)
+        ]
+        if is_timed:
+            seconds = statistics.median(run.seconds for run in runs)
+            row["llama-quantize"] = f"{slow.seconds:.1f} s, {slow.peak_mib:.0f} MiB"
+            row["hf2gguf"] = f"{seconds:.2f} s, {max(run.peak_mib for run in runs):.0f} MiB"
+            row["Times faster"] = f"{slow.seconds / seconds:.1f}"
+        if "error" in options.measure:
+            row |= self.errors(ours, theirs, with_matrix)
+        if "kl" in options.measure:
+            row |= self.divergences(ours, theirs)
+        return row
+
+    def errors(self, ours: Path, theirs: Path, with_matrix: bool) -> dict[str, str]:
+        source = measures.tensors(self.source)
+        matrix = measures.tensors(self.matrix()) if with_matrix else {}
+        own, peer = measures.tensors(ours), measures.tensors(theirs)
+        same_types = all(own[name].tensor_type == peer[name].tensor_type for name in source)
+        errors = [measures.squared_error(file, source, matrix) for file in (own, peer)]
+        return {
+            "Same types": "yes" if same_types else "NO",
+            "Squared error": f"{errors[0] / errors[1]:.3f}",
+        }
+
+    def divergences(self, ours: Path, theirs: Path) -> dict[str, str]:
+        text, chunks = self.options.text, self.options.chunks
+        logits = once(
+            self.work / f"logits-{text.stem}-{chunks}.bin",
+            lambda path: measures.record_logits(self.source, text, chunks, path),
+        )
+        files = {"KL, llama-quantize": theirs, "KL, hf2gguf": ours}
+        found = {title: measures.divergence(file, logits) for title, file in files.items()}
+        return {title: f"{mean:.4f} ± {error:.4f}" for title, (mean, error) in found.items()}
+
+
+def main() -> None:
+    options = parse_arguments()
+    benchmark = Benchmark(options)
+    everything = IGNORE_MATRIX + USE_MATRIX + NEED_MATRIX
+    runs = []
+    for preset in everything if options.presets == ["all"] else options.presets:
+        if preset not in NEED_MATRIX:
+            runs.append((preset, False))
+        if options.calibration and preset not in IGNORE_MATRIX:
+            runs.append((preset, True))
+    for index, run in enumerate(runs):
+        row = benchmark.row(*run)
+        if index == 0:
+            print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
+        print("|", " | ".join(row.values()), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""What the benchmark measures of one command or one file. llama.cpp does all the judging."""
+
+import ctypes
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from judges import TOOLS, run, tool
+
+from gguf import GGUFReader
+
+ROWS_AT_ONCE = 512
+
+
+@dataclass
+class Timing:
+    seconds: float
+    peak_mib: float
+
+
+def timed(command: Sequence[object], inputs: Sequence[Path], output: Path) -> Timing:
+    """From start to exit, with the inputs in the page cache and nothing waiting for the disk."""
+    output.unlink(missing_ok=True)
+    os.sync()
+    for path in inputs:
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+    started = time.perf_counter()
+    # GNU time, because a child of this process would inherit its peak memory.
+    done = run(["/usr/bin/time", "--format=%M", *command])
+    seconds = time.perf_counter() - started
+    return Timing(seconds, int(done.stderr.split()[-1]) / 1024)
+
+
+def tensors(path: Path) -> dict[str, Any]:
+    return {tensor.name: tensor for tensor in GGUFReader(path).tensors}
+
+
+def decoded(tensor: Any, rows: slice) -> Any:
+    """By ggml's own decoder."""
+    name, stored = tensor.tensor_type.name, np.ascontiguousarray(tensor.data[rows])
+    if name in ("F32", "F16"):
+        return stored.astype(np.float32)
+    values = np.empty((len(stored), int(tensor.shape[0])), np.float32)
+    symbol = "dequantize_row_" + name.lower().replace("_k", "_K")
+    ggml = ctypes.CDLL(str(TOOLS / "lib/libggml-base.so"))
+    decode = getattr(ggml, "ggml_bf16_to_fp32_row" if name == "BF16" else symbol)
+    decode(stored.ctypes, values.ctypes, ctypes.c_int64(values.size))
+    return values
+
+
+def squared_error(found: dict[str, Any], source: dict[str, Any], matrix: dict[str, Any]) -> float:
+    """Summed over all matrices or, given an importance matrix, weighted over those it covers."""
+    total = 0.0
+    for name, tensor in source.items():
+        sums, counts = matrix.get(f"{name}.in_sum2"), matrix.get(f"{name}.counts")
+        if len(tensor.shape) != 2 or (matrix and sums is None):
+            continue
+        weights = (sums.data / counts.data).ravel() if sums and counts else 1.0
+        for start in range(0, len(tensor.data), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            squares = np.square(decoded(found[name], rows) - decoded(tensor, rows))
+            total += float((squares.sum(axis=0, dtype=np.float64) * weights).sum())
+    return total
+
+
+def record_logits(model: Path, text: Path, chunks: int, logits: Path) -> None:
+    tool("llama-perplexity", "-m", model, "-f", text, "--chunks", chunks, "-b", 512,
+         "--kl-divergence-base", logits)  # fmt: skip
+
+
+def divergence(model: Path, logits: Path) -> tuple[float, float]:
+    """The mean KL divergence from the recorded logits, and its standard error."""
+    arguments = ["-m", model, "-b", 512, "--kl-divergence-base", logits, "--kl-divergence"]
+    done = tool("llama-perplexity", *arguments)
+    found = re.search(r"Mean\s+KLD:\s+(\S+) ±\s+(\S+)", done.stdout + done.stderr)
+    assert found, done.stdout
+    return float(found[1]), float(found[2])
