@@ -7,6 +7,7 @@ mod options;
 mod quantize;
 mod summary;
 mod terminal;
+mod update_hashes;
 mod verify;
 
 use std::process::ExitCode;
@@ -27,6 +28,7 @@ Examples:
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES, arg_required_else_help = true)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[group(skip)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -44,6 +46,8 @@ enum Command {
     Inspect(inspect::Arguments),
     /// List the architectures that can be converted
     Archs(archs::Arguments),
+    /// Recompute the table of pre-tokenizer hashes from its repositories
+    UpdateHashes(update_hashes::Arguments),
 }
 
 /// Runs the program on the process's arguments.
@@ -65,6 +69,7 @@ fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         Some(Command::Verify(arguments)) => verify::run(arguments, terminal),
         Some(Command::Archs(arguments)) => archs::run(arguments, terminal),
         Some(Command::Inspect(arguments)) => inspect::run(arguments, terminal),
+        Some(Command::UpdateHashes(arguments)) => update_hashes::run(arguments, terminal),
     }
 }
 

@@ -9,6 +9,7 @@ mod settings;
 mod source;
 mod special;
 pub mod table;
+pub mod table_update;
 mod templates;
 mod tokens;
 

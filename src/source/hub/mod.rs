@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::cache::{Cache, Entry, Listing, is_commit, is_hex, is_plain_name};
 use self::client::{Client, RemoteFile};
@@ -32,6 +33,10 @@ const OPTIONAL_FILES: [&str; 5] = [
     "special_tokens_map.json",
     MODEL_CARD,
 ];
+
+/// Whether the last model could not be opened for want of the Hub. A run over many models then
+/// tries each only once, until one answers.
+static HUB_IS_DOWN: AtomicBool = AtomicBool::new(false);
 
 /// With a copy to fall back on, an unreachable Hub is not waited for long.
 const ATTEMPTS_WITH_A_COPY: u32 = 2;
@@ -88,10 +93,14 @@ impl<'a> HubRepository<'a> {
         let client = Client::shared()?;
         self.client = Some(client);
         let attempts = match cached {
+            _ if HUB_IS_DOWN.load(Ordering::Relaxed) => 1,
             Some(_) => ATTEMPTS_WITH_A_COPY,
             None => ATTEMPTS,
         };
-        match (retry(attempts, || self.ask_hub(client)), cached) {
+        let answer = retry(attempts, || self.ask_hub(client));
+        let is_down = matches!(answer, Err(Failure::Unreachable { .. }));
+        HUB_IS_DOWN.store(is_down, Ordering::Relaxed);
+        match (answer, cached) {
             (Ok(pinned), _) => (self.commit, self.listing) = pinned,
             (Err(Failure::Unreachable { cause, .. }), Some(commit)) => {
                 self.reporter.warn(&format!(

@@ -2,6 +2,8 @@
 
 #![allow(dead_code)]
 
+pub mod hub;
+pub mod hub_workspace;
 mod model;
 mod workspace;
 
