@@ -131,10 +131,38 @@ fn compare_with_every_point<S: Simd>(simd: S, format: &Format) {
 }
 
 #[test]
-fn values_of_one_magnitude_are_kept_where_a_point_allows_it() {
+fn weighted_error_is_less_than_that_recorded_from_ggml() {
+    let recorded = [
+        (&IQ1_S, 8248.0),
+        (&IQ1_M, 6531.0),
+        (&IQ2_XXS, 5414.0),
+        (&IQ2_XS, 2705.0),
+        (&IQ2_S, 2182.0),
+        (&IQ3_XXS, 913.3),
+        (&IQ3_S, 592.5),
+    ];
+    let byte = |at: u32| {
+        let mixed = at.wrapping_mul(2_654_435_761);
+        ((mixed ^ mixed >> 15).wrapping_mul(2_654_435_761) >> 24) as f32
+    };
+    let value = |at: u32| (byte(3 * at) + byte(3 * at + 1) + byte(3 * at + 2) - 382.5) / 4096.0;
+    let values: Vec<f32> = (0..2048).map(value).collect();
+    let importance: Vec<f32> = (9000..11048).map(|at| (byte(at) + 1.0).powi(2)).collect();
+    for (format, theirs) in recorded {
+        let decoded = round_trip(format, &values, Some(&importance));
+        let error = |at: usize| importance[at] * (decoded[at] - values[at]).powi(2);
+        let ours: f32 = (0..values.len()).map(error).sum();
+        assert!(ours < 0.95 * theirs, "{ours} against {theirs}");
+    }
+}
+
+#[test]
+fn values_that_are_all_alike_take_the_point_whose_levels_are_all_alike() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let values = [(); BLOCK].map(|()| -0.8 - 0.4 * random.f32());
     for format in [&IQ1_S, &IQ1_M, &IQ2_XS, &IQ2_S] {
-        for value in round_trip(format, &[-0.3; BLOCK], None) {
-            assert!((value + 0.3).abs() < 1e-3, "{value}");
+        for value in round_trip(format, &values, None) {
+            assert!((value + 1.0).abs() < 0.15, "{value}");
         }
     }
 }
