@@ -107,6 +107,7 @@ impl Plan {
             let output = problems.keep(plan.output(target, &choices, options));
             if output.is_some() {
                 report_fallbacks(target.preset, &choices, reporter);
+                report_packed(&plan.model, &choices, reporter);
             }
             plan.outputs.extend(output);
         }
@@ -206,7 +207,7 @@ fn refuse_unconvertible(model: &Model, choices: &[Choice], allow_requantize: boo
         .tensors
         .iter()
         .zip(choices)
-        .filter(|(t, c)| t.own_type != c.ty);
+        .filter(|(t, c)| t.own_type != c.ty && !t.is_packed());
     for (ModelTensor { name, own_type, .. }, Choice { ty, .. }) in changed {
         let (cause, remedy) = if !quant::can_decode(*own_type) {
             (
@@ -247,6 +248,17 @@ fn report_fallbacks(preset: &Preset, choices: &[Choice], reporter: &dyn Reporter
             "{count} tensors have rows that do not divide into {}'s blocks; they use {}",
             preset.name,
             abridged(BTreeSet::from_iter(stand_ins()))
+        ));
+    }
+}
+
+fn report_packed(model: &Model, choices: &[Choice], reporter: &dyn Reporter) {
+    let tensors = model.tensors.iter().zip(choices);
+    let mut kept = tensors.filter(|(tensor, c)| tensor.is_packed() && c.ty == tensor.own_type);
+    if let Some((_, Choice { ty, .. })) = kept.next() {
+        reporter.note(&format!(
+            "{} tensors stay {ty}, as published, without loss; --tensor-type changes that",
+            1 + kept.count()
         ));
     }
 }

@@ -34,6 +34,7 @@ impl Model {
             let own_type = match data.origin().map(|stored| stored.ty) {
                 // The runtime wants norms, biases and the like in f32.
                 _ if !is_quantizable(&name, data.shape()) => TensorType::F32,
+                _ if let Some(lossless) = data.lossless_type() => lossless,
                 Some(TensorType::BF16) => TensorType::BF16,
                 _ => TensorType::F16,
             };
@@ -81,6 +82,12 @@ impl Model {
 }
 
 impl ModelTensor {
+    /// Whether its publisher quantized it. Another type could only be larger or lose more, so
+    /// presets leave it alone.
+    pub fn is_packed(&self) -> bool {
+        self.data.lossless_type() == Some(self.own_type)
+    }
+
     /// The matrices that it holds: one for each expert, or one.
     pub fn matrix_count(&self) -> u64 {
         self.data.shape().iter().rev().skip(2).product()

@@ -115,6 +115,9 @@ impl Chooser<'_> {
         let matches = |(pattern, _): &&(Regex, _)| pattern.is_match(name).unwrap_or(false);
         let by_name = || options.patterns.iter().find(matches).map(|&(_, ty)| ty);
         let stated = by_role.or_else(by_name).or(options.like.get(name).copied());
+        if tensor.is_packed() {
+            return stated;
+        }
         if stated.is_some() || options.pure {
             return stated.or(plain);
         }

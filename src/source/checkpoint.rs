@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use ::safetensors::Dtype;
 
+use super::packed::Scheme;
 use super::reader::Storage;
 use super::tensor::{Stored, Tensor};
 use super::{Config, Repository, safetensors, shards};
@@ -18,6 +19,8 @@ pub struct Checkpoint<'a> {
     repository: &'a dyn Repository,
     files: Vec<String>,
     entries: BTreeMap<String, Entry>,
+    /// Weights that are stored in parts, which `entries` then lacks.
+    packed: BTreeMap<String, Tensor>,
 }
 
 struct Entry {
@@ -27,17 +30,29 @@ struct Entry {
     offset: u64,
 }
 
+impl Entry {
+    fn stored(&self, name: &str, ty: TensorType) -> Stored {
+        Stored {
+            name: name.into(),
+            ty,
+            file: self.file,
+            offset: self.offset,
+        }
+    }
+}
+
 impl<'a> Checkpoint<'a> {
     pub fn open(
         repository: &'a dyn Repository,
         config: &Config,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
-        config.refuse_quantized()?;
+        let scheme = Scheme::of(config)?;
         let mut checkpoint = Self {
             repository,
             files: shards::weight_files(repository, reporter)?,
             entries: BTreeMap::new(),
+            packed: BTreeMap::new(),
         };
         let mut problems = Problems::default();
         for file in 0..checkpoint.files.len() {
@@ -51,7 +66,37 @@ impl<'a> Checkpoint<'a> {
                 "Save or download the model again.",
             ));
         }
+        if let Some(scheme) = scheme {
+            checkpoint.join_parts(scheme)?;
+        }
         Ok(checkpoint)
+    }
+
+    /// Replaces each pair of codes and scales by the weight that they make.
+    fn join_parts(&mut self, scheme: Scheme) -> Result<()> {
+        let suffixes = scheme.suffixes();
+        let weights = (self.entries.keys()).filter_map(|name| name.strip_suffix(suffixes[0]));
+        for weight in Vec::from_iter(weights.map(String::from)) {
+            let [codes_name, scales_name] = suffixes.map(|suffix| format!("{weight}{suffix}"));
+            let parts = [&codes_name, &scales_name].map(|name| self.entries.remove(name));
+            let tensor = match parts {
+                _ if self.entries.contains_key(&weight) => Err(format!("{weight} is there too")),
+                [Some(codes), Some(scales)] if [codes.dtype, scales.dtype] == [Dtype::U8; 2] => {
+                    scheme.unpack(
+                        (codes.stored(&codes_name, TensorType::I8), &codes.shape),
+                        (scales.stored(&scales_name, TensorType::I8), &scales.shape),
+                    )
+                }
+                [_, None] => Err(format!("its scales, {scales_name}, are missing")),
+                _ => Err("it and its scales are not both of the type U8".into()),
+            };
+            let tensor = tensor.map_err(|cause| {
+                let subject = format!("{}: tensor {codes_name}", self.label());
+                Error::invalid(subject, cause, "Save or download the model again.")
+            })?;
+            self.packed.insert(weight, tensor);
+        }
+        Ok(())
     }
 
     fn add_file(&mut self, file: usize) -> Result<()> {
@@ -80,11 +125,14 @@ impl<'a> Checkpoint<'a> {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.keys().map(String::as_str)
+        (self.entries.keys().chain(self.packed.keys())).map(String::as_str)
     }
 
     /// `name` is one of `names`. Fails for a tensor that cannot be a weight.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        if let Some(tensor) = self.packed.get(name) {
+            return Ok(tensor.clone());
+        }
         let entry = &self.entries[name];
         let refuse = |cause: String, remedy| {
             let subject = format!("{}: tensor {name}", self.describe(entry.file));
@@ -108,13 +156,7 @@ impl<'a> Checkpoint<'a> {
                 "If training spread the weights over devices, gather them and save again.",
             );
         }
-        let stored = Stored {
-            name: name.into(),
-            ty,
-            file: entry.file,
-            offset: entry.offset,
-        };
-        Ok(Tensor::stored(stored, entry.shape.clone()))
+        Ok(Tensor::stored(entry.stored(name, ty), entry.shape.clone()))
     }
 
     /// Downloads the weights if need be, and opens them for fast reads.

@@ -39,22 +39,6 @@ impl Config {
     pub fn model_type(&self) -> Option<&str> {
         self.settings.get("model_type")?.as_str()
     }
-
-    /// Packed weights read as plain ones would lose their scales.
-    pub(super) fn refuse_quantized(&self) -> Result<()> {
-        let Some(Value::Object(packing)) = self.settings.get("quantization_config") else {
-            return Ok(());
-        };
-        let scheme = packing.get("quant_method").and_then(Value::as_str);
-        Err(Error::invalid(
-            &self.label,
-            format!(
-                "the weights are already quantized with {}, which is not read",
-                scheme.unwrap_or("an unnamed scheme")
-            ),
-            "Convert the unquantized model. If these weights are plain, remove quantization_config.",
-        ))
-    }
 }
 
 fn missing(repository: &dyn Repository) -> Error {

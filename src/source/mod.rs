@@ -8,6 +8,7 @@ mod gguf_model;
 mod hub;
 mod hub_id;
 pub mod importance;
+mod packed;
 mod reader;
 mod repository;
 mod safetensors;

@@ -1,8 +1,16 @@
 //! Turns a tensor's description into values.
 
+use std::sync::Arc;
+
+use super::strided::View;
 use super::tensor::{Map, Node, Stored, Tensor};
 use crate::error::{Error, Result};
 use crate::quant;
+
+/// A read of a transposed tensor costs one call for each column, however few rows it takes. So
+/// one of at least `STREAMING_LEN` values, which is no mere sample, reads on to `STRIP_LEN`.
+const STREAMING_LEN: usize = 1 << 15;
+const STRIP_LEN: u64 = 9 << 16;
 
 /// The files that stored tensors lie in.
 pub trait Storage: Sync {
@@ -17,12 +25,31 @@ pub struct Reader<'a> {
     storage: &'a dyn Storage,
     /// Kept between reads, so that it stays allocated and in the cache.
     bytes: Vec<u8>,
+    strip: Option<Strip>,
+}
+
+/// Values of a transposed tensor that were read ahead.
+struct Strip {
+    of: Arc<Node>,
+    start: u64,
+    values: Vec<f32>,
+}
+
+impl Strip {
+    fn get(&self, tensor: &Tensor, start: u64, len: usize) -> Option<&[f32]> {
+        let skipped =
+            (start.checked_sub(self.start)).filter(|_| Arc::ptr_eq(&self.of, &tensor.node));
+        self.values.get(skipped? as usize..)?.get(..len)
+    }
 }
 
 impl<'a> Reader<'a> {
     pub fn new(storage: &'a dyn Storage) -> Self {
-        let bytes = Vec::new();
-        Self { storage, bytes }
+        Self {
+            storage,
+            bytes: Vec::new(),
+            strip: None,
+        }
     }
 
     /// Fills `out` from the flat position `start` on. A quantized tensor is read in whole blocks.
@@ -38,11 +65,10 @@ impl<'a> Reader<'a> {
                     ));
                 }
             }
+            Node::Packed(packed) => packed.read(self, start, out)?,
             Node::Values(values) => out.copy_from_slice(&values[start as usize..][..out.len()]),
             Node::Zeros => out.fill(0.0),
-            Node::View(source, view) => {
-                view.read(start, out, &mut |start, out| self.read(source, start, out))?;
-            }
+            Node::View(source, view) => self.read_view(tensor, source, view, start, out)?,
             Node::Join { parts, ends } => self.read_joined(parts, ends, start, out)?,
             Node::Map(source, map) => {
                 self.read(source, start, out)?;
@@ -83,6 +109,36 @@ impl<'a> Reader<'a> {
             self.storage.describe(stored.file),
             stored.name
         )
+    }
+
+    fn read_view(
+        &mut self,
+        tensor: &Tensor,
+        source: &Tensor,
+        view: &View,
+        start: u64,
+        out: &mut [f32],
+    ) -> Result<()> {
+        if let Some(values) = (self.strip.as_ref()).and_then(|s| s.get(tensor, start, out.len())) {
+            out.copy_from_slice(values);
+            return Ok(());
+        }
+        let len = out.len() as u64;
+        if !view.is_transposed() || out.len() < STREAMING_LEN || len >= STRIP_LEN {
+            return view.read(start, out, &mut |start, out| self.read(source, start, out));
+        }
+        let mut values = self.strip.take().map_or(Vec::new(), |strip| strip.values);
+        values.resize(
+            (STRIP_LEN / len * len).min(tensor.len() - start) as usize,
+            0.0,
+        );
+        view.read(start, &mut values, &mut |start, out| {
+            self.read(source, start, out)
+        })?;
+        out.copy_from_slice(&values[..out.len()]);
+        let of = tensor.node.clone();
+        self.strip = Some(Strip { of, start, values });
+        Ok(())
     }
 
     fn read_joined(
@@ -168,6 +224,31 @@ mod tests {
                 read(&tensor, start, end),
                 Vec::from_iter((start..end).map(expected))
             );
+        }
+    }
+
+    #[test]
+    fn values_read_ahead_are_those_of_the_right_tensor() {
+        let (rows, columns) = (700, 1000);
+        let source = counting(&[columns, 2 * rows]).permute(&[1, 0]).unwrap();
+        let mut reader = Reader::new(&NoFiles);
+        let mut batch = vec![0.0; 50 * columns as usize];
+        for (half, row) in [
+            (0, 0),
+            (0, 50),
+            (1, 50),
+            (1, 560),
+            (1, 600),
+            (1, 650),
+            (1, 0),
+        ] {
+            let tensor = source.slice(0, half * rows, (half + 1) * rows).unwrap();
+            for row in [row, row + 7].map(|row| row.min(rows - 50)) {
+                reader.read(&tensor, row * columns, &mut batch).unwrap();
+                let wanted =
+                    |at| (at % columns * 2 * rows + half * rows + row + at / columns) as f32;
+                assert!(batch.iter().copied().eq((0..50 * columns).map(wanted)));
+            }
         }
     }
 

@@ -47,6 +47,26 @@ impl View {
         Self { offset, axes }
     }
 
+    /// What it was made from.
+    pub fn layout(&self) -> (u64, Vec<Axis>) {
+        let axis = |&Step { len, from, .. }| Axis { len, stride: from };
+        (self.offset, self.axes.iter().map(axis).collect())
+    }
+
+    /// Whether neighbours in a row lie apart in the source.
+    pub fn is_transposed(&self) -> bool {
+        self.axes.last().is_some_and(|row| row.from != 1)
+    }
+
+    /// Whether its rows consist of whole runs, if the source is cut into runs of this length.
+    pub fn keeps_runs_of(&self, len: u64) -> bool {
+        let Some((row, outer)) = self.axes.split_last() else {
+            return false;
+        };
+        let mut steps = (outer.iter().map(|step| step.from)).chain([self.offset, row.len]);
+        row.from == 1 && steps.all(|step| step.is_multiple_of(len))
+    }
+
     pub fn read(&self, start: u64, out: &mut [f32], fetch: &mut Fetch) -> Result<()> {
         read_range(&self.axes, self.offset, start, out, fetch)
     }

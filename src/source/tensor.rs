@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::packed::Packed;
 use super::strided::{Axis, View};
 use crate::quant::TensorType;
 
@@ -31,6 +32,7 @@ pub struct Stored {
 #[derive(Debug)]
 pub(super) enum Node {
     Stored(Stored),
+    Packed(Packed),
     Values(Vec<f32>),
     Zeros,
     View(Tensor, View),
@@ -56,6 +58,10 @@ impl Tensor {
     /// The shape has been checked against the size of the file.
     pub fn stored(stored: Stored, shape: Vec<u64>) -> Self {
         Self::new(shape, Node::Stored(stored))
+    }
+
+    pub(super) fn packed(packed: Packed, shape: Vec<u64>) -> Result<Self, ShapeError> {
+        Self::checked(shape, Node::Packed(packed))
     }
 
     pub fn from_values(values: Vec<f32>) -> Self {
@@ -96,6 +102,19 @@ impl Tensor {
         }
     }
 
+    /// The quantized type that holds it exactly, if its rows are whole blocks of a packed weight.
+    pub fn lossless_type(&self) -> Option<TensorType> {
+        let block_len = |ty: TensorType| ty.block_len() as u64;
+        let ty = match &*self.node {
+            Node::Packed(packed) => Some(packed.scheme.lossless_type()),
+            Node::View(source, view) => {
+                (source.lossless_type()).filter(|&ty| view.keeps_runs_of(block_len(ty)))
+            }
+            _ => None,
+        };
+        ty.filter(|&ty| self.row_len().is_multiple_of(block_len(ty)))
+    }
+
     /// The tensor before its values were put in another order, if they were.
     pub fn before_reordering(&self) -> Option<&Self> {
         match &*self.node {
@@ -108,6 +127,7 @@ impl Tensor {
     pub fn origin(&self) -> Option<&Stored> {
         match &*self.node {
             Node::Stored(stored) => Some(stored),
+            Node::Packed(packed) => Some(&packed.codes),
             Node::Values(_) | Node::Zeros => None,
             Node::View(source, _) | Node::Map(source, _) | Node::SubMean(source) => source.origin(),
             Node::Join { parts, .. } => parts.iter().find_map(Self::origin),
@@ -139,9 +159,9 @@ impl Tensor {
                 "cannot take {start}..{end} of axis {axis} of {shape:?}"
             ));
         }
-        let mut axes = self.axes();
+        let (source, offset, mut axes) = self.layout();
         axes[axis].len = end - start;
-        Ok(self.view(start * axes[axis].stride, axes))
+        Ok(source.view(offset + start * axes[axis].stride, axes))
     }
 
     /// Axis `i` of the result is axis `order[i]` of this tensor.
@@ -153,8 +173,8 @@ impl Tensor {
                 self.shape
             ));
         }
-        let axes = self.axes();
-        Ok(self.view(0, order.iter().map(|&axis| axes[axis]).collect()))
+        let (source, offset, axes) = self.layout();
+        Ok(source.view(offset, order.iter().map(|&axis| axes[axis]).collect()))
     }
 
     pub fn concat(parts: Vec<Self>, axis: usize) -> Result<Self, ShapeError> {
@@ -213,12 +233,19 @@ impl Tensor {
         self.shape.get(axis).copied().ok_or_else(missing)
     }
 
-    fn axes(&self) -> Vec<Axis> {
+    /// Where its values lie. A view of a view becomes one view, so that two transposes cancel.
+    fn layout(&self) -> (&Self, u64, Vec<Axis>) {
+        if let Node::View(source, view) = &*self.node {
+            let (offset, axes) = view.layout();
+            if axes.iter().map(|axis| &axis.len).eq(&self.shape) {
+                return (source, offset, axes);
+            }
+        }
         let axis = |index: usize| Axis {
             len: self.shape[index],
             stride: self.shape[index + 1..].iter().product(),
         };
-        (0..self.shape.len()).map(axis).collect()
+        (self, 0, (0..self.shape.len()).map(axis).collect())
     }
 
     fn view(&self, offset: u64, axes: Vec<Axis>) -> Self {
