@@ -64,6 +64,7 @@ pub fn register(engine: &mut Environment) {
             op(&x, &arguments).map(Value::from_object).map_err(failed)
         });
     }
+    engine.add_filter("ln", |x: f64| x.ln());
     engine.add_function("rope_factors", move |settings: Value, size: u64| {
         rope::frequency_factors(&settings, size).map_err(failed)
     });
