@@ -4,6 +4,8 @@ pub mod keys;
 mod metadata;
 mod reader;
 pub mod split;
+#[cfg(test)]
+mod tests;
 mod value;
 mod writer;
 

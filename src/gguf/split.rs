@@ -16,8 +16,8 @@ pub fn position(metadata: &Metadata) -> (usize, usize) {
 
 pub fn mark(metadata: &mut Metadata, index: usize, count: usize, tensor_count: usize) {
     metadata.set(keys::SPLIT_INDEX, index as u16);
-    metadata.set(keys::SPLIT_COUNT, count as u16);
     metadata.set(keys::SPLIT_TENSOR_COUNT, tensor_count as i32);
+    metadata.set(keys::SPLIT_COUNT, count as u16);
 }
 
 pub fn unmark(metadata: &mut Metadata) {

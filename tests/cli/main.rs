@@ -1,9 +1,15 @@
 //! Tests that run the program as a user does, on tiny seeded models.
 
+mod arch_files;
+mod convert;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(feature = "hub")]
 mod hub_faults;
+mod importance;
+mod inputs;
+mod quantize;
 mod support;
 #[cfg(feature = "hub")]
 mod update_hashes;
+mod verify;

@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from judges import ROOT, convert, inspect, relative_error, runtime_logits, tool
-from models import TEXT, save, tiny_model, to_f32
+from judges import MAX_LOGIT_ERROR, ROOT, convert, inspect, relative_error, runtime_logits, tool
+from models import TEXT, logit_error, save, tiny_model, to_f32
 
 from gguf import GGUFReader, GGUFWriter
 
@@ -201,7 +201,7 @@ def test_both_matrix_formats_give_the_same_weights(model, request, tmp_path):
 
 
 def test_overrides_and_pruning_give_llama_quantizes_file(dense, tmp_path):
-    flags = ["--prune-layers", "0", "--override-kv", "general.name=str:a=b:c"]
+    flags = ["--prune-layers", "1", "--override-kv", "general.name=str:a=b:c"]
     for entry in ("llama.context_length=int:99", "x.y=float:0.5", "x.z=bool:true"):
         flags += ["--override-kv", entry]
     convert("quantize", *flags, dense, tmp_path / "ours.gguf", "Q8_0", 2)
@@ -210,6 +210,15 @@ def test_overrides_and_pruning_give_llama_quantizes_file(dense, tmp_path):
     assert ours["metadata"] == theirs["metadata"]
     assert ours["metadata_types"] == theirs["metadata_types"]
     assert contents(tmp_path / "ours.gguf") == contents(tmp_path / "theirs.gguf")
+
+
+def test_pruned_model_computes_as_the_source_without_those_layers(tmp_path):
+    """llama-quantize is no judge here: it reads each layer's data under its new number."""
+    model = tiny_model("llama", num_hidden_layers=4)
+    pruned = to_f32(save(model, tmp_path), "--prune-layers", "0,2")
+    del model.model.layers[2], model.model.layers[0]
+    model.config.num_hidden_layers, model.config.use_cache = 2, False
+    assert logit_error(model, pruned) < MAX_LOGIT_ERROR
 
 
 @pytest.mark.parametrize("flags", [("--split-max-tensors", 5), ("--split-max-size", "1M")])

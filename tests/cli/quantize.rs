@@ -1,0 +1,213 @@
+//! `convert quantize`: its arguments, its flags and split files.
+
+use std::fs;
+
+use crate::support::{TinyModel, Workspace};
+
+fn with_gguf() -> Workspace {
+    let workspace = Workspace::with(&TinyModel::llama());
+    workspace.run("--model model out.gguf").succeeds();
+    workspace
+}
+
+#[test]
+fn typed_bare_it_takes_the_one_unquantized_file() {
+    let workspace = with_gguf();
+    workspace.run("quantize q4_k_m").succeeds();
+    workspace.run("quantize Q8_0").succeeds();
+    assert_eq!(
+        workspace.files(),
+        ["out-Q4_K_M.gguf", "out-Q8_0.gguf", "out.gguf"]
+    );
+    workspace
+        .run("--model model direct.gguf --outtype Q4_K_M")
+        .succeeds();
+    assert!(workspace.read("direct.gguf") == workspace.read("out-Q4_K_M.gguf"));
+
+    workspace.write("second.gguf", workspace.read("out.gguf"));
+    workspace
+        .run("quantize Q8_0")
+        .fails(&["several", "out.gguf, second.gguf"]);
+    fs::remove_file(workspace.path("out.gguf")).unwrap();
+    workspace.write("second.gguf", "broken");
+    workspace.run("quantize Q8_0").fails(&[
+        "no unquantized",
+        "out-Q8_0.gguf (quantized)",
+        "unreadable",
+    ]);
+    Workspace::new()
+        .run("quantize Q8_0")
+        .fails(&["no GGUF file"]);
+}
+
+#[test]
+fn both_argument_orders_work() {
+    let workspace = with_gguf();
+    workspace.write("in/m-BF16.gguf", workspace.read("out.gguf"));
+    let cases = [
+        ("Q8_0 in/m-BF16.gguf", "in/m-Q8_0.gguf"),
+        ("Q8_0 out.gguf a.gguf", "a.gguf"),
+        ("in/m-BF16.gguf q8_0", "in/ggml-model-Q8_0.gguf"),
+        ("out.gguf Q8_0 0", "ggml-model-Q8_0.gguf"),
+        ("out.gguf b.gguf 7 2", "b.gguf"),
+        ("out.gguf plain Q8_0", "plain"),
+    ];
+    for (words, output) in cases {
+        workspace.run(&format!("quantize {words}")).succeeds();
+        assert!(
+            workspace.read(output) == workspace.read("in/m-Q8_0.gguf"),
+            "{words}"
+        );
+    }
+    for words in [
+        "Q4_X",
+        "Q4_X out.gguf",
+        "out.gguf Q4_X",
+        "out.gguf c.gguf Q4_X 8",
+        "out.gguf Q4_X 8",
+    ] {
+        workspace
+            .run(&format!("quantize {words}"))
+            .exits(2)
+            .says(&["Q4_X", "IQ4_XS"]);
+    }
+    workspace
+        .run("quantize out.gguf c.gguf")
+        .exits(2)
+        .says(&["type", "missing"]);
+    workspace
+        .run("quantize Q8_0 absent.gguf")
+        .fails(&["absent.gguf"]);
+    workspace
+        .run("quantize Q8_0 out.gguf ./out.gguf")
+        .fails(&["would replace the input"]);
+}
+
+#[test]
+fn quantizing_twice_needs_consent() {
+    let workspace = with_gguf();
+    workspace.run("quantize Q8_0").succeeds();
+    workspace
+        .run("quantize Q4_0 out-Q8_0.gguf")
+        .fails(&["already quantized", "--allow-requantize"]);
+    workspace
+        .run("quantize Q4_0 out-Q8_0.gguf --allow-requantize")
+        .succeeds();
+    assert_eq!(
+        workspace.tensors("out-Q4_0.gguf")["blk.0.ffn_up.weight"].ty,
+        "Q4_0"
+    );
+}
+
+#[test]
+fn types_can_be_named_listed_in_a_file_or_copied() {
+    let workspace = with_gguf();
+    workspace.write("types.txt", "\u{feff}ffn_(up|gate)=q5_1\r\nATTN_K=F16\r\n");
+    let flags =
+        "--tensor-type 1\\.ffn_up=q4_1 --tensor-type-file types.txt --tensor-type nowhere=f32";
+    workspace
+        .run(&format!("quantize Q4_0 out.gguf mix.gguf {flags}"))
+        .succeeds()
+        .says(&["`nowhere`"]);
+    let tensors = workspace.tensors("mix.gguf");
+    let names = [
+        "blk.1.ffn_up",
+        "blk.0.ffn_up",
+        "blk.0.attn_k",
+        "blk.0.attn_q",
+    ];
+    let types = names.map(|name| &tensors[&format!("{name}.weight")].ty);
+    assert_eq!(types, ["Q4_1", "Q5_1", "F16", "Q4_0"]);
+
+    workspace
+        .run("quantize --like mix.gguf out.gguf a.gguf")
+        .succeeds();
+    workspace
+        .run("--model model b.gguf --like mix.gguf")
+        .succeeds();
+    assert!(
+        ["a.gguf", "b.gguf"]
+            .iter()
+            .all(|name| workspace.read(name) == workspace.read("mix.gguf"))
+    );
+
+    workspace.write("types.txt", "ffn_up=q4_k_m");
+    workspace
+        .run("quantize Q4_0 --tensor-type-file types.txt")
+        .fails(&["types.txt", "Q4_K, Q5_K"]);
+    workspace
+        .run("quantize Q4_0 --override-kv a=int:x")
+        .exits(2);
+    workspace
+        .run("quantize Q4_0 --prune-layers 2")
+        .fails(&["2 layers"]);
+}
+
+#[test]
+fn parts_made_by_separate_processes_equal_those_of_one_run() {
+    let workspace = with_gguf();
+    let line = "--model model --outtype Q5_K_M --split-max-size 20K";
+    let result = workspace
+        .run(&format!("{line} one.gguf --json"))
+        .succeeds()
+        .json();
+    let count = result["outputs"][0]["parts"].as_u64().unwrap();
+    assert!(count > 2);
+    for part in (1..=count).rev() {
+        let before = workspace.files().len();
+        workspace
+            .run(&format!("{line} many.gguf --only-split {part}"))
+            .succeeds();
+        assert_eq!(workspace.files().len(), before + 1);
+        let read = |stem| workspace.read(&format!("{stem}-{part:05}-of-{count:05}.gguf"));
+        assert!(read("many") == read("one"));
+    }
+    workspace
+        .run(&format!("{line} --only-split 99"))
+        .fails(&["no part 99"]);
+    workspace
+        .run(&format!(
+            "verify many-00001-of-{count:05}.gguf --model model"
+        ))
+        .succeeds();
+}
+
+#[test]
+fn parts_merge_into_the_whole_or_say_what_is_wrong() {
+    let workspace = with_gguf();
+    workspace
+        .run("quantize COPY out.gguf m.gguf --split-max-tensors 8")
+        .succeeds();
+    workspace
+        .run("quantize COPY m-00002-of-00003.gguf whole.gguf")
+        .succeeds();
+    assert!(workspace.read("whole.gguf") == workspace.read("out.gguf"));
+
+    let merge = "quantize COPY m-00001-of-00003.gguf whole.gguf";
+    workspace.write(
+        "m-00003-of-00003.gguf",
+        workspace.read("m-00002-of-00003.gguf"),
+    );
+    workspace.run(merge).fails(&["do not fit"]);
+    fs::remove_file(workspace.path("m-00003-of-00003.gguf")).unwrap();
+    workspace.run(merge).fails(&["m-00003-of-00003.gguf"]);
+    workspace.write("renamed.gguf", workspace.read("m-00001-of-00003.gguf"));
+    workspace
+        .run("quantize COPY renamed.gguf")
+        .fails(&["one of 3 parts"]);
+}
+
+#[test]
+fn inspect_shows_keys_and_tensors() {
+    let workspace = with_gguf();
+    let parts = [
+        "llama.block_count: u32 = 2",
+        "blk.0.attn_k.weight",
+        "64 x 32",
+        "21 tensors",
+    ];
+    workspace.run("inspect out.gguf").succeeds().prints(&parts);
+    workspace
+        .run("inspect model/config.json")
+        .fails(&["config.json", "not a GGUF file"]);
+}
