@@ -3,11 +3,15 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use fancy_regex::Regex;
 
 use crate::error::{Error, Result};
 
 /// The largest published `tokenizer.json` files have about 40 MiB.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_NESTING: i64 = 64;
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let file = File::open(path).map_err(Error::io(path, "open"))?;
@@ -46,11 +50,34 @@ pub type JsonObject = serde_json::Map<String, serde_json::Value>;
 /// Reads a configuration file. Python writes bare `Infinity` and `NaN` into these, so they are
 /// parsed as JSON5, and such numbers become null.
 pub fn read_json_object(path: &Path) -> Result<JsonObject> {
-    json5::from_str(&read_text(path)?).map_err(|error| {
+    let invalid = |cause| {
         Error::invalid(
             path.display(),
-            format!("not a JSON object: {error}"),
+            cause,
             "Correct the file, or download it again.",
         )
-    })
+    };
+    let text = read_text(path)?;
+    if nesting(&text) > MAX_NESTING {
+        return Err(invalid(format!(
+            "nested past the limit of {MAX_NESTING} levels"
+        )));
+    }
+    json5::from_str(&text).map_err(|error| invalid(format!("not a JSON object: {error}")))
+}
+
+/// json5 has no limit of its own, and would overflow the stack.
+fn nesting(json: &str) -> i64 {
+    static STRING_COMMENT_OR_BRACKET: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|//[^\r\n\u2028\u2029]*|/\*.*?\*/|[\[\]{}]"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let tokens = STRING_COMMENT_OR_BRACKET.find_iter(json).flatten();
+    let depths = tokens.scan(0, |depth, token| {
+        *depth += i64::from(matches!(token.as_str(), "[" | "{"));
+        *depth -= i64::from(matches!(token.as_str(), "]" | "}"));
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
 }

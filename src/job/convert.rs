@@ -95,7 +95,7 @@ pub fn convert(
         let presets = presets_for(&model, &production.presets);
         production.plan(model, &presets, (stem + ending).as_ref(), inputs, reporter)
     };
-    let inputs = local_files(repository)?;
+    let inputs = local_files(repository);
     let files = match &checkpoint {
         Some(checkpoint) if production.dry_run => {
             draft.guards.settle(
@@ -107,7 +107,7 @@ pub fn convert(
             None
         }
         Some(checkpoint) => {
-            if inputs.is_empty() {
+            if repository.folder().is_none() {
                 // A trial, since the final plan needs values that are yet to be downloaded.
                 plan(&draft, &inputs, &Silent)?;
             }
@@ -185,18 +185,11 @@ fn presets_for(model: &Model, asked: &[&'static Preset]) -> Vec<&'static Preset>
     presets
 }
 
-/// A folder's files, except earlier outputs; none for a model on the Hub.
-fn local_files(repository: &dyn Repository) -> Result<Vec<PathBuf>> {
-    let is_folder = std::path::Path::new(repository.label()).is_dir();
-    let names = repository
-        .files()
-        .keys()
-        .filter(|name| is_folder && is_model_file(name));
-    names.map(|name| repository.fetch(name)).collect()
-}
-
-fn is_model_file(name: &str) -> bool {
-    [".safetensors", ".json", ".jinja", ".model", ".txt", ".md"]
-        .iter()
-        .any(|e| name.ends_with(e))
+/// The files of a folder that a conversion may read; none for a model on the Hub.
+fn local_files(repository: &dyn Repository) -> Vec<PathBuf> {
+    const ENDINGS: [&str; 6] = [".safetensors", ".json", ".jinja", ".model", ".txt", ".md"];
+    let names = repository.files().keys();
+    let read = names.filter(|name| ENDINGS.iter().any(|ending| name.ends_with(ending)));
+    read.filter_map(|name| Some(repository.folder()?.join(name)))
+        .collect()
 }

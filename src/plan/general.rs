@@ -18,7 +18,7 @@ pub struct ModelName {
 
 impl ModelName {
     pub fn of(repository: &dyn Repository) -> Self {
-        let folder = || std::fs::canonicalize(repository.label()).ok();
+        let folder = || repository.folder()?.canonicalize().ok();
         let name = match repository.hub_id() {
             Some(id) => id.rsplit('/').next().map(String::from),
             None => folder().and_then(|f| Some(f.file_name()?.to_string_lossy().into_owned())),

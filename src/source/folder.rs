@@ -66,6 +66,10 @@ impl Repository for Folder {
         self.hub_id.as_deref()
     }
 
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.root)
+    }
+
     fn files(&self) -> &BTreeMap<String, u64> {
         &self.files
     }

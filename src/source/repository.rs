@@ -26,6 +26,11 @@ pub trait Repository: Sync {
     /// Fills `buffer` from a listed file, without downloading the rest of it.
     fn read_at(&self, name: &str, buffer: &mut [u8], offset: u64) -> Result<()>;
 
+    /// The folder, unless the files are on the Hub.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
+
     fn has(&self, name: &str) -> bool {
         self.files().contains_key(name)
     }

@@ -125,7 +125,7 @@ fn a_config_that_is_broken_or_absent() {
         "model/config.json",
         format!("{{\"a\": {}", "[".repeat(100_000)),
     );
-    refused(&workspace, &["config.json"]);
+    refused(&workspace, &["config.json", "nested"]);
     fs::remove_file(workspace.path("model/config.json")).unwrap();
     refused(&workspace, &["no config.json"]);
     workspace.write("model/adapter_config.json", "{}");

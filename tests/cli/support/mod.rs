@@ -7,5 +7,5 @@ pub mod hub_workspace;
 mod model;
 mod workspace;
 
-pub use model::{TinyModel, Weights};
+pub use model::TinyModel;
 pub use workspace::{Run, Workspace};
