@@ -7,6 +7,7 @@ mod options;
 mod quantize;
 mod summary;
 mod terminal;
+mod tokenize;
 mod update_hashes;
 mod verify;
 
@@ -48,6 +49,8 @@ enum Command {
     Archs(archs::Arguments),
     /// Recompute the table of pre-tokenizer hashes from its repositories
     UpdateHashes(update_hashes::Arguments),
+    /// Turn text into a GGUF file's token ids, or ids into text, as llama.cpp does
+    Tokenize(tokenize::Arguments),
 }
 
 /// Runs the program on the process's arguments.
@@ -70,6 +73,7 @@ fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         Some(Command::Archs(arguments)) => archs::run(arguments, terminal),
         Some(Command::Inspect(arguments)) => inspect::run(arguments, terminal),
         Some(Command::UpdateHashes(arguments)) => update_hashes::run(arguments, terminal),
+        Some(Command::Tokenize(arguments)) => tokenize::run(arguments, terminal),
     }
 }
 

@@ -10,6 +10,7 @@ mod importance;
 mod inputs;
 mod quantize;
 mod support;
+mod tokenize;
 #[cfg(feature = "hub")]
 mod update_hashes;
 mod verify;
