@@ -147,9 +147,9 @@ def write_vocabulary(path, model, tokens, **keys):
     return path
 
 
-def convert_vocabulary(folder):
+def convert_vocabulary(folder, *flags):
     (folder / "config.json").write_text(json.dumps(LLAMA_CONFIG))
-    convert("--model", folder, folder / "out.gguf", "--vocab-only")
+    convert("--model", folder, folder / "out.gguf", "--vocab-only", *flags)
     return folder / "out.gguf"
 
 
@@ -178,7 +178,10 @@ def train_bpe(raw_text):
     trainer = trainers.BpeTrainer(
         vocab_size=5000, max_token_length=24, show_progress=False, **options
     )
-    tokenizer.train_from_iterator(varied_text(3000, 0), trainer)
+    # llama.cpp cuts a token short at NUL, and aborts if that makes two alike.
+    tokenizer.train_from_iterator(
+        [text.replace("\0", "") for text in varied_text(3000, 0)], trainer
+    )
     definition = json.loads(tokenizer.to_str())
     vocab = definition["model"]["vocab"]
     if raw_text:
@@ -226,7 +229,7 @@ def raw_bpe():
 
 def test_trained_sentencepiece_bpe(raw_bpe, tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(raw_bpe))
-    path = convert_vocabulary(tmp_path)
+    path = convert_vocabulary(tmp_path, "--pre", "sarvam-moe")
     assert (field(path, "model"), field(path, "pre")) == ("gpt2", "sarvam-moe")
     assert_agrees_in_every_mode(path, 10_000)
 
@@ -235,7 +238,6 @@ def bpe_parts(definition):
     """Some merges are left out, so that it shows where a name takes a token without them."""
     model = definition["model"]
     tokens = {text: BYTE if text in BYTE_TOKENS else NORMAL for text in model["vocab"]}
-    tokens = {text: type for text, type in tokens.items() if "\0" not in text}
     tokens |= {"<mask>": CONTROL, "<|user|>": CONTROL, "<|observation|>": NORMAL, "\n" * 7: NORMAL}
     merges = [" ".join(pair) for rank, pair in enumerate(model["merges"]) if rank % 10 != 9]
     return tokens, merges

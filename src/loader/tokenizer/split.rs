@@ -23,9 +23,10 @@ const HAN_LETTER: char = '\x06';
 const HAN_UNASSIGNED: char = '\x07';
 const JOINER: char = '\x08';
 const WHITESPACE: char = '\x0B';
+const LONG_S: char = '\x0E';
 
-const LETTERS: &str = r"[A-Za-z\x01\x06]";
-const DIALECT: [(&str, &str); 15] = [
+const LETTERS: &str = r"[A-Za-z\x01\x06\x0E]";
+const DIALECT: [(&str, &str); 16] = [
     (r"\p{L}", LETTERS),
     (r"\p{Lu}", LETTERS),
     (r"\p{Ll}", LETTERS),
@@ -38,6 +39,7 @@ const DIALECT: [(&str, &str); 15] = [
     (r"\p{S}", r"[$+<=>^`|~\x05]"),
     (r"\p{Han}", r"[\x06\x07]"),
     (r"\p{Join_Control}", r"[\x08]"),
+    (r"\u017F", r"\x0E"),
     (r"\s", r"[\t-\r ]"),
     (r"\S", r"[^\t-\r ]"),
     (r"\d", "[0-9]"),
@@ -111,11 +113,12 @@ impl Split {
 
 fn stand_in(character: char, by_class: bool) -> char {
     match character {
-        OTHER..=JOINER => OTHER,
+        OTHER..=JOINER | LONG_S => OTHER,
         _ if character.is_ascii() => character,
         _ if character.is_whitespace() => WHITESPACE,
         _ if !by_class => character,
         '\u{200C}' | '\u{200D}' => JOINER,
+        '\u{17F}' => LONG_S,
         _ => match (unicode::class(character), unicode::is_han(character)) {
             (Class::Letter, true) => HAN_LETTER,
             (_, true) => HAN_UNASSIGNED,
