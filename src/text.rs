@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use fancy_regex::Regex;
+use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 
@@ -47,9 +48,13 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 pub type JsonObject = serde_json::Map<String, serde_json::Value>;
 
+pub fn read_json_object(path: &Path) -> Result<JsonObject> {
+    read_json(path, "a JSON object")
+}
+
 /// Reads a configuration file. Python writes bare `Infinity` and `NaN` into these, so they are
 /// parsed as JSON5, and such numbers become null.
-pub fn read_json_object(path: &Path) -> Result<JsonObject> {
+pub fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T> {
     let invalid = |cause| {
         Error::invalid(
             path.display(),
@@ -63,7 +68,7 @@ pub fn read_json_object(path: &Path) -> Result<JsonObject> {
             "nested past the limit of {MAX_NESTING} levels"
         )));
     }
-    json5::from_str(&text).map_err(|error| invalid(format!("not a JSON object: {error}")))
+    json5::from_str(&text).map_err(|error| invalid(format!("not {what}: {error}")))
 }
 
 /// json5 has no limit of its own, and would overflow the stack.

@@ -40,8 +40,9 @@ impl Expectation {
         let repeats = Repeats::of(metadata).ok()?;
         let mut tensors = IndexMap::new();
         for (pattern, alternatives) in &file.tensors {
-            for layer in repeats.layers_of(pattern) {
-                let expected = expect(&alternatives.0, &scope.with("layer", layer), repeats);
+            let layers = repeats.by_layer(pattern, &alternatives.0, &scope);
+            for (layer, alternatives) in layers.unwrap_or_default() {
+                let expected = expect(&alternatives, &scope.with("layer", layer), repeats);
                 tensors.extend(expected.map(|expected| (in_layer(pattern, layer), expected)));
             }
         }
@@ -85,7 +86,7 @@ fn recover_settings(file: &Architecture, metadata: &Metadata) -> Scope {
     scope
 }
 
-fn expect(alternatives: &[TensorRule], scope: &Scope, repeats: Repeats) -> Option<ExpectedTensor> {
+fn expect(alternatives: &[&TensorRule], scope: &Scope, repeats: Repeats) -> Option<ExpectedTensor> {
     let conditions = alternatives
         .iter()
         .map(|rule| (rule, scope.holds(rule.when.as_ref())));

@@ -10,9 +10,15 @@ use crate::source::{Checkpoint, Tensor};
 const WRAPPERS: &[&str] = &["module.", "base_model.", "language_model.", "model."];
 /// `torch.compile` inserts this wherever it wraps a module.
 const COMPILED: &str = "_orig_mod.";
+/// Endings from TensorFlow checkpoints, which transformers still renames as it loads.
+const OLD_ENDINGS: &[(&str, &str)] = &[
+    ("LayerNorm.gamma", "LayerNorm.weight"),
+    ("LayerNorm.beta", "LayerNorm.bias"),
+];
 
 pub struct SourceNames<'a> {
     checkpoint: &'a Checkpoint<'a>,
+    spelling: Spelling<'a>,
     /// From bare names to the names in the files.
     actual: BTreeMap<String, &'a str>,
     unused: BTreeSet<&'a str>,
@@ -21,10 +27,11 @@ pub struct SourceNames<'a> {
 }
 
 impl<'a> SourceNames<'a> {
-    pub fn new(checkpoint: &'a Checkpoint) -> Result<Self> {
+    pub fn new(checkpoint: &'a Checkpoint, base_prefix: Option<&'a str>) -> Result<Self> {
+        let spelling = Spelling { base_prefix };
         let mut actual = BTreeMap::new();
         for name in checkpoint.names() {
-            if let Some(twin) = actual.insert(bare(name), name) {
+            if let Some(twin) = actual.insert(spelling.bare(name), name) {
                 return Err(Error::invalid(
                     checkpoint.label(),
                     format!("the tensors {twin} and {name} are the same weight under two names"),
@@ -34,6 +41,7 @@ impl<'a> SourceNames<'a> {
         }
         Ok(Self {
             checkpoint,
+            spelling,
             actual,
             unused: checkpoint.names().collect(),
             renamed: None,
@@ -45,18 +53,21 @@ impl<'a> SourceNames<'a> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.actual.contains_key(&bare(name))
+        self.actual.contains_key(&self.spelling.bare(name))
     }
 
     pub fn peek(&self, name: &str) -> Option<Result<Tensor>> {
-        Some(self.checkpoint.tensor(self.actual.get(&bare(name))?))
+        Some(
+            self.checkpoint
+                .tensor(self.actual.get(&self.spelling.bare(name))?),
+        )
     }
 
     /// As `peek`, and counts the tensor as used.
     pub fn take(&mut self, name: &str) -> Option<Result<Tensor>> {
-        let actual = *self.actual.get(&bare(name))?;
+        let actual = *self.actual.get(&self.spelling.bare(name))?;
         self.unused.remove(actual);
-        if actual != name {
+        if self.spelling.usual(actual) != self.spelling.usual(name) {
             self.renamed.get_or_insert_with(|| (actual, name.into()));
         }
         Some(self.checkpoint.tensor(actual))
@@ -64,10 +75,10 @@ impl<'a> SourceNames<'a> {
 
     /// Takes the unused tensors that match a pattern, in which `*` stands for any text.
     pub fn take_unused(&mut self, pattern: &str) -> Vec<Result<Tensor>> {
-        let pattern = bare(pattern);
+        let pattern = self.spelling.bare(pattern);
         let taken = self
             .unused
-            .extract_if(.., |name| matches(&pattern, &bare(name)));
+            .extract_if(.., |name| matches(&pattern, &self.spelling.bare(name)));
         taken.map(|name| self.checkpoint.tensor(name)).collect()
     }
 
@@ -76,16 +87,31 @@ impl<'a> SourceNames<'a> {
     }
 }
 
-fn bare(name: &str) -> String {
-    let name = name.replace(COMPILED, "");
-    let mut rest = name.as_str();
-    while let Some(inner) = WRAPPERS
-        .iter()
-        .find_map(|wrapper| rest.strip_prefix(wrapper))
-    {
-        rest = inner;
+struct Spelling<'a> {
+    base_prefix: Option<&'a str>,
+}
+
+impl Spelling<'_> {
+    /// Without the differences that a family's own checkpoints have among themselves.
+    fn usual(&self, name: &str) -> String {
+        let name = (self.base_prefix.and_then(|base| name.strip_prefix(base))).unwrap_or(name);
+        let renewed = (OLD_ENDINGS.iter())
+            .find_map(|(old, new)| Some(name.strip_suffix(old)?.to_owned() + new));
+        renewed.unwrap_or_else(|| name.into())
     }
-    rest.into()
+
+    /// Without wrappers too.
+    fn bare(&self, name: &str) -> String {
+        let name = name.replace(COMPILED, "");
+        let mut rest = name.as_str();
+        while let Some(inner) = WRAPPERS
+            .iter()
+            .find_map(|wrapper| rest.strip_prefix(wrapper))
+        {
+            rest = inner;
+        }
+        self.usual(rest)
+    }
 }
 
 fn matches(pattern: &str, name: &str) -> bool {
@@ -106,6 +132,17 @@ fn matches(pattern: &str, name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_base_prefix_and_old_endings_are_no_part_of_a_name() {
+        let spelling = Spelling {
+            base_prefix: Some("trunk."),
+        };
+        assert_eq!(spelling.usual("trunk.LayerNorm.beta"), "LayerNorm.bias");
+        assert_eq!(spelling.usual("module.trunk.up"), "module.trunk.up");
+        assert_eq!(spelling.bare("module.trunk.up"), "up");
+        assert_eq!(spelling.bare("head.trunk.gamma"), "head.trunk.gamma");
+    }
 
     #[test]
     fn stars_stand_for_any_text() {

@@ -43,6 +43,10 @@ const OPS: &[(&str, Op)] = &[
         [amount] => Ok(as_tensor(x)?.map(Map::Add(number(amount)? as f32))),
         _ => Err("add needs one number".into()),
     }),
+    ("mul", |x, arguments| match arguments {
+        [factor] => Ok(as_tensor(x)?.map(Map::Mul(number(factor)? as f32))),
+        _ => Err("mul needs one number".into()),
+    }),
     ("neg_exp", |x, arguments| {
         let [] = exactly(arguments)?;
         Ok(as_tensor(x)?.map(Map::NegExp))

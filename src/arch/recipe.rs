@@ -1,18 +1,19 @@
 //! Evaluates an architecture file for one model, from its config and headers alone.
 
 use indexmap::IndexMap;
-use minijinja::value::Serde;
+use minijinja::value::{Serde, Value};
 
 use super::guards::Guards;
 use super::names::SourceNames;
-use super::schema::Architecture;
+use super::schema::{Architecture, Expression};
 use super::scope::{Failure, Scope};
 use super::tensors::{Mapping, Repeats};
 use super::{Library, TOKEN_EMBEDDING, keys, rope};
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{self, Metadata};
 use crate::report::Reporter;
-use crate::source::{Checkpoint, Config, Tensor};
+use crate::source::{Checkpoint, Config, Repository, Tensor};
+use crate::text;
 
 /// An architecture file, with the settings of one model.
 pub struct Recipe {
@@ -23,7 +24,12 @@ pub struct Recipe {
 
 impl Recipe {
     /// Fails for an unknown architecture, and for settings that no runtime can follow.
-    pub fn new(library: &Library, config: &Config, reporter: &dyn Reporter) -> Result<Self> {
+    pub fn new(
+        library: &Library,
+        repository: &dyn Repository,
+        config: &Config,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
         let mut recipe = Self {
             file: library.for_model(config)?,
             scope: Scope::default(),
@@ -32,6 +38,7 @@ impl Recipe {
         for (name, value) in &config.settings {
             recipe.scope.set(name, Serde(value));
         }
+        recipe.read_files(repository)?;
         recipe
             .complete_settings()
             .map_err(|failure| recipe.bad_config(failure))?;
@@ -43,6 +50,47 @@ impl Recipe {
             ));
         }
         Ok(recipe)
+    }
+
+    /// Names are only looked up in the repository's listing, so none can lead outside it.
+    fn read_files(&mut self, repository: &dyn Repository) -> Result<()> {
+        for (name, path) in &self.file.files {
+            let content = match self.text_of(path)?.filter(|path| repository.has(path)) {
+                None => ().into(),
+                Some(path) if path.ends_with(".json") => Serde(
+                    text::read_json::<serde_json::Value>(&repository.fetch(&path)?, "JSON")?,
+                )
+                .into(),
+                // Prose only gives hints, so a model is not refused for it.
+                Some(path) => Value::from(text::read_text(&repository.fetch(&path)?).ok()),
+            };
+            self.scope.set(name, content);
+        }
+        Ok(())
+    }
+
+    /// Sets the names in `[tokens]`, which keys and tensors may then use.
+    pub fn find_tokens(&mut self, encode: impl Fn(&str) -> Result<Vec<u32>>) -> Result<()> {
+        for (name, text) in &self.file.tokens {
+            let Some(text) = self.text_of(text)? else {
+                self.scope.set(name, ());
+                continue;
+            };
+            let [id] = encode(&text)?[..] else {
+                return Err(Error::invalid(
+                    &self.file.label,
+                    format!("it needs {text:?} to be one token, and the tokenizer splits it"),
+                    "Use the tokenizer files that belong to these weights.",
+                ));
+            };
+            self.scope.set(name, id);
+        }
+        Ok(())
+    }
+
+    fn text_of(&self, expression: &Expression) -> Result<Option<String>> {
+        let value = (self.scope.evaluate(&expression.0)).map_err(|f| self.bad_config(f))?;
+        Ok((!value.is_none()).then(|| value.to_string()))
     }
 
     /// Later failures mostly follow from the first, so only that is reported.
@@ -90,7 +138,7 @@ impl Recipe {
         checkpoint: &Checkpoint,
         reporter: &dyn Reporter,
     ) -> Option<u64> {
-        let names = SourceNames::new(checkpoint).ok()?;
+        let names = SourceNames::new(checkpoint, self.file.base_prefix.as_deref()).ok()?;
         let rules = &self.file.tensors.get(TOKEN_EMBEDDING)?.0;
         let embedding = rules
             .iter()
@@ -144,7 +192,7 @@ impl Recipe {
             file: &self.file,
             scope: &self.scope,
             repeats: Repeats::of(metadata).map_err(|failure| self.bad_config(failure))?,
-            names: SourceNames::new(checkpoint)?,
+            names: SourceNames::new(checkpoint, self.file.base_prefix.as_deref())?,
             guards: Guards::default(),
         };
         let tensors = mapping.run()?;

@@ -27,6 +27,12 @@ pub struct Architecture {
     pub unproven: Option<String>,
     /// Inherited entries to leave out.
     remove: Vec<String>,
+    /// What a model with a head puts before the names of its base model's tensors.
+    pub base_prefix: Option<String>,
+    /// Names for the contents of the model's other files.
+    pub files: IndexMap<String, Expression>,
+    /// Names for the ids of tokens.
+    pub tokens: IndexMap<String, Expression>,
     pub defaults: IndexMap<String, Expression>,
     pub values: IndexMap<String, Expression>,
     pub checks: IndexMap<String, Check>,
@@ -59,6 +65,8 @@ pub struct KeyRule {
 #[serde(deny_unknown_fields)]
 pub struct TensorRule {
     pub when: Option<Expression>,
+    /// The values of `{layer}`, if not those of the model.
+    pub layers: Option<Expression>,
     #[serde(default)]
     pub from: OneOrMore<String>,
     /// The shape of each tensor in `from`, without the outer brackets.
@@ -143,6 +151,8 @@ impl Architecture {
     pub fn over(self, mut parent: Self) -> Result<Self> {
         for name in &self.remove {
             let found = [
+                parent.files.shift_remove(name).is_some(),
+                parent.tokens.shift_remove(name).is_some(),
                 parent.defaults.shift_remove(name).is_some(),
                 parent.values.shift_remove(name).is_some(),
                 parent.checks.shift_remove(name).is_some(),
@@ -156,6 +166,9 @@ impl Architecture {
         }
         Ok(Self {
             architecture: self.architecture.or(parent.architecture),
+            base_prefix: self.base_prefix.or(parent.base_prefix),
+            files: merged(parent.files, self.files),
+            tokens: merged(parent.tokens, self.tokens),
             defaults: merged(parent.defaults, self.defaults),
             values: merged(parent.values, self.values),
             checks: merged(parent.checks, self.checks),

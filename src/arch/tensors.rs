@@ -1,11 +1,13 @@
 //! Applies the tensor and drop rules to a checkpoint.
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use minijinja::Value;
 
 use super::guards::{Guard, Guards};
 use super::names::SourceNames;
-use super::schema::{Architecture, DropRule, TensorRule, WhenTied};
+use super::schema::{Architecture, DropRule, Expression, TensorRule, WhenTied};
 use super::scope::{Failure, Scope, list, number, whole_number, within_repeat_limit};
 use super::{TOKEN_EMBEDDING, ops};
 use crate::error::{Error, Problems, Result, abridged};
@@ -37,11 +39,34 @@ impl Repeats {
     }
 
     /// The layers that a name stands for; `None` for a name outside the layers.
-    pub fn layers_of(self, pattern: &str) -> Vec<Option<u64>> {
-        match pattern.contains(LAYER) {
-            true => (0..self.layers).map(Some).collect(),
-            false => vec![None],
+    fn layers_of(
+        self,
+        pattern: &str,
+        stated: Option<&Expression>,
+        scope: &Scope,
+    ) -> Result<Vec<Option<u64>>, Failure> {
+        let layers = match stated {
+            Some(layers) => list(&scope.evaluate(&layers.0)?, |n| whole_number(n).map(Some))?,
+            None if pattern.contains(LAYER) => (0..self.layers).map(Some).collect(),
+            None => vec![None],
+        };
+        within_repeat_limit(layers.len() as u64, "layers").map(|_| layers)
+    }
+
+    /// The alternatives for a name in each layer that has any.
+    pub fn by_layer<'a>(
+        self,
+        pattern: &str,
+        alternatives: &'a [TensorRule],
+        scope: &Scope,
+    ) -> Result<BTreeMap<Option<u64>, Vec<&'a TensorRule>>, Failure> {
+        let mut layers = BTreeMap::<_, Vec<_>>::new();
+        for rule in alternatives {
+            for layer in self.layers_of(pattern, rule.layers.as_ref(), scope)? {
+                layers.entry(layer).or_default().push(rule);
+            }
         }
+        Ok(layers)
     }
 }
 
@@ -120,9 +145,11 @@ impl Mapping<'_> {
         rules.sort_by_key(|(pattern, _)| *pattern != TOKEN_EMBEDDING);
         for (pattern, alternatives) in rules {
             let mut failures = Vec::new();
-            for layer in self.repeats.layers_of(pattern) {
+            let layers = (self.repeats.by_layer(pattern, &alternatives.0, self.scope))
+                .map_err(|failure| self.file.error(format!("tensor {pattern}: {failure}")));
+            for (layer, alternatives) in problems.keep(layers).unwrap_or_default() {
                 let name = in_layer(pattern, layer);
-                match self.make(&name, &alternatives.0, layer, tensors.get(TOKEN_EMBEDDING)) {
+                match self.make(&name, &alternatives, layer, tensors.get(TOKEN_EMBEDDING)) {
                     Ok(made) => tensors.extend(made.map(|tensor| (name, tensor))),
                     Err(error) => failures.push(error),
                 }
@@ -140,7 +167,7 @@ impl Mapping<'_> {
     fn make(
         &mut self,
         name: &str,
-        alternatives: &[TensorRule],
+        alternatives: &[&TensorRule],
         layer: Option<u64>,
         embedding: Option<&Tensor>,
     ) -> Result<Option<Tensor>> {
@@ -233,14 +260,8 @@ impl Mapping<'_> {
     fn drop(&mut self, pattern: &str, rule: &DropRule) -> Result<()> {
         let (file, scope) = (self.file, self.scope);
         let faulty = |failure: Failure| file.error(format!("drop {pattern}: {failure}"));
-        let layers = match &rule.layers {
-            None => self.repeats.layers_of(pattern),
-            Some(layers) => (scope.evaluate(&layers.0))
-                .and_then(|layers| list(&layers, |layer| whole_number(layer).map(Some)))
-                .map_err(faulty)?,
-        };
-        within_repeat_limit(layers.len() as u64, "layers").map_err(faulty)?;
-        for layer in layers {
+        let layers = self.repeats.layers_of(pattern, rule.layers.as_ref(), scope);
+        for layer in layers.map_err(faulty)? {
             if !scope
                 .with("layer", layer)
                 .holds(rule.when.as_ref())

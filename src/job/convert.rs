@@ -60,7 +60,7 @@ pub fn convert(
     let (Source { location, revision }, library) = (&conversion.source, &conversion.library);
     let repository = &*open_repository(location, revision.as_deref(), reporter)?;
     let config = Config::read(repository)?;
-    let recipe = Recipe::new(library, &config, reporter)?;
+    let recipe = Recipe::new(library, repository, &config, reporter)?;
     let checkpoint = match conversion.vocab_only {
         true => None,
         false => Some(Checkpoint::open(repository, &config, reporter)?),
@@ -151,6 +151,7 @@ fn draft(
         forced_pre: conversion.forced_pre.as_deref(),
     };
     let vocabulary = SourceTokenizer::open(repository).and_then(|tokenizer| {
+        recipe.find_tokens(|text| tokenizer.encode(text))?;
         let keys = vocab::metadata(&tokenizer, &request, reporter)?;
         let check = || verify::check_tokenizer(&keys, Some(&tokenizer), None);
         let findings = production.verify.then(check).unwrap_or_default();

@@ -46,7 +46,6 @@ pub fn verify(
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
     let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
     findings.extend(verify::check_tokenizer(metadata, tokenizer.as_ref(), text));
-    drop(tokenizer);
     if shapes.is_empty() {
         return Ok(Verdict {
             findings,
@@ -54,9 +53,10 @@ pub fn verify(
         });
     }
 
-    let read = |repository| -> Result<_> {
+    let read = |(repository, tokenizer): (_, SourceTokenizer)| -> Result<_> {
         let config = Config::read(repository)?;
-        let mut recipe = Recipe::new(library, &config, reporter)?;
+        let mut recipe = Recipe::new(library, repository, &config, reporter)?;
+        recipe.find_tokens(|text| tokenizer.encode(text))?;
         let checkpoint = Checkpoint::open(repository, &config, reporter)?;
         recipe.fit_vocabulary(&checkpoint, reporter);
         let mut draft = Draft::new(&recipe, Some(&checkpoint), reporter)?;
@@ -69,7 +69,7 @@ pub fn verify(
             files,
         ))
     };
-    let source = repository.map(read).transpose()?;
+    let source = repository.zip(tokenizer).map(read).transpose()?;
     let original = source
         .as_ref()
         .map(|(model, storage)| Original { model, storage });

@@ -74,6 +74,7 @@ impl<'a> Reader<'a> {
                 self.read(source, start, out)?;
                 match map {
                     Map::Add(amount) => out.iter_mut().for_each(|value| *value += amount),
+                    Map::Mul(factor) => out.iter_mut().for_each(|value| *value *= factor),
                     // Rounding from f64 hides the last-bit differences between maths libraries.
                     Map::NegExp => (out.iter_mut()).for_each(|v| *v = -f64::from(*v).exp() as f32),
                 }

@@ -48,6 +48,7 @@ pub(super) enum Node {
 #[derive(Clone, Copy, Debug)]
 pub enum Map {
     Add(f32),
+    Mul(f32),
     NegExp,
 }
 

@@ -1,5 +1,6 @@
 //! Tests that run the program as a user does, on tiny seeded models.
 
+mod arch_fields;
 mod arch_files;
 mod convert;
 #[cfg(feature = "hub")]

@@ -28,10 +28,14 @@ When the fog came in, the horn sounded twice a minute until the morning wind cle
 
 
 def tiny_model(model_type, **settings):
-    """Norms and biases are random too: at their initial 1 and 0, a mix-up would not show."""
     torch.manual_seed(0)
     config = AutoConfig.for_model(model_type, **{**TINY, **settings})
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").float().eval()
+    return randomized(AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
+
+
+def randomized(model):
+    """Norms and biases are random too: at their initial 1 and 0, a mix-up would not show."""
+    model = model.float().eval()
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
             if "norm" in name and name.endswith("weight"):
