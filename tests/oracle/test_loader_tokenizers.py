@@ -229,7 +229,8 @@ def raw_bpe():
 
 def test_trained_sentencepiece_bpe(raw_bpe, tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(raw_bpe))
-    path = convert_vocabulary(tmp_path, "--pre", "sarvam-moe")
+    # Its merges cross newlines on purpose, so the runtime cannot match the source.
+    path = convert_vocabulary(tmp_path, "--pre", "sarvam-moe", "--no-verify")
     assert (field(path, "model"), field(path, "pre")) == ("gpt2", "sarvam-moe")
     assert_agrees_in_every_mode(path, 10_000)
 
