@@ -48,7 +48,9 @@ impl Expectation {
         }
         let required = file
             .keys
-            .keys()
+            .iter()
+            .filter(|(_, rule)| scope.holds(rule.when.as_ref()) == Ok(true))
+            .map(|(key, _)| key)
             .filter(|key| need_of(key) == Need::Required);
         Some(Self {
             required_keys: required

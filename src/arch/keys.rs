@@ -7,7 +7,7 @@ use minijinja::Value as Dynamic;
 use serde::Deserialize;
 
 use super::schema::{Expression, KeyRule};
-use super::scope::{Failure, Scope, list, number, whole_number};
+use super::scope::{Failure, Scope, list, number, whole_number, within_repeat_limit};
 use crate::gguf::{Array, Metadata, Value};
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -71,19 +71,37 @@ pub(super) fn full_name(architecture: &str, key: &str) -> String {
 }
 
 /// `None` if the rule gives none, which leaves the key out.
-pub(super) fn evaluate(key: &str, rule: &KeyRule, scope: &Scope) -> Result<Option<Value>, Failure> {
+pub(super) fn evaluate(
+    key: &str,
+    rule: &KeyRule,
+    scope: &Scope,
+    layers: u64,
+) -> Result<Option<Value>, Failure> {
+    if !scope.holds(rule.when.as_ref())? {
+        return Ok(None);
+    }
     let known = KNOWN.get(key).map(|known| known.r#type);
     let Some(ty) = rule.ty.or(known) else {
         return Err(format!(
             "the type of {key} is not known; write {{ value = \"...\", type = \"u32\" }}"
         ));
     };
-    let value = scope.evaluate(&rule.value.0)?;
+    let value = match rule.per_layer {
+        true => in_each_layer(&rule.value, scope, layers)?,
+        false => scope.evaluate(&rule.value.0)?,
+    };
     if value.is_none() && need_of(key) != Need::Required {
         return Ok(None);
     }
     let explain = |failure| format!("{key} comes from `{}`, but {failure}", rule.value.0);
     to_gguf(&value, ty).map(Some).map_err(explain)
+}
+
+fn in_each_layer(value: &Expression, scope: &Scope, layers: u64) -> Result<Dynamic, Failure> {
+    let layers = 0..within_repeat_limit(layers, "layers")?;
+    layers
+        .map(|layer| scope.with("layer", layer).evaluate(&value.0))
+        .collect()
 }
 
 fn to_gguf(value: &Dynamic, ty: ValueType) -> Result<Value, Failure> {

@@ -72,6 +72,18 @@ pub fn register(engine: &mut Environment) {
     engine.add_function("rope_factors", move |settings: Value, size: u64| {
         rope::frequency_factors(&settings, size).map_err(failed)
     });
+    engine.add_function("full_attention_period", |layer_types: Vec<String>| {
+        full_attention_period(&layer_types)
+    });
+}
+
+/// `n` if every `n`th layer attends fully and the rest slide: most runtimes know no other pattern.
+fn full_attention_period(layer_types: &[String]) -> Option<usize> {
+    let slides = |kind: &&String| *kind == "sliding_attention";
+    let period = layer_types.iter().take_while(slides).count() + 1;
+    let mut layers = (1..).zip(layer_types);
+    let is_even = layers.all(|(nth, kind)| slides(&kind) == (nth % period != 0));
+    is_even.then_some(period)
 }
 
 /// transformers rotates row `i` of a head with row `i + half`; some of llama.cpp's architectures

@@ -158,6 +158,10 @@ impl Recipe {
         Some(rows)
     }
 
+    pub fn pre_tokenizer(&self) -> Option<String> {
+        self.file.pre_tokenizer.clone()
+    }
+
     pub fn set_vocabulary_size(&mut self, size: u64) {
         self.scope.set("vocab_size", size);
     }
@@ -173,7 +177,11 @@ impl Recipe {
         metadata.set(gguf::keys::ARCHITECTURE, architecture);
         let mut problems = Problems::default();
         for (key, rule) in &self.file.keys {
-            let value = keys::evaluate(key, rule, &self.scope).map_err(|f| self.bad_config(f));
+            let layers = metadata
+                .architecture_key("block_count")
+                .and_then(gguf::Value::as_u64);
+            let value = keys::evaluate(key, rule, &self.scope, layers.unwrap_or(0))
+                .map_err(|f| self.bad_config(f));
             if let Some(value) = problems.keep(value).flatten() {
                 metadata.set(keys::full_name(architecture, key), value);
             }

@@ -7,8 +7,18 @@ use minijinja::Value;
 
 use super::scope::{Failure, Scope, number};
 
-const TYPES: &[&str] = &["default", "linear", "dynamic", "yarn", "llama3", "longrope"];
+const TYPES: &[&str] = &[
+    "default",
+    "linear",
+    "dynamic",
+    "yarn",
+    "llama3",
+    "longrope",
+    "proportional",
+];
 const MAX_ROTARY_SIZE: u64 = 1 << 16;
+/// A divisor that keeps a pair from turning.
+const STILL: f64 = 1e30;
 
 type Settings = BTreeMap<String, Value>;
 
@@ -51,7 +61,13 @@ fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
     let kind = own("rope_type")
         .or(own("type"))
         .map_or("default".into(), |k| k.to_string());
-    let kind = if kind == "su" { "longrope" } else { &kind };
+    let kind = match kind.as_str() {
+        // Earlier names for it.
+        "su" | "yarn" if rope.contains_key("long_factor") => "longrope",
+        // Says only that `mrope_section` is there.
+        "mrope" => "default",
+        kind => kind,
+    };
     if !TYPES.contains(&kind) {
         let known = TYPES.join(", ");
         return Err(format!(
@@ -62,7 +78,9 @@ fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
         .or(own("original_max_position_embeddings"))
         .or(outer("max_position_embeddings"));
     let stretch = match (outer("max_position_embeddings"), &original_context) {
-        (Some(now), Some(before)) if kind == "yarn" => Some(number(&now)? / number(before)?),
+        (Some(now), Some(before)) if matches!(kind, "yarn" | "longrope") => {
+            Some(number(&now)? / number(before)?)
+        }
         _ => None,
     };
     let factor = match own("factor")
@@ -71,7 +89,7 @@ fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
         .or(stretch)
     {
         Some(factor) if factor > 0.0 => factor,
-        None if matches!(kind, "default" | "longrope") => 1.0,
+        None if matches!(kind, "default" | "proportional") => 1.0,
         _ => {
             return Err(format!(
                 "the rope type \"{kind}\" needs a \"factor\" above zero"
@@ -79,10 +97,11 @@ fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
         }
     };
     let share = own("partial_rotary_factor").or(outer("partial_rotary_factor"));
-    let attention = if kind == "yarn" {
-        yarn_correction(&rope, factor)?
-    } else {
-        1.0
+    let attention = match (kind, own("attention_factor"), &original_context) {
+        ("yarn", ..) => yarn_correction(&rope, factor)?,
+        ("longrope", Some(stated), _) => number(&stated)?,
+        ("longrope", None, Some(context)) => (1.0 + factor.max(1.0).log(number(context)?)).sqrt(),
+        _ => 1.0,
     };
 
     let normal = [
@@ -113,24 +132,37 @@ fn yarn_correction(rope: &Settings, factor: f64) -> Result<f64, Failure> {
     Ok(wanted / scale(1.0))
 }
 
-/// What Llama 3's scaling divides each frequency by: 1 for those that turn often within the
-/// original context, the whole factor for those that turn rarely, and a blend between.
+/// What each frequency is divided by, for the types that the runtime knows only in this form.
 pub fn frequency_factors(rope: &Value, rotary_size: u64) -> Result<Vec<f64>, Failure> {
-    let rope = settings(rope)?;
-    let setting = |name: &str| {
-        let value = rope
-            .get(name)
-            .ok_or(format!("the rope setting \"{name}\" is missing"))?;
-        number(value)
-    };
-    let (theta, factor) = (setting("theta")?, setting("factor")?);
-    let (few, many) = (setting("low_freq_factor")?, setting("high_freq_factor")?);
-    let context = setting("original_context")?;
     if rotary_size > MAX_ROTARY_SIZE {
         return Err(format!(
             "a head of {rotary_size} is past the limit of {MAX_ROTARY_SIZE}"
         ));
     }
+    let rope = settings(rope)?;
+    match rope.get("type").and_then(Value::as_str) {
+        Some("llama3") => banded_factors(&rope, rotary_size),
+        Some("default") => Ok(vec![1.0; rotary_size as usize / 2]),
+        Some("proportional") => proportional_factors(&rope, rotary_size),
+        kind => Err(format!(
+            "the rope type \"{}\" has no factors",
+            kind.unwrap_or_default()
+        )),
+    }
+}
+
+fn required(rope: &Settings, name: &str) -> Result<f64, Failure> {
+    let missing = || format!("the rope setting \"{name}\" is missing");
+    number(rope.get(name).ok_or_else(missing)?)
+}
+
+/// 1 for the frequencies that turn often within the original context, the whole factor for those
+/// that turn rarely, and a blend between.
+fn banded_factors(rope: &Settings, rotary_size: u64) -> Result<Vec<f64>, Failure> {
+    let setting = |name| required(rope, name);
+    let (theta, factor) = (setting("theta")?, setting("factor")?);
+    let (few, many) = (setting("low_freq_factor")?, setting("high_freq_factor")?);
+    let context = setting("original_context")?;
     let divisor = |pair: u64| {
         let turns = context / TAU / theta.powf(2.0 * pair as f64 / rotary_size as f64);
         let kept = match turns {
@@ -140,5 +172,13 @@ pub fn frequency_factors(rope: &Value, rotary_size: u64) -> Result<Vec<f64>, Fai
         };
         1.0 / (kept + (1.0 - kept) / factor)
     };
+    Ok((0..rotary_size / 2).map(divisor).collect())
+}
+
+/// The frequencies are those of the whole head, but only the fastest share of them turn.
+fn proportional_factors(rope: &Settings, rotary_size: u64) -> Result<Vec<f64>, Failure> {
+    let turning = (required(rope, "partial_rotary_factor")? * rotary_size as f64) as u64 / 2;
+    let factor = required(rope, "factor")?;
+    let divisor = |pair| if pair < turning { factor } else { STILL };
     Ok((0..rotary_size / 2).map(divisor).collect())
 }

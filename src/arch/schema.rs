@@ -19,6 +19,8 @@ pub struct Architecture {
     pub extends: Option<String>,
     /// `general.architecture`.
     pub architecture: Option<String>,
+    /// For a SentencePiece-style tokenizer that runtimes need written with its merges.
+    pub pre_tokenizer: Option<String>,
     pub classes: Vec<String>,
     /// Classes of other families, which match only along with one of `model_types`.
     pub borrowed_classes: Vec<String>,
@@ -59,6 +61,9 @@ pub struct Check {
 pub struct KeyRule {
     pub value: Expression,
     pub ty: Option<ValueType>,
+    pub when: Option<Expression>,
+    /// The value is found for each `layer`, which gives an array.
+    pub per_layer: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -71,6 +76,8 @@ pub struct TensorRule {
     pub from: OneOrMore<String>,
     /// The shape of each tensor in `from`, without the outer brackets.
     pub shape: Option<String>,
+    /// How many sources `{index}` stands for.
+    pub count: Option<Expression>,
     /// A chain of filters, applied to the source.
     pub ops: Option<String>,
     /// The numbers of a tensor that has no source.
@@ -169,6 +176,7 @@ impl Architecture {
             base_prefix: self.base_prefix.or(parent.base_prefix),
             files: merged(parent.files, self.files),
             tokens: merged(parent.tokens, self.tokens),
+            pre_tokenizer: self.pre_tokenizer.or(parent.pre_tokenizer),
             defaults: merged(parent.defaults, self.defaults),
             values: merged(parent.values, self.values),
             checks: merged(parent.checks, self.checks),
@@ -222,17 +230,23 @@ impl<'de> Deserialize<'de> for KeyRule {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
-        struct Typed {
+        struct Fields {
             value: Expression,
-            r#type: ValueType,
+            r#type: Option<ValueType>,
+            when: Option<Expression>,
+            #[serde(default)]
+            per_layer: bool,
         }
-        let (value, ty) = match toml::Value::deserialize(input)? {
-            table @ toml::Value::Table(_) => {
-                convert(table).map(|typed: Typed| (typed.value, Some(typed.r#type)))?
-            }
-            expression => (convert(expression)?, None),
+        let rule: Fields = match toml::Value::deserialize(input)? {
+            table @ toml::Value::Table(_) => convert(table)?,
+            expression => convert(toml::Table::from_iter([("value".into(), expression)]).into())?,
         };
-        Ok(Self { value, ty })
+        Ok(Self {
+            value: rule.value,
+            ty: rule.r#type,
+            when: rule.when,
+            per_layer: rule.per_layer,
+        })
     }
 }
 

@@ -16,6 +16,7 @@ use crate::source::Tensor;
 
 const LAYER: &str = "{layer}";
 const EXPERT: &str = "{expert}";
+const INDEX: &str = "{index}";
 
 /// How often the placeholders in names repeat.
 #[derive(Clone, Copy)]
@@ -76,7 +77,27 @@ pub fn in_layer(pattern: &str, layer: Option<u64>) -> String {
     })
 }
 
+/// One of the sources that a name stacks.
+fn nth(pattern: &str, index: u64) -> String {
+    let index = index.to_string();
+    pattern.replace(EXPERT, &index).replace(INDEX, &index)
+}
+
 impl TensorRule {
+    /// How many sources a name in `from` stacks, if it has a placeholder for them.
+    fn stack_len(
+        &self,
+        name: &str,
+        scope: &Scope,
+        repeats: Repeats,
+    ) -> Result<Option<u64>, Failure> {
+        if !name.contains(INDEX) {
+            return Ok(name.contains(EXPERT).then_some(repeats.experts));
+        }
+        let count = self.count.as_ref().ok_or("{index} needs a `count`")?;
+        within_repeat_limit(whole_number(&scope.evaluate(&count.0)?)?, "sources").map(Some)
+    }
+
     /// The shape of each tensor in `from`.
     fn source_shapes(&self, scope: &Scope) -> Result<Vec<Vec<u64>>, Failure> {
         let shape = scope.evaluate(&format!("[{}]", self.shape.as_deref().unwrap_or_default()))?;
@@ -119,7 +140,7 @@ impl TensorRule {
             .iter()
             .zip(self.source_shapes(scope)?)
             .map(|(name, shape)| {
-                let stacked = name.contains(EXPERT).then_some(repeats.experts);
+                let stacked = self.stack_len(name, scope, repeats)?;
                 Tensor::zeros(stacked.into_iter().chain(shape).collect())
             });
         self.apply_ops(sources.collect::<Result<_, _>>()?, scope)
@@ -156,7 +177,10 @@ impl Mapping<'_> {
             }
             problems.keep(first_of(failures));
         }
-        for (pattern, rule) in &self.file.drop {
+        let mut drops = Vec::from_iter(&self.file.drop);
+        // A part that is left out whole need not pass a guard such as the one on `*.bias`.
+        drops.sort_by_key(|(_, rule)| rule.if_zero || rule.if_equal.is_some());
+        for (pattern, rule) in drops {
             problems.keep(self.drop(pattern, rule));
         }
         problems.keep(self.refuse_unused());
@@ -185,7 +209,7 @@ impl Mapping<'_> {
                     .map(Some)
                     .map_err(faulty);
             };
-            let first = in_layer(first, layer).replace(EXPERT, "0");
+            let first = nth(&in_layer(first, layer), 0);
             let when_tied = rule.when_tied.filter(|_| is_tied);
             if !self.names.has(&first) {
                 otherwise.get_or_insert_with(|| match when_tied {
@@ -197,7 +221,12 @@ impl Mapping<'_> {
             }
             let shapes = rule.source_shapes(&scope).map_err(faulty)?;
             let sources: Vec<Result<Tensor>> = (rule.from.0.iter().zip(shapes))
-                .map(|(pattern, shape)| self.take(&in_layer(pattern, layer), &shape, rule))
+                .map(|(pattern, shape)| {
+                    let count = rule
+                        .stack_len(pattern, &scope, self.repeats)
+                        .map_err(faulty)?;
+                    self.take(&in_layer(pattern, layer), count, &shape, rule)
+                })
                 .collect();
             let sources = sources.into_iter().collect::<Result<_>>()?;
             let tensor = rule.apply_ops(sources, &scope).map_err(faulty)?;
@@ -214,14 +243,20 @@ impl Mapping<'_> {
         otherwise.unwrap_or(Ok(None))
     }
 
-    /// One source, or one for each expert, stacked.
-    fn take(&mut self, pattern: &str, shape: &[u64], rule: &TensorRule) -> Result<Tensor> {
-        if !pattern.contains(EXPERT) {
+    /// One source, or `count` of them, stacked.
+    fn take(
+        &mut self,
+        pattern: &str,
+        count: Option<u64>,
+        shape: &[u64],
+        rule: &TensorRule,
+    ) -> Result<Tensor> {
+        let Some(count) = count else {
             return self.take_one(pattern, shape, rule);
-        }
+        };
         // All are taken before any fails, so that the rest are not reported as unknown.
-        let experts: Vec<Result<Tensor>> = (0..self.repeats.experts)
-            .map(|expert| self.take_one(&pattern.replace(EXPERT, &expert.to_string()), shape, rule))
+        let experts: Vec<Result<Tensor>> = (0..count)
+            .map(|index| self.take_one(&nth(pattern, index), shape, rule))
             .collect();
         Tensor::stack(&experts.into_iter().collect::<Result<Vec<_>>>()?)
             .map_err(|failure| self.file.error(format!("{pattern}: {failure}")))

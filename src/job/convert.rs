@@ -149,6 +149,7 @@ fn draft(
         embedding_rows: checkpoint
             .and_then(|checkpoint| recipe.fit_vocabulary(checkpoint, reporter)),
         forced_pre: conversion.forced_pre.as_deref(),
+        architectures_pre: recipe.pre_tokenizer(),
     };
     let vocabulary = SourceTokenizer::open(repository).and_then(|tokenizer| {
         recipe.find_tokens(|text| tokenizer.encode(text))?;

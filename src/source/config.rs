@@ -24,6 +24,10 @@ impl Config {
         if let Some(Value::Object(mut text)) = settings.remove("text_config") {
             // transformers writes a null here, which must not hide the outer class.
             text.retain(|key, value| !(key == "architectures" && value.is_null()));
+            // The head belongs to the outer model, which ties it whatever the text model says.
+            if settings.get("tie_word_embeddings") == Some(&Value::Bool(true)) {
+                text.remove("tie_word_embeddings");
+            }
             settings.extend(text);
         }
         let label = repository.describe(FILE);

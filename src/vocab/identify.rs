@@ -22,6 +22,7 @@ pub enum Evidence {
     HashAlone,
     Structure,
     Ids,
+    Architecture,
     Forced,
 }
 
@@ -51,6 +52,7 @@ impl Identity {
             Evidence::HashAlone => "found by its hash; its ids cannot be predicted here",
             Evidence::Structure => "found by its structure and confirmed by comparing ids",
             Evidence::Ids => "found by trying known names for one that gives the source's ids",
+            Evidence::Architecture => "which this architecture uses",
             Evidence::Forced if self.kind.has_merges() => "given with --pre",
             Evidence::Forced => "given with --pre; runtimes ignore it for this kind of tokenizer",
         };
@@ -104,6 +106,12 @@ pub fn force(source: &SourceTokenizer, name: &str) -> Result<Identity> {
         name,
         Evidence::Forced,
     ))
+}
+
+/// `None` if the model has another kind of tokenizer than its family.
+pub fn by_architecture(source: &SourceTokenizer, name: &str) -> Option<Identity> {
+    let kind = kind_under(source, name);
+    (kind == Kind::SentencePieceBpe).then(|| Identity::new(kind, name, Evidence::Architecture))
 }
 
 /// A SentencePiece vocabulary is written with merges if the name is one for such merges.

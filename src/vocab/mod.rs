@@ -34,6 +34,8 @@ pub struct Request<'a> {
     pub embedding_rows: Option<u64>,
     /// The pre-tokenizer name that the user gave.
     pub forced_pre: Option<&'a str>,
+    /// The name that the architecture gives to SentencePiece-style merges.
+    pub architectures_pre: Option<String>,
 }
 
 /// Every `tokenizer.*` key.
@@ -43,9 +45,12 @@ pub fn metadata(
     reporter: &dyn Reporter,
 ) -> Result<Metadata> {
     let count = token_count(source, request)?;
-    let identity = match request.forced_pre {
-        Some(name) => &identify::force(source, name)?,
-        None => source.identity()?,
+    let usual = request.architectures_pre.as_deref();
+    let usual = usual.and_then(|name| identify::by_architecture(source, name));
+    let identity = match (request.forced_pre, &usual) {
+        (Some(name), _) => &identify::force(source, name)?,
+        (None, Some(usual)) => usual,
+        (None, None) => source.identity()?,
     };
     if let Some(note) = identity.note() {
         reporter.note(&note);

@@ -53,9 +53,9 @@ def load(path: Path, **options: Any) -> Any:
     return Llama(str(path), verbose=False, **options)
 
 
-def runtime_logits(path: Path, ids: Sequence[int]) -> Any:
+def runtime_logits(path: Path, ids: Sequence[int], **options: Any) -> Any:
     """llama.cpp's logits at every position."""
-    model = load(path, n_ctx=256, logits_all=True)
+    model = load(path, n_ctx=256, logits_all=True, **options)
     model.eval(list(ids))
     logits = np.array(model.scores[: len(ids)])
     model.close()

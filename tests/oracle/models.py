@@ -40,7 +40,7 @@ def randomized(model):
         for name, tensor in model.state_dict().items():
             if "norm" in name and name.endswith("weight"):
                 tensor.uniform_(0.5, 1.5)
-            elif tensor.ndim == 1:
+            elif tensor.ndim <= 1:
                 tensor.normal_(0.1, 0.2)
             else:
                 # Large enough that attention is far from uniform, so that rope matters.
@@ -77,7 +77,11 @@ def edit_config(folder: Path, remove=(), **settings):
 
 
 def random_ids(model, count=48):
-    return np.random.default_rng(0).integers(1, model.config.vocab_size, count).tolist()
+    return (
+        np.random.default_rng(0)
+        .integers(1, model.config.get_text_config().vocab_size, count)
+        .tolist()
+    )
 
 
 def source_logits(model, ids):
@@ -85,10 +89,10 @@ def source_logits(model, ids):
         return model(torch.tensor([ids])).logits[0].float().numpy()
 
 
-def logit_error(model, gguf: Path, ids=None) -> float:
+def logit_error(model, gguf: Path, ids=None, **options) -> float:
     """How far llama.cpp's logits for the file lie from transformers' for the model."""
     ids = ids or random_ids(model)
-    return relative_error(runtime_logits(gguf, ids), source_logits(model, ids))
+    return relative_error(runtime_logits(gguf, ids, **options), source_logits(model, ids))
 
 
 def to_f32(folder: Path, *options) -> Path:
