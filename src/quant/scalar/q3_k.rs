@@ -17,7 +17,7 @@ use crate::quant::{CodecError, TensorType};
 const SEARCHES: Searches<Search> = Searches {
     plain: Search {
         emphasis: 0.7,
-        landings: &[-4.25, -3.9, -3.15],
+        landings: &[-4.05, -3.2],
         nesting: Some(Nesting {
             groups: 16,
             least: -32.0,
@@ -26,15 +26,15 @@ const SEARCHES: Searches<Search> = Searches {
         }),
     },
     weighted: Search {
-        emphasis: 0.12,
+        emphasis: 0.155,
         landings: &[
-            -5.6, -4.8, -4.55, -4.35, -4.05, -3.75, -3.55, -3.3, -3.0, -2.6,
+            -5.6, -4.8, -4.55, -4.35, -4.05, -3.75, -3.55, -3.3, -3.0, -2.6, 4.0, 4.7,
         ],
         nesting: Some(Nesting {
             groups: 16,
             least: -32.0,
             most: 31.0,
-            extremes: &[-32.0, -31.0, -30.0],
+            extremes: &[-32.0, -31.0, -30.0, -29.0],
         }),
     },
 };

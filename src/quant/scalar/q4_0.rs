@@ -16,7 +16,7 @@ use crate::quant::{CodecError, TensorType, extremes};
 const SEARCH: Search = Search {
     emphasis: 0.2,
     landings: &[
-        -10.5, -9.6, -8.8, -8.6, -8.4, -8.1, -7.95, -7.8, -7.45, -7.15, -6.85, -6.5, -6.1,
+        -10.5, -9.6, -8.8, -8.6, -8.4, -8.1, -7.95, -7.8, -7.45, -7.15, -6.85, -6.5, -6.1, 8.0, 8.8,
     ],
     nesting: None,
 };

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::fit::{Fit, Sums};
 
+use super::nesting::Unit;
 use super::sample::{NEGLIGIBLE, Sample};
 use super::{MOST_CANDIDATES, Nesting};
 use crate::quant::CodecError;
@@ -13,10 +14,15 @@ use crate::quant::lanes::{LANES, Lanes, fma, inverse_or_zero, round_to_f16, to_f
 use crate::quant::scales::Scales;
 use crate::quant::tile::Tiles;
 
+/// The most tiles that take each stage together. The last stages are short chains of dependent operations, and
+/// the processor can overlap those of different tiles only if they are close together.
+const ABREAST: usize = 4;
+
 pub struct Search {
     /// How much more the errors of large weights count.
     pub emphasis: f32,
-    /// The candidates: where the weight of the largest magnitude lands, in steps.
+    /// The candidates: where the weight of the largest magnitude lands, in steps. The sign
+    /// says on which side, since there are more levels below zero than above.
     pub landings: &'static [f32],
     pub nesting: Option<Nesting>,
 }
@@ -32,19 +38,23 @@ pub fn choose_scales<S: Simd, const N: usize>(
     kernel!(simd, {
         let groups_in_block = search.nesting.as_ref().map_or(1, |nesting| nesting.groups);
         let mut sample = Sample::<S, N>::empty(simd);
-        let mut fits = [Fit::none(simd); MOST_CANDIDATES];
-        let fits = &mut fits[..search.landings.len()];
-        for (index, scales) in out.iter_mut().enumerate() {
-            sample.fill(
-                simd,
-                tiles.get(index, LANES * N),
-                search.emphasis,
-                groups_in_block,
-            )?;
-            measure_candidates(&sample, grid, search.landings, fits);
+        let mut all_fits = [Fit::none(simd); MOST_CANDIDATES];
+        let count = search.landings.len();
+        let abreast = ABREAST.min(MOST_CANDIDATES / count);
+        for (round, out) in out.chunks_mut(abreast).enumerate() {
+            let all_fits = &mut all_fits[..out.len() * count];
+            for (index, fits) in all_fits.chunks_mut(count).enumerate() {
+                let tile = tiles.get(round * abreast + index, LANES * N);
+                sample.fill(simd, tile, search.emphasis, groups_in_block)?;
+                measure_candidates(&sample, grid, search.landings, fits);
+            }
             match &search.nesting {
-                Some(nesting) => nest(nesting, fits, tiles.importance.is_some(), scales)?,
-                None => alone(fits, scales)?,
+                Some(nesting) => nest(nesting, all_fits, tiles.importance.is_some(), out)?,
+                None => {
+                    for (fits, scales) in all_fits.chunks(count).zip(out) {
+                        alone(fits, scales)?;
+                    }
+                }
             }
         }
         Ok(())
@@ -80,6 +90,8 @@ fn measure<S: Simd, const N: usize>(
     step: Lanes<S>,
     inverse_step: Lanes<S>,
 ) -> Fit<S> {
+    // Otherwise the compiler loads the whole sample before the first pass, and then has to spill it.
+    let sample = std::hint::black_box(sample);
     let zero = Lanes::splat(step.simd, 0.0);
     let (mut residual_squares, mut residual_values) = (zero, zero);
     for (&value, &weight) in sample.values.iter().zip(&sample.weights) {
@@ -114,19 +126,45 @@ fn alone<S: Simd>(fits: &[Fit<S>], scales: &mut Scales) -> Result<(), CodecError
     Ok(())
 }
 
-/// Chooses each block's unit, then the candidate that is best once its step is a multiple of that.
+/// Chooses each block's unit, then its groups' multiples, for up to `ABREAST` tiles.
 #[inline(always)]
 fn nest<S: Simd>(
     nesting: &Nesting,
+    all_fits: &[Fit<S>],
+    refit: bool,
+    out: &mut [Scales],
+) -> Result<(), CodecError> {
+    let count = all_fits.len() / out.len();
+    let mut bests = [all_fits[0]; ABREAST];
+    for (best, fits) in bests.iter_mut().zip(all_fits.chunks(count)) {
+        *best = fits[0];
+        for fit in &fits[1..] {
+            best.improve(fit);
+        }
+    }
+    let zero = Lanes::splat(all_fits[0].step.simd, 0.0);
+    let mut units = [Unit {
+        size: zero,
+        inverse: zero,
+    }; ABREAST];
+    for (unit, best) in units.iter_mut().zip(&bests[..out.len()]) {
+        *unit = nesting.choose_unit(best.step, best.stiffness)?;
+    }
+    for ((fits, unit), scales) in all_fits.chunks(count).zip(units).zip(out) {
+        choose_multiples(nesting, fits, unit, refit, scales)?;
+    }
+    Ok(())
+}
+
+/// Chooses the candidate that is best once its step is a multiple of `unit`.
+#[inline(always)]
+fn choose_multiples<S: Simd>(
+    nesting: &Nesting,
     fits: &[Fit<S>],
+    unit: Unit<S>,
     refit: bool,
     scales: &mut Scales,
 ) -> Result<(), CodecError> {
-    let mut best = fits[0];
-    for fit in &fits[1..] {
-        best.improve(fit);
-    }
-    let unit = nesting.choose_unit(best.step, best.stiffness)?;
     let mut chosen = Fit::none(unit.size.simd);
     for fit in fits {
         let error = fit.error_at(nesting.multiples(unit, fit.step) * unit.size);
