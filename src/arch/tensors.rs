@@ -199,7 +199,7 @@ impl Mapping<'_> {
         let faulty = |failure: Failure| file.error(format!("tensor {name}: {failure}"));
         let is_tied = scope.get("tie_word_embeddings").is_some_and(Value::is_true);
         let mut otherwise = None;
-        for rule in alternatives {
+        for (index, rule) in alternatives.iter().enumerate() {
             if !scope.holds(rule.when.as_ref()).map_err(faulty)? {
                 continue;
             }
@@ -220,6 +220,13 @@ impl Mapping<'_> {
                 continue;
             }
             let shapes = rule.source_shapes(&scope).map_err(faulty)?;
+            // Some families store two layouts under one name.
+            let later = &alternatives[index + 1..];
+            if later.iter().any(|other| other.from.0 == rule.from.0)
+                && matches!(self.names.peek(&first), Some(Ok(found)) if found.shape() != shapes[0])
+            {
+                continue;
+            }
             let sources: Vec<Result<Tensor>> = (rule.from.0.iter().zip(shapes))
                 .map(|(pattern, shape)| {
                     let count = rule

@@ -75,6 +75,12 @@ def as_flat_qwen(folder):
     edit_config(folder, ["text_config"], **text, rope_theta=700.0, rope_scaling=scaling)
 
 
+def with_transposed_experts(folder):
+    tensors = load_file(folder / "model.safetensors")
+    tensors |= {name: t.mT.contiguous() for name, t in tensors.items() if ".experts." in name}
+    save_file(tensors, folder / "model.safetensors")
+
+
 def with_the_files_yarn_ramp(model, gguf):
     """llama-cpp-python overrides the ramp unless told not to."""
     return logit_error(model, gguf, yarn_beta_fast=-1, yarn_beta_slow=-1)
@@ -109,6 +115,7 @@ OLMO_YARN["sliding_attention"] = {"rope_type": "default", "rope_theta": YARN["ro
 EXAONE = {"sliding_window": None, "layer_types": ["full_attention"] * 2}
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "out_hidden_size": 64}
 DEEP_TOWER = TOWER | {"deepstack_visual_indexes": [0], "num_position_embeddings": 4}
+EXPERTS = {"head_dim": 32, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
 NEW_FALCON = {"new_decoder_architecture": True, "num_kv_heads": 2}
 
 CASES = {
@@ -156,6 +163,15 @@ CASES = {
     "qwen2vl-2.0-as-loaded": qwen_vl("qwen2_vl", [2, 3, 3], {"embed_dim": 16}, save=save_as_loaded),
     "qwen3vl": qwen_vl("qwen3_vl", [6, 5, 5], DEEP_TOWER, {"head_dim": 32}),
     "qwen3vl-tied": qwen_vl("qwen3_vl", [6, 5, 5], DEEP_TOWER, {"head_dim": 32}, tied=True),
+    "qwen3vlmoe": qwen_vl("qwen3_vl_moe", [6, 5, 5], DEEP_TOWER, EXPERTS, save=save_as_loaded),
+    "qwen3vlmoe-published": qwen_vl(
+        "qwen3_vl_moe",
+        [6, 5, 5],
+        DEEP_TOWER,
+        EXPERTS,
+        save=save_as_loaded,
+        rewrite=with_transposed_experts,
+    ),
     "starcoder2": Case("starcoder2", ROPE | {"norm_epsilon": 0.01}),
     "stablelm": Case("stablelm", {"use_qkv_bias": True}),
     "stablelm-parallel-qk-norm": Case(
