@@ -12,7 +12,8 @@ pub const AS_PROMPT: EncodeOptions = EncodeOptions {
 };
 
 /// A longer string is cut down before it is shown.
-const LONGEST_SHOWN_CHARS: usize = 80;
+const LONGEST_SHOWN_CHARS: usize = 20;
+const MOST_SHOWN_IDS: usize = 80;
 
 /// A string, with the ids that the source gives it.
 #[derive(Clone)]
@@ -162,7 +163,7 @@ impl Comparison<'_> {
 }
 
 fn list(ids: &[u32], token: impl Fn(u32) -> Option<String>) -> String {
-    let ids = &ids[..ids.len().min(LONGEST_SHOWN_CHARS)];
+    let ids = &ids[..ids.len().min(MOST_SHOWN_IDS)];
     let tokens: Vec<String> = ids.iter().filter_map(|&id| token(id)).collect();
     format!("{tokens:?} = {ids:?}")
 }

@@ -101,11 +101,12 @@ pub fn force(source: &SourceTokenizer, name: &str) -> Result<Identity> {
             ),
         ));
     }
-    Ok(Identity::new(
-        kind_under(source, name),
-        name,
-        Evidence::Forced,
-    ))
+    Ok(match source.kind {
+        Kind::SentencePieceBpe if name == NO_RULE => {
+            Identity::new(Kind::SentencePiece, name, Evidence::NotNeeded)
+        }
+        _ => Identity::new(kind_under(source, name), name, Evidence::Forced),
+    })
 }
 
 /// `None` if the model has another kind of tokenizer than its family.

@@ -71,6 +71,11 @@ pub fn strings(source: &SourceTokenizer) -> Vec<String> {
     let neighbour = |index: usize, stride: usize| &drawn[(index * stride + 1) % drawn.len()];
     let joined = (drawn.iter().enumerate())
         .map(|(index, text)| format!("{}{text}{}", neighbour(index, 7), neighbour(index, 31)));
+    // Rules for English contractions cut into the word after an apostrophe.
+    let suffixed = drawn
+        .iter()
+        .filter(|text| text.starts_with(char::is_alphabetic));
+    let joined = joined.chain(suffixed.map(|text| format!("a'{text}")));
     let written = WRITTEN.iter().map(|&text| text.to_owned());
     written.chain(drawn.clone()).chain(joined).collect()
 }
@@ -98,10 +103,11 @@ fn text_of(kind: Kind, token: &[u8]) -> Option<String> {
     is_usable.then_some(text)
 }
 
-/// The classes of a text's characters, in order. Runs count once, except that digits are
-/// grouped by their number.
+/// The classes of a text's characters, in order. A run counts once, unless it is of digits, which
+/// rules group by number. Lone characters have shapes of their own.
 fn shape(text: &str) -> u64 {
-    let (mut shape, mut previous) = (0u64, None);
+    let is_single = text.chars().nth(1).is_none();
+    let (mut shape, mut previous) = (u64::from(is_single), None);
     for character in text.chars() {
         let class = match character {
             ' ' | '\t' | '\r' | '\n' | '\'' | '/' => character as u64,

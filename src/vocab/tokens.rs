@@ -39,9 +39,10 @@ pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: u
     metadata.set(keys::TOKEN_TYPES, types);
     match kind {
         Kind::ByteLevelBpe | Kind::SentencePieceBpe => {
-            let merges = source.merges.pairs.iter().zip(&source.merges.ids);
-            let kept = merges.filter(|(_, ids)| ids.iter().all(|&id| (id as usize) < count));
-            metadata.set(keys::MERGES, Strings::from_iter(kept.map(|(pair, _)| pair)));
+            metadata.set(
+                keys::MERGES,
+                Strings::from_iter(source.merges_within(count)),
+            );
         }
         Kind::SentencePiece | Kind::Unigram => {
             metadata.set(keys::SCORES, scores(source, count));
@@ -101,6 +102,13 @@ impl SourceTokenizer {
     pub fn ordinary_tokens(&self) -> impl Iterator<Item = (u32, &[u8])> {
         let tokens = (0..).zip(self.tokens.texts.iter()).zip(&self.tokens.types);
         tokens.filter_map(|(token, &ty)| (ty == TokenType::Normal).then_some(token))
+    }
+
+    /// The merges among the first `count` tokens, as a file spells them.
+    pub fn merges_within(&self, count: usize) -> impl Iterator<Item = &[u8]> {
+        let merges = self.merges.pairs.iter().zip(&self.merges.ids);
+        let kept = merges.filter(move |(_, ids)| ids.iter().all(|&id| (id as usize) < count));
+        kept.map(|(pair, _)| pair)
     }
 
     /// Whether the token is cut out of a text whole.

@@ -15,3 +15,4 @@ mod tokenize;
 #[cfg(feature = "hub")]
 mod update_hashes;
 mod verify;
+mod vocab;

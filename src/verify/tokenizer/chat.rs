@@ -36,7 +36,10 @@ pub fn check(subject: &Subject) -> Vec<Verdict> {
             verdicts.extend(broken_marker(subject, &prompt));
             verdicts.extend(doubled_bos(subject, &prompt, &bos));
             let finished = render(template, &TURNS[..2], &bos, &eos).unwrap_or_default();
-            verdicts.push(turn_end(subject, &prompt, &finished));
+            let ending = turn_end(subject, &prompt, &finished);
+            if ending.0 != Outcome::Passed || verdicts.is_empty() {
+                verdicts.push(ending);
+            }
         }
         Err(error) => {
             let detail = format!("it cannot be rendered here, so it was not checked: {error}");

@@ -6,7 +6,7 @@
 use super::{Outcome, Subject, Verdict};
 use crate::error::Result;
 use crate::gguf::keys::{self as general, tokenizer as keys};
-use crate::loader::tokenizer::{self, Tokenizer};
+use crate::loader::tokenizer::{self, PreTokenizer, Tokenizer};
 use crate::vocab::compare::{Cause, Comparison, Difference, Sample};
 use crate::vocab::{self, Identity, SourceTokenizer};
 
@@ -38,7 +38,11 @@ fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Res
     for text in vocab::marker_strings(source) {
         try_sample(&Sample::new(source, text)?);
     }
+    let identity = source.identity().ok();
     if differences.is_empty() {
+        if let Some(detail) = identity.and_then(|ours| other_cuts(subject, source, ours)) {
+            return Ok(vec![(Outcome::Warned, detail)]);
+        }
         let detail = format!("equal to the source's on {compared} strings");
         return Ok(vec![(Outcome::Passed, detail)]);
     }
@@ -51,7 +55,6 @@ fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Res
             format!("{count} of {compared} strings get other ids: {why}{example}"),
         ))
     };
-    let identity = source.identity().ok();
     let ours = identity.and_then(|identity| our_tokenizer(subject, source, identity));
     let (mendable, lasting): (Vec<_>, Vec<_>) = differences.iter().partition(|difference| {
         match &ours {
@@ -91,6 +94,20 @@ fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Res
         verdicts.extend(report(outcome, &group, &explain(source, cause)));
     }
     Ok(verdicts)
+}
+
+/// A rule that cuts elsewhere than the source's may still give its ids on every probe.
+fn other_cuts(subject: &Subject, source: &SourceTokenizer, ours: &Identity) -> Option<String> {
+    let rule = subject.runtime.vocabulary().pre_tokenizer()?;
+    let right = PreTokenizer::named(&ours.name).filter(|right| right.name != rule.name)?;
+    let mut texts = source.samples().ok()?.iter().map(|sample| &sample.text);
+    let text = texts.find(|text| rule.split(text) != right.split(text))?;
+    Some(format!(
+        "no probe gets other ids, but `{}` cuts {text:?} into {:?}, and this source's `{}` does not",
+        rule.name,
+        rule.split(text).ok()?,
+        right.name
+    ))
 }
 
 /// Cuts after a run of line breaks once a piece is long, so that memory stays small.

@@ -8,6 +8,7 @@ use serde_json::json;
 
 /// Published templates take a few thousand steps for a short conversation.
 const FUEL: u64 = 200_000;
+const MOST_PROMPT_BYTES: usize = 1 << 20;
 /// Low enough for the stack of any thread.
 const MOST_NESTED_CALLS: usize = 100;
 
@@ -40,7 +41,11 @@ pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<St
         tools => (),
         documents => (),
     };
-    environment.render_str(&without_generation_tags(template), variables)
+    let prompt = environment.render_str(&without_generation_tags(template), variables)?;
+    if prompt.len() > MOST_PROMPT_BYTES {
+        return raise_exception(format!("a short conversation takes {} bytes", prompt.len()));
+    }
+    Ok(prompt)
 }
 
 /// transformers' own `{% generation %}` block only marks the assistant's text for training.
@@ -55,7 +60,7 @@ fn to_json(value: &Value, _layout: Option<Value>, _options: Kwargs) -> Result<St
         .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))
 }
 
-fn raise_exception(message: String) -> Result<Value, Error> {
+fn raise_exception(message: String) -> Result<String, Error> {
     Err(Error::new(ErrorKind::InvalidOperation, message))
 }
 

@@ -4,6 +4,8 @@ use tokenizers::Decoder;
 use tokenizers::decoders::byte_level::ByteLevel;
 
 use super::{Outcome, Subject, Verdict};
+use crate::gguf::keys::tokenizer as keys;
+use crate::gguf::{Array, Value};
 use crate::loader::tokenizer::{Kind, Vocabulary};
 use crate::vocab::SPACE_MARK;
 
@@ -33,8 +35,33 @@ pub fn check(subject: &Subject) -> Verdict {
             return (Outcome::Failed, detail);
         }
     }
+    if let Some(Value::Array(Array::String(merges))) = subject.file.get(keys::MERGES)
+        && vocabulary.pre_tokenizer().is_some()
+        && let Some(cause) = other_merge(merges.iter(), source.merges_within(count))
+    {
+        return (Outcome::Failed, cause);
+    }
     let detail = format!("{count} tokens load, and are the source's");
     (Outcome::Passed, detail)
+}
+
+fn other_merge<'a>(
+    mut found: impl Iterator<Item = &'a [u8]>,
+    mut expected: impl Iterator<Item = &'a [u8]>,
+) -> Option<String> {
+    // llama.cpp's converter writes `Ġ` for a space inside a token.
+    let spaced = |merge: Option<&[u8]>| merge.map(|m| String::from_utf8_lossy(m).replace('Ġ', " "));
+    let pairs = (0..).map(|rank: usize| (rank, found.next(), expected.next()));
+    let (rank, found, expected) = pairs
+        .take_while(|(_, found, expected)| found.or(*expected).is_some())
+        .find(|&(_, found, expected)| found != expected && spaced(found) != spaced(expected))?;
+    let [found, expected] = [found, expected].map(|merge| match merge {
+        Some(merge) => format!("{:?}", String::from_utf8_lossy(merge)),
+        None => "missing".to_owned(),
+    });
+    Some(format!(
+        "merge {rank} is {found}, but {expected} in the source"
+    ))
 }
 
 /// The two kinds of BPE look alike in a file. Only the name says how their tokens are spelt.
