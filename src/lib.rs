@@ -2,8 +2,6 @@
 //!
 //! `docs/code.md` gives the order of the modules: each uses only those before it.
 
-#![allow(dead_code, unused_imports)]
-
 mod arch;
 mod cli;
 mod error;

@@ -2,23 +2,15 @@
 
 use std::path::PathBuf;
 
-use indexmap::IndexMap;
-
+use super::draft::{Draft, Source};
 use super::produce::{Produced, Production, accept, check_structure};
-use crate::arch::{Guards, Library, Recipe, Thoroughness};
+use crate::arch::Library;
 use crate::error::{Problems, Result};
-use crate::gguf::{Metadata, Value, keys};
-use crate::plan::{self, Model, ModelName, Plan, Preset};
+use crate::plan::{Model, ModelName, Preset};
 use crate::report::{Reporter, Silent};
-use crate::source::{Checkpoint, Config, Repository, Tensor, open_repository};
-use crate::verify::{self, Finding};
-use crate::vocab::{self, SourceTokenizer};
-
-/// A folder, or a Hub id.
-pub struct Source {
-    pub location: PathBuf,
-    pub revision: Option<String>,
-}
+use crate::source::{OpenFiles, Repository};
+use crate::verify;
+use crate::vocab::SourceTokenizer;
 
 pub struct Conversion {
     pub source: Source,
@@ -27,66 +19,23 @@ pub struct Conversion {
     pub vocab_only: bool,
 }
 
-/// A model under its GGUF names, as far as small files and headers decide it.
-pub(super) struct Draft {
-    pub metadata: Metadata,
-    pub tensors: IndexMap<String, Tensor>,
-    pub guards: Guards,
-}
-
-impl Draft {
-    pub fn new(
-        recipe: &Recipe,
-        checkpoint: Option<&Checkpoint>,
-        reporter: &dyn Reporter,
-    ) -> Result<Self> {
-        let metadata = recipe.metadata()?;
-        let tensors = checkpoint.map(|checkpoint| recipe.tensors(checkpoint, &metadata, reporter));
-        let (tensors, guards) = tensors.transpose()?.unwrap_or_default();
-        Ok(Self {
-            metadata,
-            tensors,
-            guards,
-        })
-    }
-}
-
 /// Everything that can be refused without the weights is refused before they are downloaded.
 pub fn convert(
     conversion: &Conversion,
     production: &Production,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
-    let (Source { location, revision }, library) = (&conversion.source, &conversion.library);
-    let repository = &*open_repository(location, revision.as_deref(), reporter)?;
-    let config = Config::read(repository)?;
-    let recipe = Recipe::new(library, repository, &config, reporter)?;
-    let checkpoint = match conversion.vocab_only {
-        true => None,
-        false => Some(Checkpoint::open(repository, &config, reporter)?),
-    };
-    let (mut draft, vocabulary, mut findings) = draft(
-        conversion,
-        production,
-        repository,
-        &config,
-        recipe,
-        checkpoint.as_ref(),
-        reporter,
-    )?;
+    let (repository, library) = (&*conversion.source.open(reporter)?, &conversion.library);
+    let mut draft = Draft::open(repository, library, conversion.vocab_only, reporter)?;
+    let tokenizer = SourceTokenizer::open(repository)?;
+    let mut problems = Problems::default();
+    problems.keep(draft.add_vocabulary(&tokenizer, conversion.forced_pre.as_deref()));
+    problems.keep(draft.apply_rules(&tokenizer));
+    problems.into_result()?;
 
-    let plan = |draft: &Draft, inputs: &[PathBuf], reporter: &dyn Reporter| -> Result<Plan> {
-        let weight_count = draft.tensors.values().map(Tensor::len).sum();
-        let mut metadata = Metadata::default();
-        metadata.set(
-            keys::ARCHITECTURE,
-            draft.metadata.architecture().unwrap_or_default(),
-        );
-        metadata.extend(plan::general_keys(repository, weight_count, reporter)?);
-        metadata.extend(vocabulary.clone());
-        metadata.extend(draft.metadata.clone());
-        let model = Model::from_checkpoint(repository.label(), metadata, draft.tensors.clone());
-        let stem = ModelName::of(repository).file_stem(weight_count);
+    let plan = |draft: &Draft, inputs: &[PathBuf], reporter: &dyn Reporter| {
+        let model = draft.model(reporter)?;
+        let stem = ModelName::of(repository).file_stem(model.weight_count());
         let ending = if conversion.vocab_only {
             "-vocab.gguf"
         } else {
@@ -95,80 +44,28 @@ pub fn convert(
         let presets = presets_for(&model, &production.presets);
         production.plan(model, &presets, (stem + ending).as_ref(), inputs, reporter)
     };
-    let inputs = local_files(repository);
-    let files = match &checkpoint {
-        Some(checkpoint) if production.dry_run => {
-            draft.guards.settle(
-                &mut draft.tensors,
-                checkpoint,
-                Thoroughness::Sampled,
-                reporter,
-            )?;
-            None
-        }
-        Some(checkpoint) => {
-            if repository.folder().is_none() {
-                // A trial, since the final plan needs values that are yet to be downloaded.
-                plan(&draft, &inputs, &Silent)?;
-            }
-            let files = checkpoint.fetch()?;
-            draft
-                .guards
-                .settle(&mut draft.tensors, &files, Thoroughness::Whole, reporter)?;
-            Some(files)
-        }
-        None => None,
-    };
-    let files = files.unwrap_or_default();
-    let inputs = Vec::from_iter(inputs.iter().chain(files.paths()).cloned());
-    let plan = plan(&draft, &inputs, reporter)?;
-    drop(vocabulary);
-
+    // The final plan differs from this one at most by a head that proves to be tied.
+    let mut inputs = local_files(repository);
+    let trial = plan(&draft, &inputs, &Silent)?;
+    let mut findings = Vec::new();
     if production.verify {
-        let structure = check_structure(&plan, library)?;
-        findings.extend(accept(structure, &repository.label(), reporter)?);
+        findings = verify::check_tokenizer(&trial.model.metadata, Some(&tokenizer), None);
+        findings.extend(check_structure(&trial, library)?);
+        findings = accept(findings, &repository.label(), reporter)?;
     }
+    drop((trial, tokenizer));
+
+    let files = match production.dry_run {
+        true => draft.sample_weights().map(|()| OpenFiles::default())?,
+        false => draft.fetch_weights()?,
+    };
+    inputs.extend(files.paths().cloned());
+    let plan = plan(&draft, &inputs, reporter)?;
+    drop(draft);
     if !production.dry_run {
         findings.extend(production.write(&plan, &files, reporter)?);
     }
     Ok(Produced { plan, findings })
-}
-
-/// The tensors, the vocabulary's keys, and what the check of those found.
-fn draft(
-    conversion: &Conversion,
-    production: &Production,
-    repository: &dyn Repository,
-    config: &Config,
-    mut recipe: Recipe,
-    checkpoint: Option<&Checkpoint>,
-    reporter: &dyn Reporter,
-) -> Result<(Draft, Metadata, Vec<Finding>)> {
-    let request = vocab::Request {
-        config: &config.settings,
-        embedding_rows: checkpoint
-            .and_then(|checkpoint| recipe.fit_vocabulary(checkpoint, reporter)),
-        forced_pre: conversion.forced_pre.as_deref(),
-        architectures_pre: recipe.pre_tokenizer(),
-    };
-    let vocabulary = SourceTokenizer::open(repository).and_then(|tokenizer| {
-        recipe.find_tokens(|text| tokenizer.encode(text))?;
-        let keys = vocab::metadata(&tokenizer, &request, reporter)?;
-        let check = || verify::check_tokenizer(&keys, Some(&tokenizer), None);
-        let findings = production.verify.then(check).unwrap_or_default();
-        Ok((accept(findings, &repository.label(), reporter)?, keys))
-    });
-    if let (None, Ok((_, keys))) = (checkpoint, &vocabulary)
-        && let Some(Value::Array(tokens)) = keys.get(keys::tokenizer::TOKENS)
-    {
-        recipe.set_vocabulary_size(tokens.len() as u64);
-    }
-    let mut problems = Problems::default();
-    let draft = problems.keep(Draft::new(&recipe, checkpoint, reporter));
-    match (draft, problems.keep(vocabulary)) {
-        (Some(draft), Some((findings, keys))) => Ok((draft, keys, findings)),
-        _ => Err(problems.into_error()),
-    }
 }
 
 /// A checkpoint has no GGUF types to copy, so COPY also means its own 16-bit type.

@@ -1,12 +1,14 @@
 //! The steps of each command from start to end, without arguments or display.
 
 mod convert;
+mod draft;
 mod naming;
 mod produce;
 mod quantize;
 mod verify;
 
-pub use convert::{Conversion, Source, convert};
+pub use convert::{Conversion, convert};
+pub use draft::Source;
 pub use naming::{OutputName, find_unquantized};
 pub use produce::{Produced, Production};
 pub use quantize::quantize;

@@ -3,12 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use super::convert::{Draft, Source};
-use crate::arch::{Library, Recipe, Thoroughness};
+use super::draft::{Draft, Source};
+use crate::arch::Library;
 use crate::error::Result;
-use crate::plan::Model;
-use crate::report::Reporter;
-use crate::source::{Checkpoint, Config, GgufModel, open_repository};
+use crate::report::{Reporter, Silent};
+use crate::source::GgufModel;
 use crate::verify::{self, Coverage, Finding, Original, Outcome, Shapes, TensorError};
 use crate::vocab::SourceTokenizer;
 
@@ -38,9 +37,7 @@ pub fn verify(
     let file = GgufModel::open(path)?;
     let metadata = file.metadata();
     let shapes: Shapes = file.tensor_infos().map(|t| (&*t.name, &*t.shape)).collect();
-    let open =
-        |source: &Source| open_repository(&source.location, source.revision.as_deref(), reporter);
-    let repository = source.map(open).transpose()?;
+    let repository = source.map(|source| source.open(reporter)).transpose()?;
     let repository = repository.as_deref();
 
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
@@ -54,20 +51,10 @@ pub fn verify(
     }
 
     let read = |(repository, tokenizer): (_, SourceTokenizer)| -> Result<_> {
-        let config = Config::read(repository)?;
-        let mut recipe = Recipe::new(library, repository, &config, reporter)?;
-        recipe.find_tokens(|text| tokenizer.encode(text))?;
-        let checkpoint = Checkpoint::open(repository, &config, reporter)?;
-        recipe.fit_vocabulary(&checkpoint, reporter);
-        let mut draft = Draft::new(&recipe, Some(&checkpoint), reporter)?;
-        let files = checkpoint.fetch()?;
-        draft
-            .guards
-            .settle(&mut draft.tensors, &files, Thoroughness::Whole, reporter)?;
-        Ok((
-            Model::from_checkpoint(checkpoint.label(), draft.metadata, draft.tensors),
-            files,
-        ))
+        let mut draft = Draft::open(repository, library, false, reporter)?;
+        draft.apply_rules(&tokenizer)?;
+        let files = draft.fetch_weights()?;
+        Ok((draft.model(&Silent)?, files))
     };
     let source = repository.zip(tokenizer).map(read).transpose()?;
     let original = source

@@ -69,6 +69,10 @@ impl Model {
         }
     }
 
+    pub fn weight_count(&self) -> u64 {
+        self.tensors.iter().map(|tensor| tensor.data.len()).sum()
+    }
+
     /// The 16-bit type that most of its weights have.
     pub fn own_preset(&self) -> &'static Preset {
         let mut weights = HashMap::new();

@@ -16,7 +16,7 @@ mod shards;
 mod strided;
 mod tensor;
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, OpenFiles};
 pub use config::Config;
 pub use gguf_model::GgufModel;
 pub use reader::{Reader, Storage};

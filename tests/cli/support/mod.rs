@@ -1,7 +1,5 @@
 //! What the command-line tests share.
 
-#![allow(dead_code)]
-
 pub mod hub;
 pub mod hub_workspace;
 mod model;

@@ -1,0 +1,144 @@
+//! A Hugging Face model on its way to GGUF names, as far as its small files and headers decide.
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+
+use crate::arch::{Guards, Library, Recipe, Thoroughness};
+use crate::error::Result;
+use crate::gguf::{Metadata, Value, keys};
+use crate::plan::{self, Model};
+use crate::report::Reporter;
+use crate::source::{Checkpoint, Config, OpenFiles, Repository, Tensor, open_repository};
+use crate::vocab::{self, SourceTokenizer};
+
+/// A folder, or a Hub id.
+pub struct Source {
+    pub location: PathBuf,
+    pub revision: Option<String>,
+}
+
+impl Source {
+    pub(super) fn open<'a>(&self, reporter: &'a dyn Reporter) -> Result<Box<dyn Repository + 'a>> {
+        open_repository(&self.location, self.revision.as_deref(), reporter)
+    }
+}
+
+pub(super) struct Draft<'a> {
+    repository: &'a dyn Repository,
+    reporter: &'a dyn Reporter,
+    config: Config,
+    recipe: Recipe,
+    /// Absent if only the vocabulary is wanted.
+    checkpoint: Option<Checkpoint<'a>>,
+    embedding_rows: Option<u64>,
+    vocabulary: Metadata,
+    // What `apply_rules` gives.
+    keys: Metadata,
+    tensors: IndexMap<String, Tensor>,
+    guards: Guards,
+}
+
+impl<'a> Draft<'a> {
+    pub fn open(
+        repository: &'a dyn Repository,
+        library: &Library,
+        vocab_only: bool,
+        reporter: &'a dyn Reporter,
+    ) -> Result<Self> {
+        let config = Config::read(repository)?;
+        let mut recipe = Recipe::new(library, repository, &config, reporter)?;
+        let open = || Checkpoint::open(repository, &config, reporter);
+        let checkpoint = (!vocab_only).then(open).transpose()?;
+        let embedding_rows = checkpoint
+            .as_ref()
+            .and_then(|c| recipe.fit_vocabulary(c, reporter));
+        Ok(Self {
+            repository,
+            reporter,
+            config,
+            recipe,
+            checkpoint,
+            embedding_rows,
+            vocabulary: Metadata::default(),
+            keys: Metadata::default(),
+            tensors: IndexMap::new(),
+            guards: Guards::default(),
+        })
+    }
+
+    pub fn add_vocabulary(
+        &mut self,
+        tokenizer: &SourceTokenizer,
+        forced_pre: Option<&str>,
+    ) -> Result<()> {
+        let request = vocab::Request {
+            config: &self.config.settings,
+            embedding_rows: self.embedding_rows,
+            forced_pre,
+            architectures_pre: self.recipe.pre_tokenizer(),
+        };
+        self.vocabulary = vocab::metadata(tokenizer, &request, self.reporter)?;
+        if let Some(Value::Array(tokens)) = self.vocabulary.get(keys::tokenizer::TOKENS) {
+            self.recipe.set_vocabulary_size(tokens.len() as u64);
+        }
+        Ok(())
+    }
+
+    pub fn apply_rules(&mut self, tokenizer: &SourceTokenizer) -> Result<()> {
+        self.recipe.find_tokens(|text| tokenizer.encode(text))?;
+        self.keys = self.recipe.metadata()?;
+        if let Some(checkpoint) = &self.checkpoint {
+            (self.tensors, self.guards) =
+                self.recipe.tensors(checkpoint, &self.keys, self.reporter)?;
+        }
+        Ok(())
+    }
+
+    /// Downloads the weights if need be, and makes the decisions that depend on their values.
+    pub fn fetch_weights(&mut self) -> Result<OpenFiles> {
+        let files = self
+            .checkpoint
+            .as_ref()
+            .map(Checkpoint::fetch)
+            .transpose()?
+            .unwrap_or_default();
+        self.guards.settle(
+            &mut self.tensors,
+            &files,
+            Thoroughness::Whole,
+            self.reporter,
+        )?;
+        Ok(files)
+    }
+
+    /// Makes those decisions from samples, without a download.
+    pub fn sample_weights(&mut self) -> Result<()> {
+        self.checkpoint.iter().try_for_each(|checkpoint| {
+            self.guards.settle(
+                &mut self.tensors,
+                checkpoint,
+                Thoroughness::Sampled,
+                self.reporter,
+            )
+        })
+    }
+
+    pub fn model(&self, reporter: &dyn Reporter) -> Result<Model> {
+        let weight_count = self.tensors.values().map(Tensor::len).sum();
+        let mut metadata = Metadata::default();
+        metadata.set(
+            keys::ARCHITECTURE,
+            self.keys.architecture().unwrap_or_default(),
+        );
+        metadata.extend(plan::general_keys(self.repository, weight_count, reporter)?);
+        metadata.extend(self.vocabulary.clone());
+        // Last, so that an architecture file can correct any of the others.
+        metadata.extend(self.keys.clone());
+        Ok(Model::from_checkpoint(
+            self.repository.label(),
+            metadata,
+            self.tensors.clone(),
+        ))
+    }
+}
