@@ -19,26 +19,3 @@ impl Reporter for Silent {
     fn note(&self, _: &str) {}
     fn warn(&self, _: &str) {}
 }
-
-/// Keeps what was said, for tests.
-#[cfg(test)]
-#[derive(Default)]
-pub struct Transcript(std::sync::Mutex<String>);
-
-#[cfg(test)]
-impl Transcript {
-    pub fn text(&self) -> String {
-        self.0.lock().unwrap().clone()
-    }
-}
-
-#[cfg(test)]
-impl Reporter for Transcript {
-    fn note(&self, message: &str) {
-        *self.0.lock().unwrap() += &format!("note: {message}\n");
-    }
-
-    fn warn(&self, message: &str) {
-        *self.0.lock().unwrap() += &format!("warning: {message}\n");
-    }
-}

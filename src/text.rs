@@ -34,9 +34,13 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads UTF-8, or whatever a byte-order mark announces.
 pub fn read_text(path: &Path) -> Result<String> {
-    match encoding_rs::UTF_8.decode(&read_bytes(path)?) {
+    decode(&read_bytes(path)?, path)
+}
+
+/// UTF-8, or whatever a byte-order mark announces.
+pub fn decode(bytes: &[u8], path: &Path) -> Result<String> {
+    match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text.into_owned()),
         (_, encoding, true) => Err(Error::invalid(
             path.display(),

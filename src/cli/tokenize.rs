@@ -166,14 +166,10 @@ fn read_input(arguments: &Arguments) -> Result<(String, String)> {
             "Tokenize it in parts.",
         ));
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok((origin.display().to_string(), text.into_owned())),
-        (_, encoding, true) => Err(Error::invalid(
-            origin.display(),
-            format!("not valid {} text", encoding.name()),
-            "Save it as UTF-8.",
-        )),
-    }
+    Ok((
+        origin.display().to_string(),
+        crate::text::decode(&bytes, origin)?,
+    ))
 }
 
 /// Also takes `[1, 2, 3]`, as Python and `llama-tokenize --ids` print it.

@@ -49,10 +49,6 @@ impl GgufFile {
         })
     }
 
-    pub fn tensor(&self, name: &str) -> Option<&TensorInfo> {
-        self.tensors.iter().find(|tensor| tensor.name == name)
-    }
-
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         platform::read_exact_at(&self.file, buffer, offset).map_err(Error::io(&self.path, "read"))
     }

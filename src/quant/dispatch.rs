@@ -20,11 +20,6 @@ pub(super) fn level() -> Level {
     CHOSEN.1
 }
 
-/// The name of the instruction set that the codecs use.
-pub fn instruction_set() -> &'static str {
-    CHOSEN.0
-}
-
 /// The levels that have kernels and that this processor runs, fastest first.
 pub(super) fn available_levels() -> Vec<(&'static str, Level)> {
     let levels = [

@@ -19,7 +19,6 @@ mod tile;
 
 use fearless_simd::{Level, Simd};
 
-pub use dispatch::instruction_set;
 use dispatch::with_simd;
 pub use tensor_type::TensorType;
 
