@@ -99,9 +99,12 @@ pub(super) fn evaluate(
 
 fn in_each_layer(value: &Expression, scope: &Scope, layers: u64) -> Result<Dynamic, Failure> {
     let layers = 0..within_repeat_limit(layers, "layers")?;
-    layers
-        .map(|layer| scope.with("layer", layer).evaluate(&value.0))
-        .collect()
+    let values = layers.map(|layer| scope.with("layer", layer).evaluate(&value.0));
+    let values: Vec<Dynamic> = values.collect::<Result<_, _>>()?;
+    Ok(match values.first() {
+        Some(size) if size.is_integer() && values.iter().all(|other| other == size) => size.clone(),
+        _ => values.into(),
+    })
 }
 
 fn to_gguf(value: &Dynamic, ty: ValueType) -> Result<Value, Failure> {
@@ -115,7 +118,9 @@ fn to_gguf(value: &Dynamic, ty: ValueType) -> Result<Value, Failure> {
         };
     }
     match ty {
-        ValueType::U32 => one_or_list!(to_u32, Array::U32),
+        ValueType::U32 if !is_list => Ok(to_u32(value)?.into()),
+        // llama.cpp's converter writes these arrays signed, and Ollama reads no other kind.
+        ValueType::U32 => one_or_list!(|size| to_u32(size).and_then(|_| to_i32(size)), Array::I32),
         ValueType::I32 => one_or_list!(to_i32, Array::I32),
         ValueType::F32 => one_or_list!(to_f32, Array::F32),
         ValueType::Bool => one_or_list!(to_bool, Array::Bool),

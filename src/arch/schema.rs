@@ -62,7 +62,7 @@ pub struct KeyRule {
     pub value: Expression,
     pub ty: Option<ValueType>,
     pub when: Option<Expression>,
-    /// The value is found for each `layer`, which gives an array.
+    /// The value is found for each `layer`: an array, unless it is one integer throughout.
     pub per_layer: bool,
 }
 

@@ -8,6 +8,8 @@ from judges import convert, inspect, load
 from models import TEXT, save_tokenizer, to_f32
 from tokenizers import Tokenizer
 
+from gguf import GGUFReader
+
 CASES = all_cases()
 FULL, SLIDING = "full_attention", "sliding_attention"
 UNEVEN = {"num_hidden_layers": 3, "layer_types": [SLIDING, FULL, FULL]}
@@ -75,6 +77,7 @@ def test_settings_that_llama_cpp_would_ignore_are_refused(model_type, settings, 
         ("gemma4", {"vision_config": {"hidden_size": 8}}, "audio parts are left out"),
         ("mistral3", {}, "vision part is left out"),
         ("qwen2_5_vl", {}, "vision part is left out"),
+        ("qwen2_5_vl", {"rms_norm_eps": 0.01}, "rms_norm_eps for zero"),
         ("qwen3_vl", {}, "vision part is left out"),
     ],
 )
@@ -121,3 +124,12 @@ def test_the_familys_tokenizer_gives_the_sources_ids(case, needs, tmp_path):
     text = TEXT + "\n\n     Größe"
     wanted = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(text).ids
     assert load(gguf, vocab_only=True).tokenize(text.encode()) == wanted
+
+
+@pytest.mark.parametrize(
+    ("case", "types"), [("gemma4", ["UINT32"]), ("gemma4-experts", ["ARRAY", "INT32"])]
+)
+def test_head_counts_have_the_types_that_ollama_reads(case, types, tmp_path):
+    CASES[case].build(tmp_path)
+    field = GGUFReader(to_f32(tmp_path)).fields["gemma4.attention.head_count_kv"]
+    assert [kind.name for kind in field.types] == types
