@@ -3,6 +3,7 @@
 mod arch_fields;
 mod arch_files;
 mod convert;
+mod encoder_settings;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(feature = "hub")]

@@ -83,4 +83,9 @@ def reply_error(model, gguf: Path, prompt=None, reply=None) -> float:
     decoded = torch.tensor([[model.config.decoder_start_token_id, *reply]])
     with torch.no_grad():
         source = model(torch.tensor([prompt]), decoder_input_ids=decoded).logits[0].numpy()
-    return relative_error(runtime_reply_logits(gguf, prompt, reply), source)
+    return centred_error(runtime_reply_logits(gguf, prompt, reply), source)
+
+
+def centred_error(found, wanted) -> float:
+    """Trained logits can share a large offset, which means nothing and would hide errors."""
+    return relative_error(*(logits - logits.mean(-1, keepdims=True) for logits in (found, wanted)))
