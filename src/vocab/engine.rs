@@ -3,13 +3,13 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tokenizers::models::bpe::{BPE, Vocab};
-use tokenizers::models::unigram::Unigram;
 use tokenizers::models::wordpiece::WordPiece;
 use tokenizers::{
     AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper, Result, Tokenizer,
 };
 
 use super::files::{MAX_TOKENS, Model};
+use super::unigram::PieceScores;
 use crate::gguf::Strings;
 
 /// The merges of a BPE model, best first.
@@ -26,8 +26,8 @@ pub fn assemble(
     normalizer: &[Value],
     pre_tokenizer: &[Value],
     added_tokens: impl Iterator<Item = AddedToken>,
-) -> Result<(Tokenizer, MergeList)> {
-    let (model, merges) = build_model(model)?;
+) -> Result<(Tokenizer, MergeList, Option<PieceScores>)> {
+    let (model, merges, unigram) = build_model(model)?;
     let mut engine = Tokenizer::new(model);
     // The crate panics on a character map that is damaged.
     for step in normalizer.iter().filter(|step| is_charsmap(step)) {
@@ -44,7 +44,7 @@ pub fn assemble(
         .map_err(|error| format!("its pre-tokenizer cannot be read: {error}"))?;
     engine.with_pre_tokenizer(Some(pre_tokenizer));
     add_tokens(&mut engine, added_tokens)?;
-    Ok((engine, merges))
+    Ok((engine, merges, unigram))
 }
 
 /// Adds each token once. It is special if any of its mentions says so.
@@ -93,8 +93,8 @@ fn is_sound_charsmap(bytes: &[u8]) -> bool {
     })
 }
 
-fn build_model(model: Model) -> Result<(ModelWrapper, MergeList)> {
-    let mut list = MergeList::default();
+fn build_model(model: Model) -> Result<(ModelWrapper, MergeList, Option<PieceScores>)> {
+    let (mut list, mut unigram) = (MergeList::default(), None);
     let model = match model {
         Model::Bpe {
             vocab,
@@ -132,9 +132,13 @@ fn build_model(model: Model) -> Result<(ModelWrapper, MergeList)> {
             pieces,
             unknown,
             byte_fallback,
-        } => Unigram::from(pieces, unknown, byte_fallback)?.into(),
+        } => {
+            let (scores, ids) = PieceScores::new(pieces, unknown, byte_fallback)?;
+            unigram = Some(scores);
+            ids.into()
+        }
     };
-    Ok((model, list))
+    Ok((model, list, unigram))
 }
 
 fn check_ids(vocab: &Vocab) -> Result<()> {

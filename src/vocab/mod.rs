@@ -12,6 +12,7 @@ pub mod table;
 pub mod table_update;
 mod templates;
 mod tokens;
+mod unigram;
 
 pub use files::{Frame, SPACE_MARK};
 pub use identify::{Identity, is_known_name, is_mostly_right};

@@ -18,6 +18,7 @@ use super::probes;
 use super::settings::Settings;
 use super::templates::Templates;
 use super::tokens::TokenList;
+use super::unigram::PieceScores;
 use crate::error::Result;
 use crate::source::Repository;
 use crate::text::JsonObject;
@@ -61,6 +62,7 @@ pub struct SourceTokenizer {
     /// What messages call the file with the vocabulary.
     pub(super) file: String,
     pub(super) engine: Tokenizer,
+    unigram: Option<PieceScores>,
     /// The kind to write, unless a pre-tokenizer name calls for merges.
     pub(super) kind: Kind,
     pub(super) tokens: TokenList,
@@ -111,9 +113,11 @@ impl SourceTokenizer {
         let named = settings.special_tokens().into_iter();
         let added_tokens =
             (added_tokens.into_iter()).chain(named.map(|text| AddedToken::from(text, true)));
-        let (engine, merges) = engine::assemble(model, &normalizer, &pre_tokenizer, added_tokens)
-            .map_err(|cause| files::damaged(&file, cause))?;
-        let Some(kind) = kind(&engine, &merges, files::has_sentencepiece_model(repository)) else {
+        let (engine, merges, unigram) =
+            engine::assemble(model, &normalizer, &pre_tokenizer, added_tokens)
+                .map_err(|cause| files::damaged(&file, cause))?;
+        let has_model = files::has_sentencepiece_model(repository);
+        let Some(kind) = kind(&engine, &merges, unigram.as_ref(), has_model) else {
             let what = "it spells a space neither as `Ġ` nor as `▁`";
             return Err(files::unsupported(&file, what));
         };
@@ -127,6 +131,7 @@ impl SourceTokenizer {
             token_count: token_count(&engine, &added_tokens),
             added_tokens,
             engine,
+            unigram,
             normalizer,
             pre_tokenizer,
             processor_frame: frame,
@@ -148,13 +153,11 @@ impl SourceTokenizer {
 
     /// The ids of `text` alone, with markers read as markers.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        match self.engine.encode_fast(text, false) {
-            Ok(encoding) => Ok(encoding.get_ids().to_vec()),
-            Err(cause) => Err(files::damaged(
-                &self.file,
-                format!("cannot encode: {cause}"),
-            )),
-        }
+        let ids = match &self.unigram {
+            Some(unigram) => unigram.encode(&self.engine, text),
+            None => (self.engine.encode_fast(text, false)).map(|found| found.get_ids().to_vec()),
+        };
+        ids.map_err(|cause| files::damaged(&self.file, format!("cannot encode: {cause}")))
     }
 
     /// The token as the source spells it.
@@ -267,15 +270,20 @@ fn spell(engine: &Tokenizer, text: &str) -> String {
 }
 
 /// Goes by what the pipeline does, since one behaviour can be written in many ways.
-fn kind(engine: &Tokenizer, merges: &MergeList, has_sentencepiece_model: bool) -> Option<Kind> {
+fn kind(
+    engine: &Tokenizer,
+    merges: &MergeList,
+    unigram: Option<&PieceScores>,
+    has_sentencepiece_model: bool,
+) -> Option<Kind> {
     let spelling = spell(engine, "a b");
     Some(match engine.get_model() {
         ModelWrapper::WordPiece(_) => Kind::WordPiece,
         ModelWrapper::BPE(_) if spelling.contains(BYTE_LEVEL_SPACE) => Kind::ByteLevelBpe,
         _ if !spelling.contains(SPACE_MARK) => return None,
         // llama.cpp's Unigram has no byte fallback, so it would lose every line break.
-        ModelWrapper::Unigram(model) if model.byte_fallback() => Kind::SentencePiece,
-        ModelWrapper::Unigram(_) => Kind::Unigram,
+        _ if unigram.is_some_and(|model| model.byte_fallback) => Kind::SentencePiece,
+        _ if unigram.is_some() => Kind::Unigram,
         // Older runtimes put a space before the text only for this kind.
         _ if spelling.starts_with(SPACE_MARK) => Kind::SentencePiece,
         _ if has_sentencepiece_model || comes_from_scores(merges) => Kind::SentencePiece,
