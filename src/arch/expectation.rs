@@ -1,7 +1,7 @@
 //! Reads an architecture file backwards: what a GGUF's own keys say that it must hold.
 //!
-//! A key whose rule is a bare name gives that setting back. Whatever depends on a setting that
-//! no key gives back is allowed, but not required.
+//! A key whose rule is a bare name, or has a `name`, gives that setting back. Whatever depends on a
+//! setting that no key gives back is allowed, but not required.
 
 use indexmap::IndexMap;
 
@@ -37,7 +37,9 @@ impl Expectation {
 
     fn new(file: &Architecture, architecture: &str, metadata: &Metadata) -> Option<Self> {
         let scope = recover_settings(file, metadata);
-        let repeats = Repeats::of(metadata).ok()?;
+        let repeats = Repeats::of(metadata)
+            .ok()?
+            .without_prediction_layers(metadata);
         let mut tensors = IndexMap::new();
         for (pattern, alternatives) in &file.tensors {
             let layers = repeats.by_layer(pattern, &alternatives.0, &scope);
@@ -79,6 +81,7 @@ fn recover_settings(file: &Architecture, metadata: &Metadata) -> Scope {
             }
         }
     }
+    keys::define_named(file, metadata, &mut scope);
     let values = file.values.iter().map(|(name, e)| (name.as_str(), e));
     let unknown = values
         .filter(|(name, _)| scope.get(name).is_none())

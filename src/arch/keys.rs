@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use minijinja::Value as Dynamic;
 use serde::Deserialize;
 
-use super::schema::{Expression, KeyRule};
-use super::scope::{Failure, Scope, list, number, whole_number, within_repeat_limit};
+use super::schema::{Architecture, Expression, KeyRule};
+use super::scope::{Failure, MAX_REPEATS, Scope, list, number, whole_number, within_repeat_limit};
 use crate::gguf::{Array, Metadata, Value};
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -156,5 +156,25 @@ pub(super) fn to_dynamic(value: &Value) -> Option<Dynamic> {
         Value::Bool(flag) => Some((*flag).into()),
         Value::String(_) => value.as_str().map(Dynamic::from),
         _ => value.as_u64().map(Dynamic::from),
+    }
+}
+
+/// Gives tensor rules the keys that have a `name`, arrays included.
+pub(super) fn define_named(file: &Architecture, metadata: &Metadata, scope: &mut Scope) {
+    let layers = metadata.architecture_key("block_count");
+    let layers = layers.and_then(Value::as_u64).unwrap_or(0).min(MAX_REPEATS);
+    let named = |(key, rule): (&String, &KeyRule)| {
+        let name = rule.name.clone()?;
+        let value = match metadata.architecture_key(key)? {
+            Value::Array(array) if array.len() as u64 <= MAX_REPEATS => (0..array.len())
+                .map(|index| to_dynamic(&array.get(index)?))
+                .collect::<Option<_>>(),
+            scalar if rule.per_layer => Some(vec![to_dynamic(scalar)?; layers as usize].into()),
+            scalar => to_dynamic(scalar),
+        };
+        Some((name, value?))
+    };
+    for (name, value) in file.keys.iter().filter_map(named) {
+        scope.set(&name, value);
     }
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::schema::Architecture;
+use super::scope::Scope;
 use crate::error::{Error, Result};
 use crate::source::Config;
 use crate::text;
@@ -76,14 +77,23 @@ impl Library {
             has_type(file) && (has_class || class.is_none())
         };
         // A known type under an unknown class does not match: the class may compute otherwise.
-        let found = (self.current().find(|&index| exact(&self.files[index].1))).or_else(|| {
-            self.current()
-                .find(|&index| lists(&self.files[index].1.classes, class))
-        });
-        match found {
-            Some(index) => self.resolve(index, 0),
-            None => Err(self.unknown(config)),
+        let by_class = |&index: &usize| lists(&self.files[index].1.classes, class);
+        let exactly = self.current().filter(|&index| exact(&self.files[index].1));
+        let settings = Scope::of(config);
+        for index in exactly.chain(self.current().filter(by_class)) {
+            let file = &self.files[index].1;
+            let holds = settings.holds(file.when.as_ref()).map_err(|failure| {
+                let remedy = format!(
+                    "Correct the setting. The rules are those of {}.",
+                    file.label
+                );
+                Error::invalid(&config.label, failure, remedy)
+            });
+            if holds? {
+                return self.resolve(index, 0);
+            }
         }
+        Err(self.unknown(config))
     }
 
     /// Every file that writes this `general.architecture`.

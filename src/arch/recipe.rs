@@ -32,12 +32,9 @@ impl Recipe {
     ) -> Result<Self> {
         let mut recipe = Self {
             file: library.for_model(config)?,
-            scope: Scope::default(),
+            scope: Scope::of(config),
             config_label: config.label.clone(),
         };
-        for (name, value) in &config.settings {
-            recipe.scope.set(name, Serde(value));
-        }
         recipe.read_files(repository)?;
         recipe
             .complete_settings()
@@ -196,9 +193,11 @@ impl Recipe {
         metadata: &Metadata,
         reporter: &dyn Reporter,
     ) -> Result<(IndexMap<String, Tensor>, Guards)> {
+        let mut scope = self.scope.clone();
+        keys::define_named(&self.file, metadata, &mut scope);
         let mut mapping = Mapping {
             file: &self.file,
-            scope: &self.scope,
+            scope: &scope,
             repeats: Repeats::of(metadata).map_err(|failure| self.bad_config(failure))?,
             names: SourceNames::new(checkpoint, self.file.base_prefix.as_deref())?,
             guards: Guards::default(),

@@ -25,6 +25,8 @@ pub struct Architecture {
     /// Classes of other families, which match only along with one of `model_types`.
     pub borrowed_classes: Vec<String>,
     pub model_types: Vec<String>,
+    /// What else must hold of a config for the file to match it.
+    pub when: Option<Expression>,
     /// Why no oracle case shows that the file is right, if none does.
     pub unproven: Option<String>,
     /// Inherited entries to leave out.
@@ -64,6 +66,8 @@ pub struct KeyRule {
     pub when: Option<Expression>,
     /// The value is found for each `layer`: an array, unless it is one integer throughout.
     pub per_layer: bool,
+    /// What tensor rules call the key's value.
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -236,6 +240,7 @@ impl<'de> Deserialize<'de> for KeyRule {
             when: Option<Expression>,
             #[serde(default)]
             per_layer: bool,
+            name: Option<String>,
         }
         let rule: Fields = match toml::Value::deserialize(input)? {
             table @ toml::Value::Table(_) => convert(table)?,
@@ -246,6 +251,7 @@ impl<'de> Deserialize<'de> for KeyRule {
             ty: rule.r#type,
             when: rule.when,
             per_layer: rule.per_layer,
+            name: rule.name,
         })
     }
 }

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
+use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value};
 
 use super::ops;
 use super::schema::Expression;
+use crate::source::Config;
 
 /// Why an expression has no value, as a clause.
 pub type Failure = String;
@@ -15,7 +17,7 @@ pub type Failure = String;
 /// Instructions for one expression. Real ones take tens.
 const FUEL: u64 = 100_000;
 /// llama.cpp runs at most 512 layers and 1024 experts.
-const MAX_REPEATS: u64 = 4096;
+pub const MAX_REPEATS: u64 = 4096;
 const MAX_DEFINITION_DEPTH: usize = 64;
 
 static ENGINE: LazyLock<Environment> = LazyLock::new(|| {
@@ -30,6 +32,15 @@ static ENGINE: LazyLock<Environment> = LazyLock::new(|| {
 pub struct Scope(BTreeMap<String, Value>);
 
 impl Scope {
+    /// The settings as the config states them.
+    pub fn of(config: &Config) -> Self {
+        let mut scope = Self::default();
+        for (name, value) in &config.settings {
+            scope.set(name, Serde(value));
+        }
+        scope
+    }
+
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.get(name)
     }

@@ -39,6 +39,14 @@ impl Repeats {
         })
     }
 
+    /// Other converters keep the prediction layers, and count them among the blocks.
+    pub fn without_prediction_layers(self, metadata: &Metadata) -> Self {
+        let predicting = metadata.architecture_key("nextn_predict_layers");
+        let predicting = predicting.and_then(|count| count.as_u64()).unwrap_or(0);
+        let layers = self.layers.saturating_sub(predicting);
+        Self { layers, ..self }
+    }
+
     /// The layers that a name stands for; `None` for a name outside the layers.
     fn layers_of(
         self,

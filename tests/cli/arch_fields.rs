@@ -71,3 +71,45 @@ fn a_rule_can_have_its_own_layers() {
     let added = Vec::from_iter(added.map(|(name, tensor)| (name.as_str(), tensor.floats()[0])));
     assert_eq!(added, [("dec.blk.7.scale", 3.5), ("dec.blk.8.scale", 8.0)]);
 }
+
+#[test]
+fn a_file_matches_only_when_its_condition_holds() {
+    let workspace = |condition: &str| {
+        let rules =
+            format!("when = \"{condition}\"\n[checks.a]\nrefuse_if = true\nmessage = \"mine\"");
+        let workspace = workspace(&TinyModel::llama(), "");
+        let head = "schema = 1\nextends = \"llama\"\nclasses = [\"LlamaForCausalLM\"]";
+        workspace.write("archs/other.toml", format!("{head}\n{rules}"));
+        workspace
+    };
+    workspace("hidden_size > 1").run(CONVERT).fails(&["mine"]);
+    workspace("hidden_size == 1").run(CONVERT).succeeds();
+    (workspace("absent").run(CONVERT)).fails(&["\"absent\" is missing", "other.toml"]);
+}
+
+#[test]
+fn tensor_rules_use_a_named_key_in_both_directions() {
+    let rules = |scale: &str| {
+        format!(
+            r#"
+            [keys]
+            kinds = {{ name = "kinds", per_layer = true, type = "u32", value = "layer * 5" }}
+            [tensors]
+            "blk.{{layer}}.scale" = {{ when = "{scale}", values = "[kinds[layer]]" }}
+            "#
+        )
+    };
+    let verify = "verify out.gguf --arch-dir archs";
+    let workspace = workspace(&TinyModel::llama(), &rules("kinds[layer]"));
+    workspace.run(CONVERT).succeeds();
+    assert_eq!(workspace.tensors("out.gguf")["blk.1.scale"].floats(), [5.0]);
+    workspace.run(verify).succeeds();
+
+    let head = "schema = 1\nextends = \"llama\"\n";
+    workspace.write(
+        "archs/llama.toml",
+        head.to_owned() + &rules("kinds[layer] < 9"),
+    );
+    assert!(!workspace.tensors("out.gguf").contains_key("blk.0.scale"));
+    workspace.run(verify).fails(&[]);
+}
