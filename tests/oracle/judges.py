@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("HF2GGUF_BIN", ROOT / "target/release/convert")).resolve()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 TOOLS = Path(os.environ.get("HF2GGUF_JUDGES", CACHE / "hf2gguf/judges")) / "tools"
+OLLAMA = TOOLS.parent / "ollama/bin/ollama"
 
 # A right conversion differs by about 0.0003, a lost rope setting by 0.3.
 MAX_LOGIT_ERROR = 0.005

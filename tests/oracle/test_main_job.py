@@ -9,7 +9,7 @@ import urllib.request
 
 import pytest
 import torch
-from judges import MAX_LOGIT_ERROR, TOOLS, convert, hub_model, load, run, tool
+from judges import MAX_LOGIT_ERROR, OLLAMA, convert, hub_model, load, run, tool
 from models import logit_error
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -73,7 +73,7 @@ def ollama(tmp_path_factory):
     environment = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
     with (home / "log").open("w") as log:
         server = subprocess.Popen(
-            [TOOLS / "bin/ollama", "serve"], env=environment, stdout=log, stderr=log
+            [OLLAMA, "serve"], env=environment, stdout=log, stderr=log
         )
     try:
         for _ in range(300):
@@ -90,7 +90,7 @@ def ollama(tmp_path_factory):
 @pytest.mark.parametrize("name", FILES)
 def test_answers_and_stops_in_ollama(folder, ollama, name, tmp_path):
     (tmp_path / "Modelfile").write_text(f"FROM {folder / name}\n")
-    run([TOOLS / "bin/ollama", "create", "under-test"], env=ollama, cwd=tmp_path)
+    run([OLLAMA, "create", "under-test"], env=ollama, cwd=tmp_path)
     request = {
         "model": "under-test",
         "messages": [{"role": "user", "content": QUESTION}],
