@@ -8,6 +8,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// More problems than this are counted, not shown.
 const MOST_SHOWN: usize = 10;
+/// EMFILE, which has no `ErrorKind`.
+const TOO_MANY_OPEN_FILES: i32 = 24;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -112,6 +114,9 @@ fn io_remedy(error: &io::Error) -> &'static str {
         PermissionDenied | ReadOnlyFilesystem => "Check the permissions, or use another folder.",
         StorageFull | QuotaExceeded | FileTooLarge => "Free some space, or use another disk.",
         UnexpectedEof => "The file is shorter than it was. Run again once nothing is changing it.",
+        _ if error.raw_os_error() == Some(TOO_MANY_OPEN_FILES) => {
+            "Raise the limit with `ulimit -n`, or use fewer parts."
+        }
         _ => "Check the file and its disk, then run again.",
     }
 }

@@ -38,6 +38,7 @@ struct KnownKey {
     #[serde(default)]
     need: Need,
     assumed: Option<Expression>,
+    least: Option<f64>,
 }
 
 static KNOWN: LazyLock<HashMap<String, KnownKey>> = LazyLock::new(|| {
@@ -94,6 +95,12 @@ pub(super) fn evaluate(
         return Ok(None);
     }
     let explain = |failure| format!("{key} comes from `{}`, but {failure}", rule.value.0);
+    let least = KNOWN.get(key).and_then(|known| known.least);
+    if let (Some(least), Ok(found)) = (least, number(&value))
+        && found < least
+    {
+        return Err(explain(format!("{value} is less than {least}")));
+    }
     to_gguf(&value, ty).map(Some).map_err(explain)
 }
 

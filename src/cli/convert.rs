@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use clap::Args;
 
-use super::options::{LibraryOption, OutputOptions, Presets, presets};
+use super::options::{LibraryOption, OutputOptions, Presets, output_name, presets};
 use super::summary;
 use super::terminal::Terminal;
 use crate::error::Result;
@@ -55,7 +55,8 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         .unwrap_or_default();
     let name = arguments
         .output
-        .map_or(OutputName::Usual, OutputName::Given);
+        .map_or(Ok(OutputName::Usual), |path| output_name(path.as_ref()));
+    let name = name.unwrap_or_else(|message| super::wrong_usage(&message));
     let production = arguments.options.production(presets, name)?;
     let produced = job::convert(&conversion, &production, terminal)?;
     summary::show(&produced, production.dry_run, json, started, terminal)

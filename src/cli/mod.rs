@@ -27,7 +27,7 @@ Examples:
 
 /// Turn a Hugging Face model into a quantized, checked GGUF file
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES, arg_required_else_help = true)]
+#[command(version, after_help = EXAMPLES, arg_required_else_help = true, args_override_self = true)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 #[group(skip)]
 struct Arguments {

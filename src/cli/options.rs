@@ -1,5 +1,6 @@
 //! The flags that several commands share.
 
+use std::ffi::OsStr;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -142,6 +143,10 @@ impl OutputOptions {
                 .tensor_infos()
                 .map(|t| (t.name.clone(), t.ty))
                 .collect();
+            if types.like.is_empty() {
+                let remedy = "Give --like a model with weights.";
+                return Err(Error::invalid(path.display(), "it has no tensors", remedy));
+            }
             if presets.is_empty() {
                 presets.push(preset_of(&other, path)?);
             }
@@ -198,10 +203,9 @@ pub fn presets(names: &str) -> Result<Presets, String> {
     let mut presets: Vec<&Preset> = Vec::new();
     for name in names.split(',').map(str::trim) {
         let preset = Preset::named(name).ok_or_else(|| {
-            let valid: Vec<&str> = Preset::all().map(|preset| preset.name.as_str()).collect();
             format!(
                 "{name:?} is not a type; the valid ones are {}",
-                valid.join(", ")
+                preset_names()
             )
         })?;
         if presets.iter().all(|earlier| earlier.name != preset.name) {
@@ -209,6 +213,31 @@ pub fn presets(names: &str) -> Result<Presets, String> {
         }
     }
     Ok(Presets(presets))
+}
+
+pub fn preset_names() -> String {
+    Vec::from_iter(Preset::all().map(|preset| preset.name.as_str())).join(", ")
+}
+
+/// Whether a word is spelt like `Q4_K_M`, `IQ2_S` or `F16`, rather than like a path.
+pub fn resembles_type(word: &OsStr) -> bool {
+    let word = word.to_string_lossy().to_uppercase();
+    let after_family = ["Q", "IQ", "TQ", "F", "FP", "BF"].map(|family| word.strip_prefix(family));
+    after_family.into_iter().flatten().any(|rest| {
+        rest.starts_with(|c: char| c.is_ascii_digit()) && !rest.contains(['.', '/', '\\'])
+    })
+}
+
+/// A type or a thread count in the output's place is a slip, not a name.
+pub fn output_name(word: &OsStr) -> Result<OutputName, String> {
+    let is_number = word.to_string_lossy().parse::<u64>().is_ok();
+    if (resembles_type(word) || is_number) && !Path::new(word).is_dir() {
+        return Err(format!(
+            "{word:?} stands where the output's name goes. A conversion takes its type with \
+             --outtype, several types are joined by commas, and threads are set with --threads"
+        ));
+    }
+    Ok(OutputName::Given(word.into()))
 }
 
 fn type_pattern(entry: &str) -> Result<(Regex, TensorType), String> {

@@ -2,16 +2,16 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Args;
 
-use super::options::{OutputOptions, presets};
+use super::options::{OutputOptions, output_name, preset_names, presets, resembles_type};
 use super::terminal::Terminal;
 use super::{summary, wrong_usage};
 use crate::error::Result;
-use crate::gguf::split;
+
 use crate::job::{self, OutputName};
 use crate::plan::{Preset, Splitting};
 
@@ -64,39 +64,28 @@ pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
 /// The place of the type tells the two orders apart.
 fn interpret(words: &[OsString], has_like: bool) -> Result<Words, String> {
     let parsed = |word: &OsString| presets(&word.to_string_lossy()).map(|presets| presets.0);
+    // Before anything else, since the thread count after a mistyped type reads as a type's number.
+    for word in words.iter().filter(|word| resembles_type(word)) {
+        parsed(word)?;
+    }
     let found = words
         .iter()
         .enumerate()
         .find_map(|(at, word)| Some((at, parsed(word).ok()?)));
-    let is_path = |word: &&OsString| {
-        let path = Path::new(word);
-        split::has_gguf_ending(path) || path.exists() || path.components().count() > 1
-    };
-    // A thread count also reads as a type's number, so a mistyped type is looked for first.
-    let before = &words[..found.as_ref().map_or(words.len(), |(at, _)| *at)];
-    let is_output = |at: usize| {
-        at == 1
-            && found
-                .as_ref()
-                .is_some_and(|(at, _)| words[*at].to_string_lossy().parse::<u64>().is_err())
-    };
-    let mut odd = before
-        .iter()
-        .enumerate()
-        .filter(|(at, word)| !is_path(word) && !is_output(*at));
-    if let Some((at, word)) = odd.next_back()
-        && (at > 0 || found.is_none())
-    {
-        parsed(word)?;
-    }
 
     let (presets, paths, after, unnamed) = match found {
         Some((0, presets)) => (presets, &words[1..], &[][..], OutputName::Usual),
-        Some((at, presets)) => (presets, before, &words[at + 1..], OutputName::LlamaQuantize),
+        Some((at, presets)) => (
+            presets,
+            &words[..at],
+            &words[at + 1..],
+            OutputName::LlamaQuantize,
+        ),
         None if has_like => (Vec::new(), words, &[][..], OutputName::Usual),
         None => {
+            let valid = preset_names();
             return Err(format!(
-                "a type such as Q4_K_M is missing\n\nUsage: {USAGE}"
+                "the type is missing; the valid ones are {valid}\n\nUsage: {USAGE}"
             ));
         }
     };
@@ -110,9 +99,7 @@ fn interpret(words: &[OsString], has_like: bool) -> Result<Words, String> {
     Ok(Words {
         presets,
         input: paths.first().map(PathBuf::from),
-        name: paths
-            .get(1)
-            .map_or(unnamed, |path| OutputName::Given(path.into())),
+        name: paths.get(1).map_or(Ok(unnamed), |path| output_name(path))?,
         // 0 asks llama-quantize for all cores.
         threads: threads.transpose()?.and_then(NonZeroUsize::new),
     })

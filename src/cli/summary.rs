@@ -64,7 +64,7 @@ pub fn show(
         }
     }
     if !passed.is_empty() {
-        lines.push(format!("checks passed: {}", passed.join(", ")));
+        lines.push(format!("{} checks passed", passed.len()));
     }
     if !dry_run {
         lines.push(format!("done in {seconds:.1} s"));

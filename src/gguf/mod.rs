@@ -10,7 +10,7 @@ mod value;
 mod writer;
 
 pub use metadata::Metadata;
-pub use reader::{GgufFile, MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS};
+pub use reader::{GgufFile, MAX_NAME_BYTES, MAX_RANK, MAX_ROW_LEN, MAX_TENSORS, open_seekable};
 pub use value::{Array, Strings, Value};
 pub use writer::Layout;
 

@@ -15,6 +15,8 @@ const MAX_HEADER_BYTES: u64 = 256 << 20;
 const MAX_KEYS: u64 = 1 << 16;
 const MAX_ALIGNMENT: u32 = 1 << 24;
 pub const MAX_TENSORS: u64 = 1 << 18;
+/// A worker holds at least one row.
+pub const MAX_ROW_LEN: u64 = 1 << 24;
 /// ggml's limits.
 pub const MAX_RANK: usize = 4;
 pub const MAX_NAME_BYTES: usize = 63;
@@ -31,8 +33,7 @@ pub struct GgufFile {
 
 impl GgufFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(Error::io(path, "open"))?;
-        let file_len = file.metadata().map_err(Error::io(path, "read"))?.len();
+        let (file, file_len) = open_seekable(path)?;
         let mut input = Input {
             reader: BufReader::with_capacity(1 << 16, &file),
             position: 0,
@@ -52,6 +53,22 @@ impl GgufFile {
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         platform::read_exact_at(&self.file, buffer, offset).map_err(Error::io(&self.path, "read"))
     }
+}
+
+/// The file and its size. A pipe would block, and cannot be read at an offset.
+pub fn open_seekable(path: &Path) -> Result<(File, u64)> {
+    let metadata = std::fs::metadata(path).map_err(Error::io(path, "open"))?;
+    if !metadata.is_file() {
+        return Err(Error::invalid(
+            path.display(),
+            "not a regular file",
+            "Name a file on the disk.",
+        ));
+    }
+    Ok((
+        File::open(path).map_err(Error::io(path, "open"))?,
+        metadata.len(),
+    ))
 }
 
 pub(super) enum Fault {
@@ -227,6 +244,11 @@ fn read_tensor(input: &mut Input<impl BufRead>) -> Result<TensorInfo, Fault> {
         return Err(damaged(format!("has the impossible shape {shape:?}")));
     }
     let row_len = shape.last().copied().unwrap_or(1);
+    if row_len > MAX_ROW_LEN {
+        return Err(damaged(format!(
+            "has rows longer than the limit of {MAX_ROW_LEN}"
+        )));
+    }
     if !row_len.is_multiple_of(ty.block_len() as u64) {
         return Err(damaged(format!(
             "has rows of {row_len}, not whole {ty} blocks"

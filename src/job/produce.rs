@@ -43,7 +43,7 @@ impl Production {
         let targets = self.name.targets(usual_name, presets);
         let plan = Plan::new(model, &targets, &self.options, reporter)?;
         let inputs = [inputs, &self.other_inputs].concat();
-        for file in plan.files() {
+        for file in plan.files().filter(|_| !self.dry_run) {
             pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
         }
         Ok(plan)

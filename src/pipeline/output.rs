@@ -9,6 +9,7 @@ use std::time::Duration;
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
+use crate::gguf::{GgufFile, split};
 use crate::plan::OutputFile;
 use crate::platform;
 
@@ -31,11 +32,15 @@ impl PendingFile {
                 .create_new(true)
                 .open(path)
         };
-        let temporary = (tempfile::Builder::new()
-            .prefix("hf2gguf-")
-            .suffix(".partial"))
-        .make_in(folder_of(destination), open)
-        .map_err(Error::io(destination, "create"))?;
+        let name = destination
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        // Shortened, so that the whole stays within the system's limit on names.
+        let prefix = format!("{name:.56}.");
+        let temporary = (tempfile::Builder::new().prefix(&prefix).suffix(".partial"))
+            .make_in(folder_of(destination), open)
+            .map_err(Error::io(destination, "create"))?;
         let file = Self {
             temporary,
             destination: destination.clone(),
@@ -61,6 +66,13 @@ impl PendingFile {
 
     /// Gives the file its name, replacing any earlier one.
     pub fn commit(self) -> Result<()> {
+        if let Ok(earlier) = fs::metadata(&self.destination) {
+            // Some file systems have no permissions to keep.
+            self.temporary
+                .as_file()
+                .set_permissions(earlier.permissions())
+                .ok();
+        }
         let renamed = self.temporary.persist(&self.destination);
         renamed
             .map(drop)
@@ -101,7 +113,14 @@ fn folder_of(path: &Path) -> &Path {
 pub fn refuse_unsafe_destination(destination: &Path, inputs: &[PathBuf]) -> Result<()> {
     let refuse = |cause: String, remedy| Err(Error::invalid(destination.display(), cause, remedy));
     let Ok(existing) = fs::metadata(destination) else {
-        return match folder_of(destination) {
+        let names_a_folder = destination
+            .to_string_lossy()
+            .ends_with(std::path::is_separator);
+        return match if names_a_folder {
+            destination
+        } else {
+            folder_of(destination)
+        } {
             folder if folder.is_dir() => Ok(()),
             folder => refuse(
                 format!("there is no folder {}", folder.display()),
@@ -121,6 +140,15 @@ pub fn refuse_unsafe_destination(destination: &Path, inputs: &[PathBuf]) -> Resu
             let cause = format!("the output would replace the input {}", input.display());
             refuse(cause, "Choose another output name.")
         }
+        // A slip in the order of arguments must not cost someone a checkpoint.
+        None if existing.len() > 0 && !is_gguf(destination) => refuse(
+            "it exists, and is not a GGUF file".into(),
+            "Choose another output name, or delete it first.",
+        ),
         None => Ok(()),
     }
+}
+
+fn is_gguf(path: &Path) -> bool {
+    split::has_gguf_ending(path) || GgufFile::open(path).is_ok()
 }

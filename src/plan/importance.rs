@@ -135,14 +135,16 @@ pub fn require_coverage(
             && needs_matrix(choice.ty, preset)
             && !Role::of(&tensor.name).is_embedding_or_head()
     });
-    let names: Vec<&String> = uncovered.map(|((tensor, _), _)| &tensor.name).collect();
+    let names: Vec<String> = uncovered
+        .map(|((t, _), c)| format!("{} ({})", t.name, c.ty))
+        .collect();
     if names.is_empty() {
         return Ok(());
     }
     Err(Error::invalid(
         &model.label,
         format!(
-            "{} needs an importance matrix for {}",
+            "in {}, an importance matrix is needed for {}",
             preset.name,
             abridged(names)
         ),
@@ -151,7 +153,12 @@ pub fn require_coverage(
 }
 
 /// The keys by which llama-quantize records a matrix. The path's folders stay private.
-pub fn record(matrix: &ImportanceMatrix, metadata: &mut Metadata) {
+pub fn record(matrix: Option<&ImportanceMatrix>, metadata: &mut Metadata) {
+    // Those of an earlier quantization no longer hold.
+    for key in ["file", "dataset", "entries_count", "chunks_count"] {
+        metadata.remove(&format!("quantize.imatrix.{key}"));
+    }
+    let Some(matrix) = matrix else { return };
     let file = matrix
         .path
         .file_name()

@@ -5,6 +5,7 @@ mod files;
 mod general;
 mod importance;
 mod model;
+mod overrides;
 mod preset;
 mod prune;
 mod roles;
@@ -23,7 +24,7 @@ pub use roles::split_layer;
 pub use types::TypeOptions;
 
 use crate::error::{Error, Problems, Result, abridged};
-use crate::gguf::{MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS, Metadata, TensorInfo, keys};
+use crate::gguf::{MAX_NAME_BYTES, MAX_RANK, MAX_ROW_LEN, MAX_TENSORS, Metadata, TensorInfo, keys};
 use crate::quant;
 use crate::report::Reporter;
 use crate::source::importance::{Entry, ImportanceMatrix};
@@ -32,8 +33,6 @@ use types::Choice;
 
 /// The version of ggml's block layouts.
 const QUANTIZATION_VERSION: u32 = 2;
-/// A worker holds at least one row.
-const MAX_ROW_LEN: u64 = 1 << 24;
 
 #[derive(Default)]
 pub struct PlanOptions {
@@ -84,15 +83,19 @@ impl Plan {
                 .tensors
                 .sort_by(|a, b| (layer(a), &a.name).cmp(&(layer(b), &b.name)));
         }
-        model.metadata.extend(options.key_overrides.clone());
+
         let matrix = options
             .importance
             .as_ref()
             .map(|o| importance::open(o, &model, reporter));
         let matrix = matrix.transpose()?;
         // Before pruning, as llama-quantize takes them.
-        let traits = Traits::of(&model.metadata, matrix.is_some());
-        let earlier_names = prune::prune(&mut model, &options.prune_layers)?;
+        let mut overridden = model.metadata.clone();
+        overridden.extend(options.key_overrides.clone());
+        let traits = Traits::of(&overridden, matrix.is_some());
+        drop(overridden);
+        let earlier_names = prune::prune(&mut model, &options.prune_layers, reporter)?;
+        overrides::apply(&options.key_overrides, &mut model.metadata, reporter)?;
         let entry = |name: &String| matrix.as_ref()?.entries.get(name).cloned();
         let mut plan = Self {
             entries: earlier_names.iter().map(entry).collect(),
@@ -124,8 +127,12 @@ impl Plan {
             metadata.set(keys::QUANTIZATION_VERSION, QUANTIZATION_VERSION);
             metadata.set(keys::FILE_TYPE, id);
         }
-        if let Some(matrix) = &self.matrix {
-            importance::record(matrix, &mut metadata);
+        if choices
+            .iter()
+            .zip(&model.tensors)
+            .any(|(c, t)| c.ty != t.own_type)
+        {
+            importance::record(self.matrix.as_ref(), &mut metadata);
         }
         if let Some(stated) = options.key_overrides.get(keys::FILE_TYPE) {
             metadata.set(keys::FILE_TYPE, stated.clone());

@@ -35,8 +35,8 @@ impl Model {
                 // The runtime wants norms, biases and the like in f32.
                 _ if !is_quantizable(&name, data.shape()) => TensorType::F32,
                 _ if let Some(lossless) = data.lossless_type() => lossless,
-                Some(TensorType::BF16) => TensorType::BF16,
-                _ => TensorType::F16,
+                Some(ty @ (TensorType::BF16 | TensorType::F16)) => ty,
+                _ => TensorType::F32,
             };
             ModelTensor {
                 name,
@@ -73,14 +73,14 @@ impl Model {
         self.tensors.iter().map(|tensor| tensor.data.len()).sum()
     }
 
-    /// The 16-bit type that most of its weights have.
+    /// BF16 if most of its weights are, and otherwise F16.
     pub fn own_preset(&self) -> &'static Preset {
         let mut weights = HashMap::new();
         for tensor in &self.tensors {
             *weights.entry(tensor.own_type).or_default() += tensor.data.len();
         }
         let count = |ty| weights.get(&ty).copied().unwrap_or(0u64);
-        let is_bf16 = count(TensorType::BF16) > count(TensorType::F16);
+        let is_bf16 = count(TensorType::BF16) > count(TensorType::F16) + count(TensorType::F32);
         Preset::named(if is_bf16 { "BF16" } else { "F16" }).expect("both are presets")
     }
 }

@@ -4,14 +4,20 @@ use std::collections::BTreeSet;
 
 use super::model::Model;
 use super::roles::split_layer;
-use crate::error::{Error, Result};
-use crate::gguf::Value;
+use crate::error::{Error, Result, abridged};
+use crate::gguf::{Metadata, Value};
+use crate::report::Reporter;
 
 /// Returns the earlier name of each tensor that is left.
-pub fn prune(model: &mut Model, layers: &BTreeSet<u64>) -> Result<Vec<String>> {
+pub fn prune(
+    model: &mut Model,
+    layers: &BTreeSet<u64>,
+    reporter: &dyn Reporter,
+) -> Result<Vec<String>> {
     let is_kept = |name: &str| split_layer(name).is_none_or(|(layer, _)| !layers.contains(&layer));
     if !layers.is_empty() {
         shorten_keys(model, layers)?;
+        warn_of_shifted_pattern(&model.metadata, layers, reporter);
     }
     model.tensors.retain(|tensor| is_kept(&tensor.name));
     let rename = |name: &mut String| match split_layer(name) {
@@ -29,6 +35,25 @@ pub fn prune(model: &mut Model, layers: &BTreeSet<u64>) -> Result<Vec<String>> {
         .collect())
 }
 
+/// Unless a key lists each layer's kind, the runtime derives it from the layer's number.
+fn warn_of_shifted_pattern(pruned: &Metadata, layers: &BTreeSet<u64>, reporter: &dyn Reporter) {
+    let key = |name| pruned.architecture_key(name);
+    let is_listed = matches!(
+        key("attention.sliding_window_pattern"),
+        Some(Value::Array(_))
+    );
+    let alternates = key("attention.sliding_window")
+        .or(key("full_attention_interval"))
+        .is_some();
+    let renumbers = layers.first().copied() < key("block_count").and_then(Value::as_u64);
+    if alternates && renumbers && !is_listed {
+        reporter.warn(
+            "llama.cpp may tell this model's kinds of layer by their numbers; unless whole \
+             periods are pruned, later layers will get another kind of attention",
+        );
+    }
+}
+
 fn shorten_keys(model: &mut Model, layers: &BTreeSet<u64>) -> Result<()> {
     let metadata = &mut model.metadata;
     let prefix = format!("{}.", metadata.architecture().unwrap_or_default());
@@ -40,7 +65,10 @@ fn shorten_keys(model: &mut Model, layers: &BTreeSet<u64>) -> Result<()> {
     if layers.last().is_some_and(|&last| last >= count) || layers.len() as u64 == count {
         return Err(Error::invalid(
             &model.label,
-            format!("it has {count} layers, so {layers:?} cannot be pruned"),
+            format!(
+                "it has {count} layers, so {} cannot be pruned",
+                abridged(layers)
+            ),
             "Number the layers from 0, and leave at least one.",
         ));
     }

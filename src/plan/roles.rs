@@ -64,6 +64,7 @@ impl Role {
 pub fn is_quantizable(name: &str, shape: &[u64]) -> bool {
     let rows: u64 = shape.iter().rev().skip(1).product();
     rows > 1
+        && !shape.contains(&0)
         && name.ends_with("weight")
         && !matches!(name, "position_embd.weight" | "token_types.weight")
         && !NEVER_QUANTIZED.split(' ').any(|part| name.contains(part))

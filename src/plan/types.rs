@@ -118,17 +118,15 @@ impl Chooser<'_> {
         if tensor.is_packed() {
             return stated;
         }
+        // An embedding that also serves as the head needs the head's precision.
+        let (role, stated) = match role {
+            Role::TokenEmbd if self.is_tied => (Role::Output, stated.or(options.output_type)),
+            _ => (role, stated),
+        };
         if stated.is_some() || options.pure {
             return stated.or(plain);
         }
-        // An embedding that also serves as the head needs the head's precision.
-        match role {
-            Role::TokenEmbd if self.is_tied => options
-                .output_type
-                .or_else(|| self.ruled_type(Role::Output, tensor)),
-            _ => self.ruled_type(role, tensor),
-        }
-        .or(plain)
+        self.ruled_type(role, tensor).or(plain)
     }
 
     fn ruled_type(&mut self, role: Role, tensor: &ModelTensor) -> Option<TensorType> {

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::gguf::{GgufFile, MAX_TENSORS, TensorInfo, Value};
+use crate::gguf::{GgufFile, MAX_TENSORS, TensorInfo, Value, open_seekable};
 use crate::platform;
 use crate::quant::TensorType;
 
@@ -34,18 +34,16 @@ pub struct Entry {
 
 impl ImportanceMatrix {
     pub fn open(path: &Path) -> Result<Self> {
+        let (file, len) = open_seekable(path)?;
         let mut matrix = Self {
             path: path.to_owned(),
             entries: BTreeMap::new(),
             dataset: None,
             chunk_count: None,
-            file: File::open(path).map_err(Error::io(path, "open"))?,
+            file,
         };
-        let metadata = matrix.file.metadata().map_err(Error::io(path, "read"))?;
-        let mut cursor = Cursor {
-            position: 0,
-            len: metadata.len(),
-        };
+
+        let mut cursor = Cursor { position: 0, len };
         match matrix.next_bytes(&mut cursor, 4)?.as_slice() {
             b"GGUF" => matrix.index_gguf()?,
             _ => matrix.index_legacy(Cursor {

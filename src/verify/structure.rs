@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Finding, Objections, Outcome, Shapes, squeezed};
 use crate::arch::{Expectation, Library};
 use crate::error::Result;
-use crate::gguf::{Metadata, keys};
+use crate::gguf::{Metadata, Value, keys};
 use crate::plan::split_layer;
 
 const CHECK: &str = "structure";
@@ -41,12 +41,27 @@ pub fn check_structure(
             format!("the file is of the type {kind}, not a model"),
         );
     }
+    let layers = metadata
+        .architecture_key("block_count")
+        .and_then(Value::as_u64);
+    let found = tensors
+        .keys()
+        .filter_map(|name| split_layer(name))
+        .map(|(layer, _)| layer)
+        .max();
+    if let (Some(layers), Some(last)) = (layers, found)
+        && layers.checked_sub(1) != Some(last)
+    {
+        let detail =
+            format!("block_count is {layers}, but the last layer's tensors are blk.{last}");
+        return alone(Outcome::Failed, detail);
+    }
     // Several files may describe one runtime architecture; the closest one is the judge.
     let expectations = Expectation::all_for(metadata, library)?;
     let judged = expectations
         .iter()
         .map(|expected| Faults::find(expected, metadata, tensors));
-    let Some(faults) = judged.min_by_key(Faults::count) else {
+    let Some(faults) = judged.min_by_key(Faults::distance) else {
         return alone(
             Outcome::NotChecked,
             format!("no architecture file describes this {architecture}"),
@@ -113,7 +128,11 @@ impl Faults {
         faults
     }
 
-    fn count(&self) -> usize {
-        self.missing_keys.len() + self.missing.len() + self.misshapen.len() + self.unknown.len()
+    /// A file that knows every tensor describes the model, however much is missing from it.
+    fn distance(&self) -> (usize, usize) {
+        (
+            self.unknown.len(),
+            self.missing_keys.len() + self.missing.len() + self.misshapen.len(),
+        )
     }
 }

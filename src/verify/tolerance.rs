@@ -21,6 +21,15 @@ pub fn allowed_squared_error(ty: TensorType, source: &[f32]) -> f64 {
     source.chunks(ty.block_len()).map(of_block).sum()
 }
 
+/// How much larger or smaller than its source a whole tensor may come out. Errors of rounding
+/// cancel, so this is far tighter than the bound on a row. The coarsest types shrink by design.
+pub fn allowed_scale_error(ty: TensorType) -> f64 {
+    match step(ty) {
+        step @ ..=0.25 => step / 2.0 + 0.01,
+        _ => 1.0,
+    }
+}
+
 /// Whether `ty` could not have rounded this whole row to zero.
 pub fn is_visible(ty: TensorType, source: &[f32]) -> bool {
     source

@@ -51,6 +51,8 @@ struct Tally {
     rows: u64,
     squared_error: f64,
     squared_norm: f64,
+    /// The dot product of the file and the source.
+    overlap: f64,
     not_finite: BadRows,
     zeroed: BadRows,
     too_far: BadRows,
@@ -190,7 +192,7 @@ fn judge(subjects: &[Subject], tallies: &[Tally], comparer: &mut Comparer) -> Re
             (&mut zeroed, rows(tally.zeroed))
         } else if tally.zeroed.count > 0 {
             (&mut blank, rows(tally.zeroed))
-        } else if tally.is_close() {
+        } else if tally.is_close(subject.ty) {
             continue;
         } else if comparer.matches_before_reordering(subject)? {
             (&mut unpermuted, name.clone())
@@ -288,16 +290,19 @@ impl<'a> Comparer<'a> {
             return Ok(false);
         };
         let rows = row_ranges(&subject.stored, Coverage::EveryRow).swap_remove(0);
-        Ok(self.tally(subject, Some(source), rows)?.is_close())
+        Ok(self
+            .tally(subject, Some(source), rows)?
+            .is_close(subject.ty))
     }
 }
 
 impl Tally {
     fn compare(&mut self, row: u64, ty: TensorType, found: &[f32], wanted: &[f32]) {
-        let (mut error, mut norm) = (0.0, 0.0);
+        let (mut error, mut norm, mut overlap) = (0.0, 0.0, 0.0);
         for (&found, &wanted) in found.iter().zip(wanted) {
             error += (f64::from(found) - f64::from(wanted)).powi(2);
             norm += f64::from(wanted).powi(2);
+            overlap += f64::from(found) * f64::from(wanted);
         }
         // The error is NaN if the source has one.
         if error.is_nan() || (error > 0.0 && error > tolerance::allowed_squared_error(ty, wanted)) {
@@ -307,6 +312,7 @@ impl Tally {
         if tolerance::is_visible(ty, wanted) {
             self.squared_error += error;
             self.squared_norm += norm;
+            self.overlap += overlap;
         }
     }
 
@@ -315,6 +321,7 @@ impl Tally {
         self.rows += later.rows;
         self.squared_error += later.squared_error;
         self.squared_norm += later.squared_norm;
+        self.overlap += later.overlap;
         self.not_finite.add(later.not_finite);
         self.zeroed.add(later.zeroed);
         self.too_far.add(later.too_far);
@@ -324,8 +331,13 @@ impl Tally {
         (self.squared_error / self.squared_norm.max(f64::MIN_POSITIVE)).sqrt()
     }
 
-    fn is_close(&self) -> bool {
-        self.too_far.count == 0 && self.relative_error() <= tolerance::MAX_TENSOR_ERROR
+    fn is_close(&self, ty: TensorType) -> bool {
+        let scale_error = (self.overlap - self.squared_norm).abs();
+        let is_to_scale = self.rows <= SAMPLED_ROWS
+            || scale_error <= tolerance::allowed_scale_error(ty) * self.squared_norm;
+        self.too_far.count == 0
+            && is_to_scale
+            && self.relative_error() <= tolerance::MAX_TENSOR_ERROR
     }
 }
 

@@ -109,7 +109,7 @@ fn a_type_that_needs_a_matrix_says_so_before_starting() {
     workspace.write("m.dat", matrix(256, |entries| drop(entries.remove(5))));
     workspace
         .run("quantize IQ2_XS --imatrix m.dat")
-        .fails(&["needs an importance matrix for blk.0.ffn_up"]);
+        .fails(&["is needed for blk.0.ffn_up"]);
     assert_eq!(workspace.files(), ["in.gguf", "m.dat"]);
 }
 

@@ -211,3 +211,64 @@ fn inspect_shows_keys_and_tensors() {
         .run("inspect model/config.json")
         .fails(&["config.json", "not a GGUF file"]);
 }
+
+#[test]
+fn a_slip_in_the_arguments_loses_nothing() {
+    let workspace = with_gguf();
+    for line in [
+        "--model model Q4_K_M",
+        "quantize Q8_0 out.gguf 8",
+        "quantize Q8_0 out.gguf F16",
+    ] {
+        workspace
+            .run(line)
+            .exits(2)
+            .says(&["where the output's name goes"]);
+    }
+    workspace
+        .run("quantize Q8_0 out.gguf model/model.safetensors")
+        .fails(&["not a GGUF file"]);
+    workspace
+        .run("quantize Q8_0 out.gguf nowhere/")
+        .fails(&["no folder nowhere"]);
+    assert_eq!(workspace.files(), ["out.gguf"]);
+    workspace
+        .run("quantize --pure --pure --dry-run out.gguf /dev/null 15")
+        .succeeds();
+}
+
+#[test]
+fn overrides_keep_a_keys_type_and_follow_pruning() {
+    let workspace = with_gguf();
+    let line = "quantize Q8_0 out.gguf q.gguf --prune-layers 0 --override-kv";
+    let flags = "llama.block_count=int:1 --override-kv llama.rope.freq_base=int:9000";
+    workspace.run(&format!("{line} {flags}")).succeeds();
+    let described = workspace.inspect("q.gguf");
+    assert_eq!(described["metadata"]["llama.block_count"], 1);
+    assert_eq!(described["metadata_types"]["llama.rope.freq_base"], "f32");
+    workspace
+        .run(&format!("{line} llama.contxt_length=int:5"))
+        .succeeds()
+        .says(&["new key"]);
+    workspace
+        .run(&format!("{line} tokenizer.ggml.tokens=str:x"))
+        .fails(&["[string]"]);
+
+    workspace.save("sliding", &TinyModel::cohere2());
+    let run = |layer| workspace.run(&format!("--model sliding s.gguf --prune-layers {layer}"));
+    run(1).succeeds().says(&["another kind of attention"]);
+    assert!(!run(3).succeeds().stderr.contains("another kind"));
+}
+
+#[test]
+fn an_unquantized_head_keeps_the_sources_precision() {
+    let dtype = safetensors::Dtype::F32;
+    let workspace = Workspace::with(&TinyModel {
+        dtype,
+        ..TinyModel::llama()
+    });
+    workspace
+        .run("--model model out.gguf --outtype q8_0 --leave-output-tensor")
+        .succeeds();
+    assert_eq!(workspace.tensors("out.gguf")["output.weight"].ty, "F32");
+}

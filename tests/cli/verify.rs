@@ -92,7 +92,7 @@ fn the_check_after_a_conversion_stops_a_wrong_file() {
     let line = "--model model bad.gguf --override-kv llama.block_count=int:3";
     workspace
         .run(line)
-        .fails(&["structure check failed", "blk.2.", "--no-verify"]);
+        .fails(&["structure check failed", "block_count is 3", "--no-verify"]);
     assert!(workspace.files().is_empty());
 }
 
@@ -155,4 +155,17 @@ fn q_and_k_left_unpermuted() {
             .run(AGAINST)
             .fails(&["unpermuted", "blk.0.attn_k.weight", "blk.1.attn_q.weight"]);
     }
+}
+
+#[test]
+fn a_tensor_whose_scales_are_all_a_little_off() {
+    let workspace = with_tensor_changed("q4_0", |bytes| {
+        for block in bytes.chunks_mut(18) {
+            let scale = half::f16::from_le_bytes([block[0], block[1]]).to_f32();
+            block[..2].copy_from_slice(&half::f16::from_f32(scale * 1.12).to_le_bytes());
+        }
+    });
+    workspace
+        .run(AGAINST)
+        .fails(&["further from the source", UP]);
 }

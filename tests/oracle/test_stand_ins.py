@@ -6,7 +6,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from judges import MAX_LOGIT_ERROR, TOOLS, convert, run
+from judges import MAX_LOGIT_ERROR, OLLAMA, convert, run
 from models import edit_config, logit_error, tiny_model, to_f32
 from test_main_job import ollama  # noqa: F401
 from tokenizers import pre_tokenizers, processors
@@ -190,7 +190,7 @@ def test_ollama_gives_the_ids_unless_we_warn(tmp_path, ollama, build, options, i
     assert ("Ollama" not in convert("verify", path).stdout) == is_right
 
     (tmp_path / "Modelfile").write_text(f"FROM {path}\nTEMPLATE {{{{ .Prompt }}}}\n")
-    run([TOOLS / "bin/ollama", "create", "stand-in"], env=ollama, cwd=tmp_path)
+    run([OLLAMA, "create", "stand-in"], env=ollama, cwd=tmp_path)
     # The reply's context is the prompt's ids and then its own. A marker keeps the two apart.
     prompt = " ".join(SENTENCES[:4]) + tokenizer.id_to_token(1)
     request = {"model": "stand-in", "prompt": prompt, "stream": False, "keep_alive": 0}
