@@ -64,7 +64,9 @@ pub fn show(
         }
     }
     if !passed.is_empty() {
-        lines.push(format!("{} checks passed", passed.len()));
+        // Four names fit a line of 80 columns.
+        let rows = Vec::from_iter(passed.chunks(4).map(|names| names.join(", ")));
+        lines.push(format!("checks passed: {}", rows.join(",\n  ")));
     }
     if !dry_run {
         lines.push(format!("done in {seconds:.1} s"));

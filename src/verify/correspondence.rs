@@ -87,6 +87,11 @@ fn in_effect(key: &str, metadata: &Metadata) -> Option<Value> {
 
 fn same(found: &Value, wanted: &Value) -> bool {
     match (found, wanted) {
+        (Value::Array(by_layer), one) | (one, Value::Array(by_layer))
+            if !matches!(one, Value::Array(_)) =>
+        {
+            by_layer.iter().all(|value| same(&value, one))
+        }
         (Value::F32(a), Value::F32(b)) => (a - b).abs() <= 1e-5 * b.abs(),
         _ => found == wanted || found.as_u64().is_some_and(|n| Some(n) == wanted.as_u64()),
     }
