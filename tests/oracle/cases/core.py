@@ -50,6 +50,7 @@ CASES = {
         "llama", {"rope_parameters": YARN | {"mscale": 1, "mscale_all_dim": 1}}
     ),
     "mistral": Case("mistral", {"sliding_window": None, "head_dim": 32}),
+    "mistral-ministral": Case("ministral", {"sliding_window": 256, "head_dim": 32}),
     "qwen2": Case("qwen2", {"tie_word_embeddings": True}),
     "qwen2-yarn": Case("qwen2", {"rope_parameters": YARN}),
     "qwen3": Case("qwen3", {"head_dim": 32}),

@@ -154,6 +154,12 @@ CASES = {
         {"num_hidden_layers": 64, "sliding_window": 8},
         lambda folder: edit_config(folder, ["layer_types"], sliding_window_pattern="LLLG"),
     ),
+    "glm": Case("glm", {"head_dim": 16}),
+    "glm-edge": Case(
+        "glm",
+        PARTIAL_ROPE | {"head_dim": 16, "attention_bias": False, "tie_word_embeddings": True},
+        older_rope(),
+    ),
     "glm4": Case("glm4", {"head_dim": 32}),
     "glm4-no-biases": Case(
         "glm4", PARTIAL_ROPE | {"head_dim": 16, "attention_bias": False}, older_rope()

@@ -1,4 +1,4 @@
-"""GPT-2, the BERT families, T5, and Qwen3's embedding models and rerankers."""
+"""GPT-2, the BERT families, T5, and decoders that embed or rerank."""
 
 import json
 from functools import partial
@@ -55,6 +55,7 @@ T5 = {
     "relative_attention_num_buckets": 24,
 }
 FLAN = T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+BIDIRECTIONAL = TINY | {"is_causal": False}
 QWEN3 = TINY | {"head_dim": 32}
 # Added to the tokenizer after its own tokens.
 YES, NO = VOCABULARY_SIZE, VOCABULARY_SIZE + 1
@@ -207,6 +208,18 @@ CASES = {
         "T5ForConditionalGeneration", FLAN, error=reply_error, rewrite=as_published_flan
     ),
     "t5_encoder": encoder("T5EncoderModel", T5 | {"feed_forward_proj": "gated-gelu"}),
+    "t5_encoder-pooled": encoder(
+        "T5EncoderModel", T5, mean_state, save=pooled(pooling_mode_mean_tokens=True)
+    ),
+    "mistral-embedding": encoder(
+        "MistralModel", TINY, last_state, save=pooled(pooling_mode_lasttoken=True)
+    ),
+    "llama-bidirectional": encoder(
+        "LlamaModel", BIDIRECTIONAL, mean_state, save=pooled(pooling_mode_mean_tokens=True)
+    ),
+    "qwen2-bidirectional": encoder(
+        "Qwen2ForCausalLM", BIDIRECTIONAL, mean_state, save=pooled(pooling_mode_mean_tokens=True)
+    ),
     "qwen3-embedding": encoder(
         "Qwen3Model",
         QWEN3,

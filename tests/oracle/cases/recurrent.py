@@ -205,6 +205,9 @@ CASES = {
         NEMOTRON_MOE | {"moe_latent_size": 32, "n_group": 2, "norm_topk_prob": False},
         save=fused,
     ),
+    "nemotronhmoe-every-group": routed(
+        "nemotron_h", NEMOTRON_MOE | {"n_group": 2, "topk_group": 2}
+    ),
     "nemotronhmoe-published": routed(
         "nemotron_h", NEMOTRON_MOE, rewrite=partial(as_published_nemotron, NEMOTRON_MOE)
     ),
