@@ -49,7 +49,8 @@ pub fn convert(
     let trial = plan(&draft, &inputs, &Silent)?;
     let mut findings = Vec::new();
     if production.verify {
-        findings = verify::check_tokenizer(&trial.model.metadata, Some(&tokenizer), None);
+        let (keys, has_tensors) = (&trial.model.metadata, !conversion.vocab_only);
+        findings = verify::check_tokenizer(keys, has_tensors, Some(&tokenizer), None);
         findings.extend(check_structure(&trial, library)?);
         findings = accept(findings, &repository.label(), reporter)?;
     }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::arch::{Guards, Library, Recipe, Thoroughness};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
-use crate::plan::{self, Model};
+use crate::plan::{self, Model, ModelName};
 use crate::report::Reporter;
 use crate::source::{Checkpoint, Config, OpenFiles, Repository, Tensor, open_repository};
 use crate::vocab::{self, SourceTokenizer};
@@ -27,7 +27,6 @@ impl Source {
 pub(super) struct Draft<'a> {
     repository: &'a dyn Repository,
     reporter: &'a dyn Reporter,
-    config: Config,
     recipe: Recipe,
     /// Absent if only the vocabulary is wanted.
     checkpoint: Option<Checkpoint<'a>>,
@@ -56,7 +55,6 @@ impl<'a> Draft<'a> {
         Ok(Self {
             repository,
             reporter,
-            config,
             recipe,
             checkpoint,
             embedding_rows,
@@ -73,12 +71,13 @@ impl<'a> Draft<'a> {
         forced_pre: Option<&str>,
     ) -> Result<()> {
         let request = vocab::Request {
-            config: &self.config.settings,
             embedding_rows: self.embedding_rows,
             forced_pre,
             architectures_pre: self.recipe.pre_tokenizer(),
         };
         self.vocabulary = vocab::metadata(tokenizer, &request, self.reporter)?;
+        let name = tokenizer.fit_model_name(&ModelName::of(self.repository).title());
+        self.vocabulary.set(keys::NAME, name);
         if let Some(Value::Array(tokens)) = self.vocabulary.get(keys::tokenizer::TOKENS) {
             self.recipe.set_vocabulary_size(tokens.len() as u64);
         }

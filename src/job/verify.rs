@@ -42,7 +42,12 @@ pub fn verify(
 
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
     let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
-    findings.extend(verify::check_tokenizer(metadata, tokenizer.as_ref(), text));
+    findings.extend(verify::check_tokenizer(
+        metadata,
+        !shapes.is_empty(),
+        tokenizer.as_ref(),
+        text,
+    ));
     if shapes.is_empty() {
         return Ok(Verdict {
             findings,

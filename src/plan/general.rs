@@ -39,8 +39,13 @@ impl ModelName {
         Vec::from_iter(self.parts.iter().cloned().chain(added)).join("-")
     }
 
+    /// For `general.name`, such as `SmolLM2 135M Instruct`.
+    pub fn title(&self) -> String {
+        self.parts.join(" ")
+    }
+
     fn write(&self, weight_count: u64, metadata: &mut Metadata) {
-        metadata.set(keys::NAME, self.parts.join(" "));
+        metadata.set(keys::NAME, self.title());
         let Some(at) = self.size_at else {
             if weight_count > 0 {
                 metadata.set("general.size_label", size_label(weight_count));

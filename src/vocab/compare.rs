@@ -39,6 +39,8 @@ pub enum Cause {
     Marker,
     /// The vocabulary cannot spell the text.
     MissingCharacter,
+    /// The same, and llama.cpp aborts.
+    Crash,
     /// We cannot tell what llama.cpp does with this text.
     NotModelled,
 }
@@ -64,7 +66,7 @@ impl Comparison<'_> {
         }
         let cause = match &found {
             Err(TokenizerError::NotModelled(_)) => Cause::NotModelled,
-            Err(TokenizerError::Refused(_)) => Cause::MissingCharacter,
+            Err(TokenizerError::Refused(_)) => Cause::Crash,
             Ok(ids) => self.cause(sample, ids),
         };
         let sample = sample.clone();

@@ -1,14 +1,20 @@
 //! Finds the pre-tokenizer name under which llama.cpp gives the source's ids.
 
 use serde_json::Value;
-use tokenizers::ModelWrapper;
+use tokenizers::pre_tokenizers::split::{self, SplitPattern};
+use tokenizers::{
+    ModelWrapper, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer as _,
+    SplitDelimiterBehavior,
+};
 
-use super::compare::{Cause, Comparison, Difference, Sample};
+use super::compare::{AS_PROMPT, Cause, Comparison, Difference, Sample};
+use super::panics::catching;
+use super::probes;
 use super::source::{Kind, SourceTokenizer};
 use super::table::Table;
 use super::tokens::vocabulary_keys;
 use crate::error::{Error, Result};
-use crate::loader::tokenizer::{self, Flag, PreTokenizer, Split, Tokenizer, Vocabulary};
+use crate::loader::tokenizer::{self, Flag, PreTokenizer, Split, Support, Tokenizer, Vocabulary};
 
 /// What files carry when their kind has no split rule. It is never a guess at one.
 const NO_RULE: &str = "default";
@@ -32,6 +38,8 @@ pub struct Identity {
     pub kind: Kind,
     pub name: String,
     pub evidence: Evidence,
+    /// The probes that llama.cpp splits otherwise under this name, if it was tried.
+    misses: usize,
 }
 
 impl Identity {
@@ -41,6 +49,7 @@ impl Identity {
             kind,
             name,
             evidence,
+            misses: 0,
         }
     }
 
@@ -48,6 +57,8 @@ impl Identity {
     pub fn note(&self) -> Option<String> {
         let how = match self.evidence {
             Evidence::NotNeeded => return None,
+            Evidence::Hash if self.misses > 0 => "found by its hash, but some ids differ",
+            Evidence::Structure if self.misses > 0 => "found by its structure, but some ids differ",
             Evidence::Hash => "found by its hash and confirmed by comparing ids",
             Evidence::HashAlone => "found by its hash; its ids cannot be predicted here",
             Evidence::Structure => "found by its structure and confirmed by comparing ids",
@@ -63,6 +74,11 @@ impl Identity {
 /// A rule that llama.cpp only approximates still gets most strings right.
 pub fn is_mostly_right(differing: usize, compared: usize) -> bool {
     differing * 2 <= compared
+}
+
+/// Where converters, or two spellings of a rule, may fairly differ, they do so this seldom.
+pub fn is_rare(differing: usize, compared: usize) -> bool {
+    differing * 20 <= compared
 }
 
 impl SourceTokenizer {
@@ -145,6 +161,13 @@ fn identify(source: &SourceTokenizer) -> Result<Identity> {
 
     let mut trials = Trials::new(source, kind)?;
     let by_structure = by_structure(source, kind);
+    // The hash is of one text, so it is blind to a step that leaves that text alone.
+    let by_hash = match by_hash {
+        Some(rule) if by_structure.map(regexes_of) != Some(regexes_of(rule)) => {
+            trials.is_nearly(rule)?.then_some(rule)
+        }
+        rule => rule,
+    };
     let claims = [
         (by_hash, Evidence::Hash),
         (by_structure, Evidence::Structure),
@@ -187,7 +210,16 @@ fn identify(source: &SourceTokenizer) -> Result<Identity> {
         }
     }
     match chosen {
-        Some(trial) => Ok(Identity::new(kind, &trial.rule.name, trial.evidence)),
+        Some(trial) => {
+            let rule = match trial.evidence {
+                Evidence::Structure => trials.older_equal(trial.rule, kind)?,
+                _ => trial.rule,
+            };
+            Ok(Identity {
+                misses: trial.misses,
+                ..Identity::new(kind, &rule.name, trial.evidence)
+            })
+        }
         None => Err(trials.refusal(best.rule)?),
     }
 }
@@ -246,6 +278,38 @@ impl<'a> Trials<'a> {
         Ok(())
     }
 
+    /// Whether the source follows `rule`, but for rare texts and those that llama.cpp approximates.
+    fn is_nearly(&self, rule: &PreTokenizer) -> Result<bool> {
+        let misses = Vec::from_iter(self.misses(&*self.runtime(rule)?));
+        if is_rare(misses.len(), self.samples.len()) {
+            return Ok(true);
+        }
+        let texts = misses.iter().map(|miss| miss.sample.text.as_str());
+        let approximated = catching(|| count_approximated(rule, texts)).unwrap_or(0);
+        Ok(is_rare(misses.len() - approximated, self.samples.len()))
+    }
+
+    /// A name with the same regexes that older runtimes load, if it gives the same ids, or else
+    /// `rule`. Such names differ on single tokens that no merge leads to, so every token is tried.
+    fn older_equal(
+        &self,
+        rule: &'static PreTokenizer,
+        kind: Kind,
+    ) -> Result<&'static PreTokenizer> {
+        let is_recent = |rule: &PreTokenizer| rule.support == Support::Recent;
+        let older = eligible_rules(kind)
+            .find(|older| !is_recent(older) && regexes_of(older) == regexes_of(rule));
+        let Some(older) = older.filter(|_| is_recent(rule)) else {
+            return Ok(rule);
+        };
+        let (old, new) = (self.runtime(older)?, self.runtime(rule)?);
+        let agree = |text: &str| old.encode(text, AS_PROMPT) == new.encode(text, AS_PROMPT);
+        let is_equal = self.samples.iter().all(|sample| agree(&sample.text))
+            && probes::token_texts(self.source)
+                .all(|(id, text)| old.encode(&text, AS_PROMPT) == Ok(vec![id]) || agree(&text));
+        Ok(if is_equal { older } else { rule })
+    }
+
     fn refusal(&self, nearest: &PreTokenizer) -> Result<Error> {
         let (source, runtime) = (self.source, &*self.runtime(nearest)?);
         let example = self.misses(runtime).next();
@@ -258,13 +322,16 @@ impl<'a> Trials<'a> {
                     Some(regex) => format!("\n    regex:     {regex}"),
                     None => format!("\n    step:      {step}"),
                 });
+        let listed = source.listed_name()?;
+        let listed = listed.map(|name| format!(", listed as `{name}`, which splits otherwise"));
         Ok(Error::invalid(
             &source.file,
             format!(
                 "llama.cpp has no pre-tokenizer that splits text as this one does{}\n    \
-                 hash:      {}\n  The nearest is `{}`, which differs here:{}",
+                 hash:      {}{}\n  The nearest is `{}`, which differs here:{}",
                 steps.collect::<String>(),
                 source.fingerprint()?,
+                listed.unwrap_or_default(),
                 nearest.name,
                 example.unwrap_or_default(),
             ),
@@ -275,6 +342,30 @@ impl<'a> Trials<'a> {
             ),
         ))
     }
+}
+
+/// How many of `texts` llama.cpp cuts otherwise than the regexes that `rule` stands for.
+fn count_approximated<'a>(
+    rule: &PreTokenizer,
+    texts: impl Iterator<Item = &'a str>,
+) -> tokenizers::Result<usize> {
+    let isolate = |regex: &str| {
+        let pattern = SplitPattern::Regex(regex.to_owned());
+        split::Split::new(pattern, SplitDelimiterBehavior::Isolated, false)
+    };
+    let steps = regexes_of(rule).into_iter().map(isolate);
+    let steps = steps.collect::<tokenizers::Result<Vec<_>>>()?;
+    let mut count = 0;
+    for text in texts {
+        let mut words = PreTokenizedString::from(text);
+        for step in &steps {
+            step.pre_tokenize(&mut words)?;
+        }
+        let words = words.get_splits(OffsetReferential::Original, OffsetType::None);
+        let exact = Vec::from_iter(words.into_iter().map(|(word, ..)| word));
+        count += usize::from(rule.split(text) != Ok(exact));
+    }
+    Ok(count)
 }
 
 /// The names that may be chosen without a hash, oldest first.

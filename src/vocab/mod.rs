@@ -4,6 +4,8 @@ pub mod compare;
 mod engine;
 mod files;
 mod identify;
+mod model_name;
+mod panics;
 mod probes;
 mod settings;
 mod source;
@@ -15,7 +17,7 @@ mod tokens;
 mod unigram;
 
 pub use files::{Frame, SPACE_MARK};
-pub use identify::{Identity, is_known_name, is_mostly_right};
+pub use identify::{Identity, is_known_name, is_mostly_right, is_rare};
 pub use probes::marker_strings;
 pub use source::SourceTokenizer;
 pub use tokens::vocabulary_keys;
@@ -24,13 +26,10 @@ use crate::error::{Error, Result};
 use crate::gguf::Metadata;
 use crate::report::Reporter;
 use crate::source::Repository;
-use crate::text::JsonObject;
 use files::MAX_TOKENS;
 
 /// What the rest of the model asks of its vocabulary.
 pub struct Request<'a> {
-    /// `config.json`, with `text_config` merged over it.
-    pub config: &'a JsonObject,
     /// The rows of the token embedding, if there are tensors.
     pub embedding_rows: Option<u64>,
     /// The pre-tokenizer name that the user gave.
@@ -56,8 +55,11 @@ pub fn metadata(
     if let Some(note) = identity.note() {
         reporter.note(&note);
     }
+    if let Some(warning) = source.nul_warning() {
+        reporter.warn(&warning);
+    }
     let mut metadata = vocabulary_keys(source, identity.kind, &identity.name, count);
-    special::write_roles(source, request.config, count, &mut metadata, reporter)?;
+    special::write_roles(source, count, &mut metadata, reporter)?;
     source.templates.write(&mut metadata);
     Ok(metadata)
 }
@@ -69,7 +71,7 @@ pub fn fingerprint(repository: &dyn Repository) -> Result<String> {
 
 /// A runtime needs one token for each row of the embedding.
 fn token_count(source: &SourceTokenizer, request: &Request) -> Result<usize> {
-    let declared = request.config.get("vocab_size").and_then(|n| n.as_u64());
+    let declared = source.declared_size();
     let without_tensors = declared.unwrap_or(0).max(source.token_count as u64);
     let count = request.embedding_rows.unwrap_or(without_tensors);
     if count > MAX_TOKENS as u64 {

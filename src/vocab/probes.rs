@@ -55,8 +55,7 @@ const LONGEST_TOKEN_BYTES: usize = 64;
 pub fn strings(source: &SourceTokenizer) -> Vec<String> {
     let mut shapes = FxHashMap::<u64, usize>::default();
     let mut drawn = Vec::new();
-    let tokens = source.ordinary_tokens();
-    for text in tokens.filter_map(|(_, token)| text_of(source.kind, token)) {
+    for (_, text) in token_texts(source) {
         let shape = shape(&text);
         if shapes.len() < MOST_SHAPES || shapes.contains_key(&shape) {
             let seen = shapes.entry(shape).or_default();
@@ -88,6 +87,12 @@ pub fn marker_strings(source: &SourceTokenizer) -> Vec<String> {
         .map(|token| &token.content)
         .flat_map(|marker| [marker.clone(), format!("Yes{marker}no {marker} maybe")]);
     strings.collect()
+}
+
+/// Every ordinary token that is whole characters, with its id.
+pub fn token_texts(source: &SourceTokenizer) -> impl Iterator<Item = (u32, String)> {
+    let tokens = source.ordinary_tokens();
+    tokens.filter_map(|(id, token)| Some((id, text_of(source.kind, token)?)))
 }
 
 /// The text that a token stands for, if that is whole characters.

@@ -14,13 +14,14 @@ use super::compare::Sample;
 use super::engine::{self, MergeList};
 use super::files::{self, Definition, Frame, SPACE_MARK};
 use super::identify::Identity;
+use super::panics::catching;
 use super::probes;
 use super::settings::Settings;
 use super::templates::Templates;
 use super::tokens::TokenList;
 use super::unigram::PieceScores;
 use crate::error::Result;
-use crate::source::Repository;
+use crate::source::{Config, Repository};
 use crate::text::JsonObject;
 
 /// The text whose ids llama.cpp hashes, byte for byte.
@@ -79,6 +80,9 @@ pub struct SourceTokenizer {
     frame: Frame,
     frame_is_disputed: bool,
     pub(super) settings: Settings,
+    pub(super) has_sentencepiece_model: bool,
+    /// `config.json`, with `text_config` merged over it.
+    pub(super) config: JsonObject,
     pub(super) generation_config: JsonObject,
     pub(super) templates: Templates,
     // The conversion and its check both need these.
@@ -94,6 +98,9 @@ impl SourceTokenizer {
         source.templates = Templates::read(repository, &source.settings)?;
         let generation_config = repository.json_object("generation_config.json")?;
         source.generation_config = generation_config.unwrap_or_default();
+        if repository.has("config.json") {
+            source.config = Config::read(repository)?.settings;
+        }
         Ok(source)
     }
 
@@ -114,10 +121,11 @@ impl SourceTokenizer {
         let added_tokens =
             (added_tokens.into_iter()).chain(named.map(|text| AddedToken::from(text, true)));
         let (engine, merges, unigram) =
-            engine::assemble(model, &normalizer, &pre_tokenizer, added_tokens)
+            catching(|| engine::assemble(model, &normalizer, &pre_tokenizer, added_tokens))
                 .map_err(|cause| files::damaged(&file, cause))?;
         let has_model = files::has_sentencepiece_model(repository);
-        let Some(kind) = kind(&engine, &merges, unigram.as_ref(), has_model) else {
+        let kind = catching(|| Ok(kind(&engine, &merges, unigram.as_ref(), has_model)));
+        let Some(kind) = kind.map_err(|cause| files::damaged(&file, cause))? else {
             let what = "it spells a space neither as `Ġ` nor as `▁`";
             return Err(files::unsupported(&file, what));
         };
@@ -140,6 +148,8 @@ impl SourceTokenizer {
             frame_is_disputed: false,
             tokens: TokenList::default(),
             templates: Templates::default(),
+            has_sentencepiece_model: has_model,
+            config: JsonObject::new(),
             generation_config: JsonObject::new(),
             identity: OnceLock::new(),
             samples: OnceLock::new(),
@@ -153,10 +163,10 @@ impl SourceTokenizer {
 
     /// The ids of `text` alone, with markers read as markers.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let ids = match &self.unigram {
+        let ids = catching(|| match &self.unigram {
             Some(unigram) => unigram.encode(&self.engine, text),
             None => (self.engine.encode_fast(text, false)).map(|found| found.get_ids().to_vec()),
-        };
+        });
         ids.map_err(|cause| files::damaged(&self.file, format!("cannot encode: {cause}")))
     }
 
@@ -173,6 +183,16 @@ impl SourceTokenizer {
     /// Whether the flags and the post-processor disagree, so that transformers' versions do too.
     pub fn frame_is_disputed(&self) -> bool {
         self.frame_is_disputed
+    }
+
+    /// `vocab_size` in `config.json`.
+    pub fn declared_size(&self) -> Option<u64> {
+        self.config.get("vocab_size")?.as_u64()
+    }
+
+    /// One more than the last id.
+    pub fn token_count(&self) -> usize {
+        self.token_count
     }
 
     pub fn chat_template(&self) -> Option<&str> {
@@ -208,7 +228,7 @@ impl SourceTokenizer {
     fn frame_with_flags(&self, flags_decide: bool) -> Frame {
         let side = |ids: &[u32], role: &str| match self.settings.flag(&format!("add_{role}_token"))
         {
-            Some(true) if ids.is_empty() => Vec::from_iter(self.role_id(role, &JsonObject::new())),
+            Some(true) if ids.is_empty() => Vec::from_iter(self.role_id(role)),
             Some(false) if flags_decide => Vec::new(),
             _ => ids.to_vec(),
         };
@@ -236,12 +256,12 @@ impl SourceTokenizer {
     }
 
     pub(super) fn normalize(&self, text: &str) -> String {
-        normalize(&self.engine, text).get().to_owned()
+        catching(|| Ok(normalize(&self.engine, text).get().to_owned())).unwrap_or_default()
     }
 
     /// What the model is given of `text`, after the normalizer and the pre-tokenizer.
     pub(super) fn spell(&self, text: &str) -> String {
-        spell(&self.engine, text)
+        catching(|| Ok(spell(&self.engine, text))).unwrap_or_default()
     }
 }
 

@@ -8,7 +8,6 @@ use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer as keys;
 use crate::loader::tokenizer::Vocabulary;
 use crate::report::Reporter;
-use crate::text::JsonObject;
 
 /// What tokenizer classes assume for a role when no file names its token.
 fn usual_spellings(role: &str) -> &'static [&'static str] {
@@ -26,39 +25,52 @@ fn usual_spellings(role: &str) -> &'static [&'static str] {
 impl SourceTokenizer {
     /// The token for a role such as `bos`. The tokenizer's own files come first, because the ids
     /// in `config.json` are often left over from another model.
-    pub(super) fn role_id(&self, role: &str, config: &JsonObject) -> Option<u32> {
-        let named = self.settings.token(&format!("{role}_token"));
-        let numbered = || {
-            let key = format!("{role}_token_id");
-            let ids = [config, &self.generation_config].map(|file| ids(file.get(&key)));
-            ids.concat().into_iter().find(|&id| self.has_id(id))
-        };
-        let usual = || {
-            let ids = usual_spellings(role).iter();
-            ids.filter_map(|text| self.engine.token_to_id(text))
-                .find(|id| self.added_tokens.contains_key(id))
-        };
-        (named.and_then(|text| self.engine.token_to_id(text)))
-            .or_else(numbered)
-            .or_else(usual)
+    pub(super) fn role_id(&self, role: &str) -> Option<u32> {
+        let mut numbered = self.numbered(role).concat();
+        numbered.retain(|&id| self.has_id(id));
+        let usual = usual_spellings(role).iter();
+        let usual = usual.filter_map(|text| self.engine.token_to_id(text));
+        let mut candidates = numbered.iter().copied().chain(usual);
+        (self.named_id(role))
+            .or_else(|| candidates.find(|&id| self.is_added(id)))
+            .or(numbered.first().copied())
+    }
+
+    /// The token that the tokenizer's own files name for a role, and give to chat templates.
+    pub fn named_id(&self, role: &str) -> Option<u32> {
+        let text = self.settings.token(&format!("{role}_token"))?;
+        self.engine.token_to_id(text)
+    }
+
+    /// The ids for a role in `config.json` and in `generation_config.json`, meant or not.
+    pub fn numbered(&self, role: &str) -> [Vec<u32>; 2] {
+        let key = format!("{role}_token_id");
+        [&self.config, &self.generation_config].map(|file| ids(file.get(&key)))
     }
 
     /// Every id at which the source ends a reply, the tokenizer's own first.
-    pub fn stop_ids(&self, config: &JsonObject) -> Vec<u32> {
-        let mut stops = Vec::from_iter(self.role_id("eos", config));
-        stops.extend(ids(self.generation_config.get("eos_token_id")));
-        for role in ["eot_token", "eom_token"] {
-            let text = self.settings.token(role);
-            stops.extend(text.and_then(|text| self.engine.token_to_id(text)));
-        }
+    pub fn stop_ids(&self) -> Vec<u32> {
         // A lone id that names ordinary text is a class's default, and would cut replies short.
-        let listed = ids(config.get("eos_token_id"));
-        let is_meant = |id: &&u32| listed.len() > 1 || self.added_tokens.contains_key(id);
-        stops.extend(listed.iter().filter(is_meant));
+        let if_meant = |ids: Vec<u32>| match ids[..] {
+            [id] if !self.is_added(id) => Vec::new(),
+            _ => ids,
+        };
+        let [of_model, of_generation] = self.numbered("eos");
+        let mut stops = Vec::from_iter(self.role_id("eos"));
+        stops.extend(match self.generation_config.get("_from_model_config") {
+            Some(Value::Bool(true)) => if_meant(of_generation),
+            _ => of_generation,
+        });
+        stops.extend(["eot", "eom"].iter().filter_map(|role| self.named_id(role)));
+        stops.extend(if_meant(of_model));
         let stops = stops.into_iter().filter(|&id| self.has_id(id));
         indexmap::IndexSet::<u32>::from_iter(stops)
             .into_iter()
             .collect()
+    }
+
+    pub fn is_added(&self, id: u32) -> bool {
+        self.added_tokens.contains_key(&id)
     }
 
     fn has_id(&self, id: u32) -> bool {
@@ -84,7 +96,6 @@ fn ids(value: Option<&Value>) -> Vec<u32> {
 /// Adds the keys that name tokens by role to those of a vocabulary of `count` tokens.
 pub fn write_roles(
     source: &SourceTokenizer,
-    config: &JsonObject,
     count: usize,
     metadata: &mut Metadata,
     reporter: &dyn Reporter,
@@ -92,8 +103,8 @@ pub fn write_roles(
     // A file can put one token on each side of a prompt: its BOS and its EOS.
     let only = |ids: &[u32]| <[u32; 1]>::try_from(ids).ok().map(|[id]| id);
     let (first, last) = (only(&source.frame().before), only(&source.frame().after));
-    let role = |role| source.role_id(role, config);
-    let mut stops = source.stop_ids(config);
+    let role = |role| source.role_id(role);
+    let mut stops = source.stop_ids();
     let bos = first.or_else(|| role("bos"));
     let eos = last.or(stops.first().copied());
     check_rows(source, [bos, eos], count, reporter)?;

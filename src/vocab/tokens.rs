@@ -8,6 +8,7 @@ use tokenizers::{AddedToken, Model};
 use super::engine;
 use super::files::SPACE_MARK;
 use super::source::{Kind, SourceTokenizer};
+use crate::error::abridged;
 use crate::gguf::keys::tokenizer as keys;
 use crate::gguf::{Metadata, Strings};
 
@@ -24,6 +25,17 @@ enum TokenType {
 
 /// The score of a token that no merge makes.
 const LOWEST_SCORE: f32 = -1e9;
+
+/// Special in Gemma 4's source. Its chat parser in llama.cpp reads them in replies, from which
+/// control tokens are left out.
+#[rustfmt::skip]
+const SHOWN_IN_REPLIES: [&str; 7] = [
+    "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>",
+    "<tool_response|>", "<|\"|>",
+];
+
+/// llama.cpp's converter makes these control tokens, whatever the source says.
+const CONTROL_ELSEWHERE: [&str; 4] = ["<pad>", "<mask>", "<2mass>", "[@BOS@]"];
 
 /// The keys that decide how text becomes ids, for the first `count` ids, as a file of `kind`.
 pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: usize) -> Metadata {
@@ -68,6 +80,8 @@ pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: u
 pub struct TokenList {
     texts: Strings,
     types: Vec<TokenType>,
+    /// llama.cpp reads these only as far as the NUL.
+    with_nul: Vec<u32>,
 }
 
 impl TokenList {
@@ -75,6 +89,9 @@ impl TokenList {
         let ids = 0..source.token_count as u32;
         let mut list = Self::default();
         for (text, ty) in ids.clone().map(|id| entry(source, id)) {
+            if text.contains('\0') {
+                list.with_nul.push(list.types.len() as u32);
+            }
             list.texts.push(text);
             list.types.push(ty);
         }
@@ -82,8 +99,18 @@ impl TokenList {
         // otherwise the later of two.
         let ordinary = ids.rev().filter(|id| !source.added_tokens.contains_key(id));
         let mut seen = FxHashSet::with_capacity_and_hasher(source.token_count, Default::default());
-        for id in source.added_tokens.keys().copied().chain(ordinary) {
+        let all = source.added_tokens.keys().copied().chain(ordinary);
+        let whole = all.filter(|id| list.with_nul.binary_search(id).is_err());
+        for id in whole {
             if !seen.insert(list.texts.get(id as usize)) {
+                list.types[id as usize] = TokenType::Unused;
+            }
+        }
+        for &id in &list.with_nul {
+            let text = list.texts.get(id as usize);
+            let cut = text.and_then(|text| text.split(|&byte| byte == 0).next());
+            // llama.cpp gives each empty token a text of its own.
+            if cut != Some(b"") && !seen.insert(cut) {
                 list.types[id as usize] = TokenType::Unused;
             }
         }
@@ -104,11 +131,40 @@ impl SourceTokenizer {
         tokens.filter_map(|(token, &ty)| (ty == TokenType::Normal).then_some(token))
     }
 
+    /// The added tokens, with their ids, as a file spells them.
+    pub fn written_added_tokens(&self) -> impl Iterator<Item = (u32, &[u8])> {
+        let ids = self.added_tokens.keys().copied();
+        ids.filter(|&id| self.tokens.types[id as usize] != TokenType::Unused)
+            .filter_map(|id| Some((id, self.tokens.texts.get(id as usize)?)))
+    }
+
+    /// Whether this is an added token that no converter has reason to make a control token.
+    pub fn is_plainly_visible(&self, id: u32) -> bool {
+        // Other converters take their types from a SentencePiece model.
+        !self.has_sentencepiece_model
+            && self.added_tokens.get(&id).is_some_and(|token| {
+                !is_control(token) && !CONTROL_ELSEWHERE.contains(&token.content.as_str())
+            })
+    }
+
+    pub(super) fn nul_warning(&self) -> Option<String> {
+        let ids = &self.tokens.with_nul;
+        (!ids.is_empty()).then(|| {
+            format!(
+                "llama.cpp cuts tokens at a NUL character, so it can neither read nor write {}",
+                abridged(ids.iter().map(|&id| self.describe(id)))
+            )
+        })
+    }
+
     /// The merges among the first `count` tokens, as a file spells them.
     pub fn merges_within(&self, count: usize) -> impl Iterator<Item = &[u8]> {
         let merges = self.merges.pairs.iter().zip(&self.merges.ids);
         let kept = merges.filter(move |(_, ids)| ids.iter().all(|&id| (id as usize) < count));
+        // Cut at its NUL, a merge would be another one.
+        let has_nul = !self.tokens.with_nul.is_empty();
         kept.map(|(pair, _)| pair)
+            .filter(move |pair| !(has_nul && pair.contains(&0)))
     }
 
     /// Whether the token is cut out of a text whole.
@@ -133,6 +189,7 @@ fn entry(source: &SourceTokenizer, id: u32) -> (String, TokenType) {
     let ty = match added {
         _ if marks_spaces && source.unknown_id == Some(id) => TokenType::Unknown,
         _ if marks_spaces && is_byte_token(text) => TokenType::Byte,
+        Some(_) if SHOWN_IN_REPLIES.contains(&text.as_str()) => TokenType::UserDefined,
         Some(token) if is_control(token) => TokenType::Control,
         Some(token) if marks_spaces && text.contains(SPACE_MARK) => {
             // The runtime looks for added tokens before it rewrites spaces.

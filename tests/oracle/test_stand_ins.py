@@ -5,8 +5,9 @@ import re
 import urllib.request
 from pathlib import Path
 
+import gguf
 import pytest
-from judges import MAX_LOGIT_ERROR, OLLAMA, convert, run
+from judges import MAX_LOGIT_ERROR, OLLAMA, convert, load, run
 from models import edit_config, logit_error, tiny_model, to_f32
 from test_main_job import ollama  # noqa: F401
 from tokenizers import pre_tokenizers, processors
@@ -25,8 +26,6 @@ from vocabularies import (
     stop_ids,
     write_json,
 )
-
-import gguf
 
 TEXTS = sentences(500, seed=3)
 ROWS = 960
@@ -175,28 +174,38 @@ def test_verify_catches_sarvam_recoded_to_gpt2_bytes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("build", "options", "is_right"),
+    ("build", "options", "read_as"),
     [
-        pytest.param(lambda folder: ufakzeka(folder, QWEN2), [], True, id="qwen3"),
-        pytest.param(ufakzeka, [], False, id="ufakzeka"),
-        pytest.param(tiny_aya, [], False, id="tiny-aya"),
-        pytest.param(sarvam, [], False, id="sarvam"),
-        pytest.param(sarvam, ["--pre", "default"], True, id="sarvam-with-scores"),
+        pytest.param(lambda folder: ufakzeka(folder, QWEN2), [], None, id="qwen3"),
+        pytest.param(ufakzeka, [], "qwen2", id="ufakzeka"),
+        pytest.param(tiny_aya, [], "default", id="tiny-aya"),
+        pytest.param(sarvam, [], "default", id="sarvam"),
+        pytest.param(sarvam, ["--pre", "default"], None, id="sarvam-with-scores"),
     ],
 )
-def test_ollama_gives_the_ids_unless_we_warn(tmp_path, ollama, build, options, is_right):  # noqa: F811
+def test_ollama_gives_the_ids_unless_we_warn(tmp_path, ollama, build, options, read_as):  # noqa: F811
     _, tokenizer = build(tmp_path)
     path = to_f32(tmp_path, *options)
-    assert ("Ollama" not in convert("verify", path).stdout) == is_right
+    assert ("Ollama" in convert("verify", path).stdout) == bool(read_as)
+
+    # The reply's context is the prompt's ids and then its own. A marker keeps the two apart.
+    prompt = " ".join(SENTENCES[:2] + SENTENCES[-1:]) + tokenizer.id_to_token(1)
+    ids = tokenizer.encode(prompt, add_special_tokens=False).ids
+    opening = len(tokenizer.encode(prompt).ids) - len(ids)
+    if read_as:
+        # The ids must be wrong in just the way that the manual says.
+        misread = tmp_path / "misread.gguf"
+        renamed = ["--override-kv", f"tokenizer.ggml.pre=str:{read_as}", "--no-verify"]
+        convert("--model", tmp_path, misread, "--vocab-only", *renamed)
+        right, ids = ids, load(misread, vocab_only=True).tokenize(prompt.encode(), False, True)
+        assert ids != right
 
     (tmp_path / "Modelfile").write_text(f"FROM {path}\nTEMPLATE {{{{ .Prompt }}}}\n")
     run([OLLAMA, "create", "stand-in"], env=ollama, cwd=tmp_path)
-    # The reply's context is the prompt's ids and then its own. A marker keeps the two apart.
-    prompt = " ".join(SENTENCES[:4]) + tokenizer.id_to_token(1)
     request = {"model": "stand-in", "prompt": prompt, "stream": False, "keep_alive": 0}
     body = json.dumps(request | {"options": {"num_predict": 1, "temperature": 0}}).encode()
     address = f"http://{ollama['OLLAMA_HOST']}/api/generate"
     with urllib.request.urlopen(address, body, timeout=300) as response:
-        context = json.load(response)["context"]
-    ids = tokenizer.encode(prompt, add_special_tokens=False).ids
-    assert (context[: len(ids)] == ids) == is_right
+        reply = json.load(response)
+    assert reply["context"][: len(ids)] == ids
+    assert reply["prompt_eval_count"] == opening + len(ids)

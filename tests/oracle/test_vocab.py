@@ -10,7 +10,7 @@ import pytest
 import sentencepiece
 from huggingface_hub import snapshot_download
 from judges import convert, tool
-from tokenizers import Tokenizer, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, processors
 from vocabularies import (
     LLAMA3,
     O200K,
@@ -20,6 +20,7 @@ from vocabularies import (
     differing,
     encoder,
     key,
+    sentencepiece_style,
     sentences,
     stop_ids,
     write_json,
@@ -133,6 +134,7 @@ def test_scores_rebuilt_from_tokenizer_json(tmp_path, llama2_model, family):
         (QWEN2, False, "qwen2"),
         (TEKKEN, True, "tekken"),
         (O200K, False, "gpt-4o"),
+        (O200K, True, "gpt-4o"),
     ],
     ids=lambda value: value if len(str(value)) < 20 else "",
 )
@@ -161,3 +163,15 @@ def test_llama_cpp_stops_at_odd_spellings_from_each_file(tmp_path):
     path, done = convert_vocabulary(tmp_path, eos_token_id=2)
     assert stop_ids(path) == {0, 1, 2, 3}
     assert "warning" not in done.stderr
+
+
+@pytest.mark.parametrize("folder", ["Phi-3-mini", "phi3-tuned", "my-tune"])
+@pytest.mark.parametrize("strips", [True, False])
+def test_whitespace_after_markers_does_not_depend_on_the_folders_name(tmp_path, folder, strips):
+    source = sentencepiece_style(["<unk>", "<s>", "</s>", "<|endoftext|>"])
+    source.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), source.normalizer])
+    source.add_special_tokens([AddedToken(text, rstrip=strips) for text in ["<|user|>", "<|end|>"]])
+    (tmp_path / folder).mkdir()
+    source.save(str(tmp_path / folder / "tokenizer.json"))
+    path, _ = convert_vocabulary(tmp_path / folder)
+    assert differing(path, encoder(source), ["<|user|>\nThe ovens<|end|>\n"]) == []

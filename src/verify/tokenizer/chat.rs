@@ -2,11 +2,11 @@
 
 use fancy_regex::Regex;
 
+use super::ids::explain;
 use super::render::render;
 use super::{Outcome, Subject, Verdict};
 use crate::gguf::keys::tokenizer as keys;
-use crate::text::JsonObject;
-use crate::vocab::compare::AS_PROMPT;
+use crate::vocab::compare::{AS_PROMPT, Cause, Comparison, Sample};
 
 /// No system turn, because many templates refuse one.
 const TURNS: [&str; 3] = ["Name a colour", "Teal is one", "Name another"];
@@ -33,7 +33,13 @@ pub fn check(subject: &Subject) -> Vec<Verdict> {
         .map(|id| id.map(|id| subject.token(id)).unwrap_or_default());
     match render(template, &TURNS, &bos, &eos) {
         Ok(prompt) => {
-            verdicts.extend(broken_marker(subject, &prompt));
+            verdicts.extend(wrong_role(subject, template, &prompt, [&bos, &eos]));
+            let broken = broken_marker(subject, &prompt);
+            let is_lost = matches!(broken, Some((Outcome::Failed, _)));
+            verdicts.extend(broken);
+            if !is_lost {
+                verdicts.extend(other_ids(subject, &prompt));
+            }
             verdicts.extend(doubled_bos(subject, &prompt, &bos));
             let finished = render(template, &TURNS[..2], &bos, &eos).unwrap_or_default();
             let ending = turn_end(subject, &prompt, &finished);
@@ -51,6 +57,60 @@ pub fn check(subject: &Subject) -> Vec<Verdict> {
 
 fn encode(subject: &Subject, text: &str) -> Vec<u32> {
     subject.runtime.encode(text, AS_PROMPT).unwrap_or_default()
+}
+
+/// The template is given the file's BOS and EOS, where transformers gives it the source's.
+fn wrong_role(
+    subject: &Subject,
+    template: &str,
+    prompt: &str,
+    texts: [&str; 2],
+) -> Option<Verdict> {
+    let (source, vocabulary) = (subject.source?, subject.runtime.vocabulary());
+    let roles = [
+        ("bos", vocabulary.bos(), &source.frame().before),
+        ("eos", vocabulary.eos(), &source.frame().after),
+    ];
+    (roles.into_iter().enumerate()).find_map(|(index, (role, found, added))| {
+        let expected = source.named_id(role).filter(|&id| Some(id) != found)?;
+        let (mut texts, text) = (texts, source.token(expected)?);
+        texts[index] = &text;
+        render(template, &TURNS, texts[0], texts[1])
+            .ok()
+            .filter(|right| right != prompt)?;
+        // A file has one key for the template's token and for the one that is added to a prompt.
+        let outcome = match found.is_some_and(|id| added.contains(&id)) {
+            true => Outcome::Warned,
+            false => Outcome::Failed,
+        };
+        let detail = format!(
+            "the template's `{role}_token` is {}, but {} in the source",
+            found.map_or("empty".to_owned(), |id| subject.describe(id)),
+            source.describe(expected)
+        );
+        Some((outcome, detail))
+    })
+}
+
+fn other_ids(subject: &Subject, prompt: &str) -> Option<Verdict> {
+    let (source, runtime) = (subject.source?, subject.runtime);
+    let comparison = Comparison { source, runtime };
+    let sample = Sample::new(source, prompt.to_owned()).ok()?;
+    let difference = comparison.difference(&sample)?;
+    let (outcome, why) = if difference.cause == Cause::NotModelled {
+        return None;
+    } else if subject.is_mended_by_converting(&sample) {
+        (Outcome::Failed, "converting it again mends this".to_owned())
+    } else if subject.is_mended_by_renaming(&sample) {
+        (Outcome::Warned, subject.advice_on_renaming())
+    } else {
+        (Outcome::Warned, explain(source, difference.cause))
+    };
+    let example = comparison.show(&difference);
+    Some((
+        outcome,
+        format!("a chat prompt does not get the source's ids: {why}{example}"),
+    ))
 }
 
 fn broken_marker(subject: &Subject, prompt: &str) -> Option<Verdict> {
@@ -115,10 +175,15 @@ fn turn_end(subject: &Subject, prompt: &str, finished: &str) -> Verdict {
         return (Outcome::Warned, detail.into());
     };
     let last_ending = finished.split_once(reply).map_or("", |(_, rest)| rest);
-    let ids = [ending, last_ending]
-        .map(|text| encode(subject, text))
-        .concat();
     let stops = subject.runtime.vocabulary().stop_tokens();
+    let between = encode(subject, ending);
+    // A model may go on from a marker that ends every turn, whatever follows the last one.
+    let ends_any_turn = |&id: &u32| {
+        between.contains(&id) && subject.runtime.is_special(id) && !is_blank(subject, id)
+    };
+    let last = encode(subject, last_ending).into_iter();
+    let last = last.take_while(|id| !ends_any_turn(id));
+    let ids = Vec::from_iter(between.iter().copied().chain(last));
     if let Some(&id) = ids.iter().find(|id| stops.contains(id)) {
         let stop = subject.describe(id);
         return (
@@ -126,9 +191,7 @@ fn turn_end(subject: &Subject, prompt: &str, finished: &str) -> Verdict {
             format!("it renders, and a turn ends on {stop}"),
         );
     }
-    let source_stops = subject
-        .source
-        .map(|source| source.stop_ids(&JsonObject::new()));
+    let source_stops = subject.source.map(|source| source.stop_ids());
     let outcome = match source_stops.is_some_and(|stops| ids.iter().any(|id| stops.contains(id))) {
         true => Outcome::Failed,
         false => Outcome::Warned,

@@ -5,21 +5,42 @@
 
 use super::{Outcome, Subject, Verdict};
 use crate::error::Result;
-use crate::gguf::keys::{self as general, tokenizer as keys};
-use crate::loader::tokenizer::{self, PreTokenizer, Tokenizer};
-use crate::vocab::compare::{Cause, Comparison, Difference, Sample};
+use crate::gguf::keys::tokenizer as keys;
+use crate::loader::tokenizer::{PreTokenizer, TokenizerError};
+use crate::vocab::compare::{AS_PROMPT, Cause, Comparison, Difference, Sample};
 use crate::vocab::{self, Identity, SourceTokenizer};
-
-/// Where converters may fairly differ, they do so on fewer than one string in this many.
-const RARE: usize = 20;
 
 pub fn check(subject: &Subject, extra_text: Option<&str>) -> Vec<Verdict> {
     let Some(source) = subject.source else {
         let detail = "there is no source to compare with; name it with --model";
-        return vec![(Outcome::NotChecked, detail.into())];
+        let warning = plain_flaw(subject).map(|detail| (Outcome::Warned, detail));
+        return Vec::from_iter(
+            [(Outcome::NotChecked, detail.into())]
+                .into_iter()
+                .chain(warning),
+        );
     };
     compare(subject, source, extra_text.unwrap_or_default())
         .unwrap_or_else(|error| vec![(Outcome::NotChecked, error.to_string())])
+}
+
+/// What can be seen without a source.
+fn plain_flaw(subject: &Subject) -> Option<String> {
+    let text = |key| subject.file.text(key).unwrap_or_default();
+    if text(keys::MODEL) == "gpt2" && text(keys::PRE).is_empty() {
+        return Some(format!(
+            "{} is missing, so llama.cpp splits text by a rule that is wrong for most models; \
+             converting it again mends this",
+            keys::PRE
+        ));
+    }
+    // No vocabulary has a token for this character of private use.
+    match subject.runtime.encode("\u{10fffd}", AS_PROMPT) {
+        Err(TokenizerError::Refused(cause)) => Some(format!(
+            "llama.cpp crashes on any character that the vocabulary lacks: {cause}"
+        )),
+        _ => None,
+    }
 }
 
 fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Result<Vec<Verdict>> {
@@ -50,31 +71,37 @@ fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Res
     let report = |outcome, group: &[&Difference], why: &str| {
         let example = comparison.show(group.first()?);
         let count = group.len();
+        let what = match group[0].cause {
+            Cause::Crash => "make llama.cpp crash",
+            _ => "get other ids",
+        };
         Some((
             outcome,
-            format!("{count} of {compared} strings get other ids: {why}{example}"),
+            format!("{count} of {compared} strings {what}: {why}{example}"),
         ))
     };
-    let ours = identity.and_then(|identity| our_tokenizer(subject, source, identity));
-    let (mendable, lasting): (Vec<_>, Vec<_>) = differences.iter().partition(|difference| {
-        match &ours {
-            Some(ours) => {
-                let runtime = &**ours;
-                Comparison { source, runtime }
-                    .difference(&difference.sample)
-                    .is_none()
-            }
+    let (mendable, rest): (Vec<_>, Vec<_>) = differences.iter().partition(|difference| {
+        match identity {
+            Some(_) => subject.is_mended_by_converting(&difference.sample),
             // No name fits, so the file's name is wrong too.
-            None => identity.is_none() && difference.cause == Cause::Splitting,
+            None => difference.cause == Cause::Splitting,
         }
     });
+    let (misnamed, lasting): (Vec<_>, Vec<_>) = (rest.into_iter())
+        .partition(|difference| subject.is_mended_by_renaming(&difference.sample));
 
     let mut verdicts = Vec::new();
     if !mendable.is_empty() {
         let (outcome, why) = blame(subject, source, identity, &mendable, compared)?;
         verdicts.extend(report(outcome, &mendable, &why));
     }
+    verdicts.extend(report(
+        Outcome::Warned,
+        &misnamed,
+        &subject.advice_on_renaming(),
+    ));
     for cause in [
+        Cause::Crash,
         Cause::Splitting,
         Cause::Normalizer,
         Cause::Marker,
@@ -124,26 +151,6 @@ fn paragraphs(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The tokenizer of the file that we would write. `None` if this is that file.
-fn our_tokenizer(
-    subject: &Subject,
-    source: &SourceTokenizer,
-    identity: &Identity,
-) -> Option<Box<dyn Tokenizer>> {
-    let (file, count) = (subject.file, subject.runtime.vocabulary().len());
-    let mut ours = vocab::vocabulary_keys(source, identity.kind, &identity.name, count);
-    if ours.iter().all(|(key, value)| file.get(key) == Some(value)) {
-        return None;
-    }
-    // These too bear on what llama.cpp does.
-    for key in [general::NAME, general::ARCHITECTURE, keys::UNKNOWN_ID] {
-        if let Some(value) = file.get(key) {
-            ours.set(key, value.clone());
-        }
-    }
-    tokenizer::load(&ours).ok()
-}
-
 /// How grave the file's own differences are, and what causes them.
 fn blame(
     subject: &Subject,
@@ -155,7 +162,8 @@ fn blame(
     let name = (subject.runtime.vocabulary().pre_tokenizer()).map(|rule| rule.name.as_str());
     let is_split_wrongly = differences.iter().any(|d| d.cause == Cause::Splitting);
     let other_name = name.filter(|&name| identity.is_none_or(|ours| ours.name != name));
-    let listed = source.listed_name()?;
+    // The hash is no excuse if we found it misleading.
+    let listed = source.listed_name()?.filter(|_| identity.is_some());
     let wrong_name = other_name.filter(|&name| is_split_wrongly && listed.as_deref() != Some(name));
     let why = match (wrong_name, identity) {
         (Some(name), Some(ours)) if ours.kind.has_merges() => format!(
@@ -172,14 +180,15 @@ fn blame(
     // A converter that reads tokenizer.model, or follows the hash alone, may differ now and then.
     let may_differ = name.is_none() || (other_name.is_some() && wrong_name.is_none());
     let loses_marker = |d: &&Difference| d.cause == Cause::Marker && d.sample.ids.len() == 1;
-    let is_slight = differences.len() * RARE <= compared && !differences.iter().any(loses_marker);
+    let is_slight =
+        vocab::is_rare(differences.len(), compared) && !differences.iter().any(loses_marker);
     Ok(match may_differ && is_slight {
         true => (Outcome::Warned, why),
         false => (Outcome::Failed, why),
     })
 }
 
-fn explain(source: &SourceTokenizer, cause: Cause) -> String {
+pub fn explain(source: &SourceTokenizer, cause: Cause) -> String {
     let why = match cause {
         Cause::Splitting => "llama.cpp only approximates this tokenizer's rules",
         Cause::Normalizer => &format!(
@@ -188,6 +197,7 @@ fn explain(source: &SourceTokenizer, cause: Cause) -> String {
         ),
         Cause::Marker => "llama.cpp has other rules for added tokens and the spaces beside them",
         Cause::MissingCharacter => "they have characters that the vocabulary lacks",
+        Cause::Crash => "it aborts on any character that has neither a token nor byte tokens",
         Cause::NotModelled => return "what llama.cpp does with them is not modelled".into(),
     };
     format!("{why}, which no GGUF file can mend")

@@ -2,6 +2,7 @@
 
 mod chat;
 mod ids;
+mod remedies;
 mod render;
 mod roles;
 mod runtimes;
@@ -21,11 +22,13 @@ struct Subject<'a> {
     file: &'a Metadata,
     runtime: &'a dyn Tokenizer,
     source: Option<&'a SourceTokenizer>,
+    remedies: remedies::Remedies,
 }
 
 /// `extra_text` is compared along with the built-in probes.
 pub fn check_tokenizer(
     file: &Metadata,
+    has_tensors: bool,
     source: Option<&SourceTokenizer>,
     extra_text: Option<&str>,
 ) -> Vec<Finding> {
@@ -44,11 +47,12 @@ pub fn check_tokenizer(
                 file,
                 runtime,
                 source,
+                remedies: Default::default(),
             };
-            record("vocabulary", vec![tokens::check(&subject)]);
+            record("vocabulary", vec![tokens::check(&subject, has_tensors)]);
             record("token ids", ids::check(&subject, extra_text));
             record("BOS and EOS", vec![roles::check_frame(&subject)]);
-            record("stop tokens", vec![roles::check_stops(&subject)]);
+            record("stop tokens", roles::check_stops(&subject));
             record("chat template", chat::check(&subject));
         }
         Err(error) => record("tokenizer", vec![unloadable(file, error)]),

@@ -3,8 +3,7 @@
 use super::{Outcome, Subject, Verdict};
 use crate::error::abridged;
 use crate::gguf::keys::tokenizer as keys;
-use crate::loader::tokenizer::Kind;
-use crate::text::JsonObject;
+use crate::loader::tokenizer::{Kind, TokenType};
 use crate::vocab::Frame;
 
 pub fn check_frame(subject: &Subject) -> Verdict {
@@ -49,36 +48,57 @@ pub fn check_frame(subject: &Subject) -> Verdict {
     )
 }
 
-pub fn check_stops(subject: &Subject) -> Verdict {
+pub fn check_stops(subject: &Subject) -> Vec<Verdict> {
+    let mut verdicts = Vec::new();
     let vocabulary = subject.runtime.vocabulary();
     let stops = vocabulary.stop_tokens();
     let list = |ids: &[u32]| abridged(ids.iter().map(|&id| subject.describe(id)));
-    let named = subject.file.integer(keys::EOS_ID);
-    if let Some(id) = vocabulary.eos()
-        && named != Some(id.into())
-        && !subject.runtime.is_special(id)
-    {
-        let token = subject.describe(id);
-        let detail = format!("no EOS token is named, so llama.cpp ends a reply at {token}");
-        return (Outcome::Warned, detail);
+    let wanted = subject.source.map(|source| source.stop_ids());
+    let wanted = wanted.unwrap_or_default();
+    let is_text = |id: &u32| {
+        matches!(
+            vocabulary.token_type(*id),
+            Some(TokenType::Normal | TokenType::Byte)
+        )
+    };
+    let texts = Vec::from_iter(stops.iter().copied().filter(is_text));
+    if !texts.is_empty() {
+        let is_unfounded = |&id: &u32| {
+            subject.source.is_some_and(|source| {
+                let listed = [
+                    source.numbered("eos").concat(),
+                    source.frame().after.clone(),
+                ];
+                !source.is_added(id) && !listed.concat().contains(&id)
+            })
+        };
+        let mut detail = format!("llama.cpp ends a reply at ordinary text: {}", list(&texts));
+        if subject.file.integer(keys::EOS_ID) != vocabulary.eos().map(Into::into) {
+            detail.insert_str(0, "no EOS token is named, so ");
+        }
+        if !wanted.is_empty() && texts.iter().any(is_unfounded) {
+            return vec![(
+                Outcome::Failed,
+                format!("{detail}; the source stops at {}", list(&wanted)),
+            )];
+        }
+        verdicts.push((Outcome::Warned, detail));
     }
-    let wanted = subject
-        .source
-        .map(|source| source.stop_ids(&JsonObject::new()));
-    let mut missing = wanted.unwrap_or_default();
+    let mut missing = wanted;
     missing.retain(|id| (*id as usize) < vocabulary.len() && !stops.contains(id));
     if !missing.is_empty() {
         let detail = format!(
             "the source stops at {}, but llama.cpp will not",
             list(&missing)
         );
-        (Outcome::Warned, detail)
+        verdicts.push((Outcome::Warned, detail));
     } else if stops.is_empty() {
-        (Outcome::Warned, "no token ends a reply".into())
-    } else {
-        (
+        verdicts.push((Outcome::Warned, "no token ends a reply".into()));
+    } else if verdicts.is_empty() {
+        verdicts.push((
             Outcome::Passed,
             format!("llama.cpp stops at {}", list(stops)),
-        )
+        ));
     }
+    verdicts
 }

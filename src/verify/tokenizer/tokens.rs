@@ -4,12 +4,13 @@ use tokenizers::Decoder;
 use tokenizers::decoders::byte_level::ByteLevel;
 
 use super::{Outcome, Subject, Verdict};
+use crate::error::abridged;
 use crate::gguf::keys::tokenizer as keys;
 use crate::gguf::{Array, Value};
-use crate::loader::tokenizer::{Kind, Vocabulary};
-use crate::vocab::SPACE_MARK;
+use crate::loader::tokenizer::{Kind, TokenType, Vocabulary};
+use crate::vocab::{SPACE_MARK, SourceTokenizer};
 
-pub fn check(subject: &Subject) -> Verdict {
+pub fn check(subject: &Subject, has_tensors: bool) -> Verdict {
     let vocabulary = subject.runtime.vocabulary();
     if let Some(cause) = misspelt_space(vocabulary) {
         return (Outcome::Failed, cause);
@@ -18,31 +19,90 @@ pub fn check(subject: &Subject) -> Verdict {
     let Some(source) = subject.source else {
         return (Outcome::Passed, format!("{count} tokens load"));
     };
-    // Converters differ on whether to write `▁` or a space in a token that is matched whole.
-    let plain = |text: &str| text.replace(SPACE_MARK, " ");
-    for (id, expected) in source.ordinary_tokens() {
-        if vocabulary.text(id).is_none_or(|found| found == expected) {
-            continue;
-        }
-        let (found, expected) = (subject.token(id), String::from_utf8_lossy(expected));
-        if plain(&found) != plain(&expected) {
-            let decoded = ByteLevel::default().decode(vec![found.clone()]);
-            let why = match decoded.is_ok_and(|text| plain(&text) == plain(&expected)) {
-                true => "the tokens were recoded to GPT-2 bytes",
-                false => "the file has another vocabulary",
-            };
-            let detail = format!("token {id} is {found:?}, but {expected:?} in the source: {why}");
-            return (Outcome::Failed, detail);
-        }
+    // With tensors, the embedding decides how many tokens there are, and other checks see to that.
+    let all = source.token_count();
+    if count < all && !has_tensors && source.declared_size() != Some(count as u64) {
+        let lost = abridged((count as u32..all as u32).map(|id| source.describe(id)));
+        let detail = format!("the file has {count} of the source's {all} tokens, and lacks {lost}");
+        return (Outcome::Failed, detail);
+    }
+    if let Some(cause) = other_token(subject, source).or_else(|| hidden_tokens(subject, source)) {
+        return (Outcome::Failed, cause);
     }
     if let Some(Value::Array(Array::String(merges))) = subject.file.get(keys::MERGES)
         && vocabulary.pre_tokenizer().is_some()
-        && let Some(cause) = other_merge(merges.iter(), source.merges_within(count))
+        && let Some(cause) = other_merge(
+            merges.iter().filter(|merge| !merge.contains(&0)),
+            source.merges_within(count),
+        )
     {
         return (Outcome::Failed, cause);
     }
     let detail = format!("{count} tokens load, and are the source's");
     (Outcome::Passed, detail)
+}
+
+fn other_token(subject: &Subject, source: &SourceTokenizer) -> Option<String> {
+    let vocabulary = subject.runtime.vocabulary();
+    // Converters differ on whether to write `▁` or a space in a token that is matched whole.
+    let plain = |text: &str| text.replace(SPACE_MARK, " ");
+    let decoded = |text: &str| {
+        plain(
+            &ByteLevel::default()
+                .decode(vec![text.to_owned()])
+                .unwrap_or_default(),
+        )
+    };
+    let bare = |text: &str| text.strip_prefix(' ').unwrap_or(text).to_owned();
+    let mut tokens = source
+        .ordinary_tokens()
+        .chain(source.written_added_tokens());
+    tokens.find_map(|(id, expected)| {
+        if vocabulary.text(id)? == expected || expected.contains(&0) {
+            return None;
+        }
+        let (found, expected) = (subject.token(id), String::from_utf8_lossy(expected));
+        let is_same = if source.is_added(id) {
+            // llama.cpp's converter writes these as the source decodes them.
+            [plain(&expected), decoded(&expected)]
+                .iter()
+                .any(|text| bare(text) == bare(&plain(&found)))
+        } else {
+            // Older converters did not mark `[unused0]` as beginning a word. No text leads to it.
+            let is_unmarked = vocabulary.kind() == Kind::WordPiece
+                && found.starts_with('[')
+                && found.ends_with(']')
+                && expected.strip_prefix(SPACE_MARK) == Some(&found);
+            is_unmarked || plain(&found) == plain(&expected)
+        };
+        let why = match decoded(&found) == plain(&expected) {
+            true => "the tokens were recoded to GPT-2 bytes",
+            false => "the file has another vocabulary",
+        };
+        (!is_same)
+            .then(|| format!("token {id} is {found:?}, but {expected:?} in the source: {why}"))
+    })
+}
+
+/// A control token such as `<think>` gets the right id, but vanishes from replies.
+fn hidden_tokens(subject: &Subject, source: &SourceTokenizer) -> Option<String> {
+    let is_control =
+        |vocabulary: &Vocabulary, id| vocabulary.token_type(id) == Some(TokenType::Control);
+    let mut ids = Vec::from_iter(source.written_added_tokens().map(|(id, _)| id));
+    ids.retain(|&id| source.is_plainly_visible(id) && is_control(subject.runtime.vocabulary(), id));
+    // llama.cpp makes some spellings control tokens in any file.
+    ids.retain(|&id| {
+        subject
+            .converted()
+            .is_some_and(|ours| !is_control(ours.vocabulary(), id))
+    });
+    (!ids.is_empty()).then(|| {
+        format!(
+            "these are control tokens, which llama.cpp leaves out of replies, but they are not \
+             special in the source: {}",
+            abridged(ids.iter().map(|&id| subject.describe(id)))
+        )
+    })
 }
 
 fn other_merge<'a>(

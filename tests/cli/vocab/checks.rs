@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::CONVERT;
 use super::fixtures::*;
+use super::{CONVERT, assert_refused};
 use crate::support::{Run, TinyModel, Workspace};
 
 const VERIFY: &str = "verify out.gguf --model model";
@@ -14,6 +14,14 @@ fn verify_as(mistaken: &TinyModel, source: &TinyModel) -> Run {
     workspace.run(&format!("{CONVERT} --no-verify")).succeeds();
     workspace.save("model", source);
     workspace.run(VERIFY)
+}
+
+/// Verifies a file of `source` in which one `tokenizer.ggml.` key was changed.
+fn verify_with(change: &str, source: &TinyModel, line: &str) -> Run {
+    let workspace = Workspace::with(source);
+    let flags = format!("--no-verify --override-kv tokenizer.ggml.{change}");
+    workspace.run(&format!("{CONVERT} {flags}")).succeeds();
+    workspace.run(line)
 }
 
 fn outcome(run: Run, check: &str) -> Value {
@@ -190,4 +198,127 @@ fn the_users_text_is_compared_and_cut_down_to_the_difference() {
         .run(&format!("{VERIFY} --text notes.txt"))
         .succeeds();
     assert!(run.prints(&["(Replace)", "qq"]).stdout.len() < 3000);
+}
+
+#[test]
+fn swapped_added_tokens_fail() {
+    let [swapped, source] = [["</a>", "<a>"], ["<a>", "</a>"]].map(|two| with_tokens(&two, false));
+    verify_as(&swapped, &source).fails(&["token 272 is \"</a>\", but \"<a>\""]);
+}
+
+#[test]
+fn a_vocabulary_that_is_cut_short_fails_unless_the_config_cuts_it() {
+    let workspace = Workspace::with(&TinyModel::llama());
+    workspace.run(&format!("{CONVERT} --vocab-only")).succeeds();
+    let mut source = with_tokens(&["<think>"], false);
+    workspace.save("model", &source);
+    workspace.run(VERIFY).fails(&["lacks \"<think>\" (272)"]);
+    set_rows(&mut source, NEXT_ID);
+    workspace.save("model", &source);
+    workspace.run(VERIFY).succeeds();
+}
+
+#[test]
+fn a_control_token_that_is_not_special_fails_unless_llama_cpp_makes_it_one() {
+    let verify = |text| verify_as(&with_tokens(&[text], true), &with_tokens(&[text], false));
+    verify("<think>").fails(&["leaves out of replies", "\"<think>\" (272)"]);
+    for text in ["<pad>", "<|odd|>", "<end_of_turn>"] {
+        verify(text).succeeds();
+    }
+}
+
+#[test]
+fn an_eos_that_names_ordinary_text_fails() {
+    let run = verify_with("eos_token_id=int:13", &TinyModel::llama(), VERIFY);
+    run.fails(&[
+        "ordinary text: \".\" (13)",
+        "the source stops at \"<|im_end|>\"",
+    ]);
+}
+
+#[test]
+fn a_wrong_bos_or_eos_fails_if_the_template_uses_it() {
+    let source = with_turn("{{ bos_token }}{{ m.content }}{{ eos_token }}");
+    for role in ["bos", "eos"] {
+        let change = format!("{role}_token_id=int:{IM_START}");
+        verify_with(&change, &source, VERIFY)
+            .fails(&[&format!("`{role}_token` is \"<|im_start|>\"")]);
+        verify_with(&change, &TinyModel::llama(), VERIFY).succeeds();
+    }
+}
+
+#[test]
+fn a_stop_id_that_only_the_models_config_has_is_missed() {
+    let forgetful = with_tokens(&["@fin"], true);
+    let mut source = forgetful.clone();
+    source.config["eos_token_id"] = json!([IM_END, NEXT_ID]);
+    verify_as(&forgetful, &source)
+        .succeeds()
+        .prints(&["the source stops at \"@fin\""]);
+}
+
+#[test]
+fn a_stop_token_only_after_the_whole_conversation_ends_no_turn() {
+    let turn = "{{ m.content }}<|im_start|>{{ eos_token if loop.last }}";
+    Workspace::with(&with_turn(turn))
+        .convert_vocabulary()
+        .says(&["replies may run on"]);
+}
+
+#[test]
+fn merges_without_a_split_rule_warn_even_without_a_source() {
+    let run = verify_with("pre=str:", &TinyModel::llama(), "verify out.gguf");
+    run.succeeds()
+        .prints(&["warning", "tokenizer.ggml.pre is missing"]);
+}
+
+#[test]
+fn a_vocabulary_on_which_llama_cpp_crashes_says_so() {
+    let mut model = marked_bpe(true);
+    let tokens = marked_tokens()
+        .into_iter()
+        .map(|token| token.replace("<0x", "<"));
+    model.tokenizer["model"]["vocab"] = numbered(&Vec::from_iter(tokens));
+    model.tokenizer["model"]["byte_fallback"] = json!(false);
+    let workspace = Workspace::with(&model);
+    workspace
+        .convert_vocabulary()
+        .says(&["strings make llama.cpp crash"]);
+    workspace
+        .run("verify out.gguf")
+        .succeeds()
+        .prints(&["llama.cpp crashes"]);
+}
+
+#[test]
+fn older_converters_spelling_of_unused_word_pieces_passes() {
+    let word_piece = |last: &str| {
+        let mut model = bare_model(5);
+        let vocab = numbered(&["[UNK]", "[CLS]", "[SEP]", "a", last]);
+        model.tokenizer = json!({
+            "pre_tokenizer": {"type": "BertPreTokenizer"},
+            "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
+            "model": {"vocab": vocab, "unk_token": "[UNK]", "continuing_subword_prefix": "##"},
+        });
+        model
+    };
+    // A piece that continues a word is written without a mark.
+    let verify = |text| verify_as(&word_piece(&format!("##{text}")), &word_piece(text));
+    verify("[unused0]").prints(&["passed       vocabulary"]);
+    verify("b").fails(&["token 4 is \"b\""]);
+}
+
+#[test]
+fn a_pipeline_that_its_own_library_cannot_run_is_refused_without_a_panic() {
+    let mut no_length = split_by(&[QWEN2]);
+    no_length.tokenizer["pre_tokenizer"]["pretokenizers"][0] =
+        json!({"type": "FixedLength", "length": 0});
+    let mut no_pattern = TinyModel::llama();
+    no_pattern.tokenizer["normalizer"] =
+        json!({"type": "Replace", "pattern": {"Regex": ""}, "content": "x"});
+    for model in [no_length, no_pattern, split_by(&[r"(.*)*(.*)*\d{9}x"])] {
+        let workspace = Workspace::with(&model);
+        assert_refused(&workspace, &["tokenizer.json", "cannot run"]);
+        assert!(!workspace.run(CONVERT).stderr.contains("panicked"));
+    }
 }

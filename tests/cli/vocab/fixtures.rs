@@ -44,6 +44,29 @@ pub fn add_tokens(model: &mut TinyModel, texts: &[&str], special: bool) {
     }
 }
 
+/// Appends an ordinary token to a byte-level vocabulary, before its added tokens.
+pub fn add_word(model: &mut TinyModel, text: &str, merge: Option<[&str; 2]>) {
+    let bpe = &mut model.tokenizer["model"];
+    let id = bpe["vocab"].as_object().unwrap().len() as u64;
+    bpe["vocab"][text] = json!(id);
+    let merges = bpe["merges"].as_array_mut().unwrap();
+    merges.extend(merge.map(|pair| json!(pair)));
+    let added = model.tokenizer["added_tokens"].as_array_mut().unwrap();
+    for (token, id) in added.iter_mut().zip(id + 1..) {
+        token["id"] = json!(id);
+    }
+    let rows = id + 1 + added.len() as u64;
+    model.config["eos_token_id"] = Value::Null;
+    set_rows(model, rows);
+}
+
+pub fn with_tokens(texts: &[&str], special: bool) -> TinyModel {
+    let mut model = TinyModel::llama();
+    add_tokens(&mut model, texts, special);
+    set_rows(&mut model, NEXT_ID + texts.len() as u64);
+    model
+}
+
 pub fn set_rows(model: &mut TinyModel, rows: u64) {
     model.config["vocab_size"] = json!(rows);
     for name in ["model.embed_tokens.weight", "lm_head.weight"] {

@@ -3,6 +3,7 @@
 mod checks;
 mod fixtures;
 mod forms;
+mod markers;
 mod names;
 mod roles;
 mod templates;

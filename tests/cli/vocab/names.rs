@@ -9,6 +9,8 @@ use crate::support::{Run, TinyModel, Workspace};
 /// Keeps "the" whole and cuts "123" after two digits, as no known rule does.
 const UNKNOWN: &str = r" ?\p{L}+|\p{N}{1,2}|'\p{L}|\s+";
 
+const O200K: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
 #[test]
 fn a_known_rule_with_a_new_vocabulary_is_found_by_its_structure() {
     for (model, name) in [
@@ -82,31 +84,81 @@ fn a_forced_name_is_written_but_must_be_right() {
     assert_eq!(workspace.tokenizer_keys()["pre"], "stablelm2");
 }
 
+/// Of a model that is refused.
+fn hash(workspace: &Workspace) -> String {
+    let refusal = workspace.run(CONVERT).exits(1).stderr;
+    refusal.split_once("hash:").unwrap().1.trim_start()[..64].to_owned()
+}
+
+/// With a table that lists `hash` under `name`.
+fn convert(workspace: &Workspace, name: &str, hash: &str) -> Run {
+    let table = format!("schema = 1\n[[tokenizer]]\nname = '{name}'\nhashes = ['{hash}']\n");
+    workspace.write("settings/pre_tokenizer_hashes.toml", table);
+    let mut command = workspace.command();
+    Run::of(
+        command
+            .env("HF2GGUF_CONFIG_DIR", "settings")
+            .args(CONVERT.split(' ')),
+    )
+}
+
+#[test]
+fn a_hash_does_not_vouch_for_another_rule() {
+    let workspace = Workspace::with(&split_by(&["h", QWEN2]));
+    let run = convert(&workspace, "qwen2", &hash(&workspace));
+    run.fails(&["no pre-tokenizer that splits", "listed as `qwen2`"]);
+}
+
+#[test]
+fn a_hash_stands_where_llama_cpp_approximates_a_rule_in_other_words() {
+    let in_other_words = O200K.replace(r"\p{N}{1,3}", r"\p{N}\p{N}?\p{N}?");
+    let mut model = split_by(&[r"\d{1,3}(?=(?:\d{3})*\b)", &in_other_words]);
+    // Under this name llama.cpp does not cut where the case changes.
+    let word = "aBcDeFg";
+    for end in 2..=word.len() {
+        add_word(
+            &mut model,
+            &word[..end],
+            Some([&word[..end - 1], &word[end - 1..end]]),
+        );
+    }
+    let workspace = Workspace::with(&model);
+    let run = convert(&workspace, "tiny_aya", &hash(&workspace)).succeeds();
+    let said = run
+        .says(&["`tiny_aya`, found by its hash, but some ids differ"])
+        .stderr;
+    let counts = said.split_once("warning: ").unwrap().1.split(' ').take(3);
+    let counts: Vec<usize> = counts.filter_map(|word| word.parse().ok()).collect();
+    assert!(
+        counts[0] * 20 > counts[1],
+        "too rare to need the excuse: {said}"
+    );
+}
+
+#[test]
+fn an_older_name_is_preferred_if_every_token_gets_the_same_ids() {
+    let mut model = split_by(&[O200K]);
+    model.tokenizer["model"]["ignore_merges"] = json!(true);
+    add_word(&mut model, "xy", Some(["x", "y"]));
+    assert_eq!(keys_of(&model)["pre"], "gpt-4o");
+    // No merge leads to this token, and no probe has it.
+    add_word(&mut model, "zq", None);
+    assert_eq!(keys_of(&model)["pre"], "granite-embed-multi-97m");
+}
+
 #[test]
 fn the_users_table_is_read_and_its_names_are_confirmed() {
-    let workspace = Workspace::with(&split_by(&[UNKNOWN]));
-    let hash = |workspace: &Workspace| {
-        let refusal = workspace.run(CONVERT).exits(1).stderr;
-        refusal.split_once("hash:").unwrap().1.trim_start()[..64].to_owned()
-    };
-    let convert = |workspace: &Workspace, name: &str, hash: &str| {
-        let table = format!("schema = 1\n[[tokenizer]]\nname = '{name}'\nhashes = ['{hash}']\n");
-        workspace.write("settings/pre_tokenizer_hashes.toml", table);
-        let mut command = workspace.command();
-        Run::of(
-            command
-                .env("HF2GGUF_CONFIG_DIR", "settings")
-                .args(CONVERT.split(' ')),
-        )
-    };
+    // This differs from `qwen2` on one probe.
+    let workspace = Workspace::with(&split_by(&["(?<=weat)h", QWEN2]));
     let hash = hash(&workspace);
     convert(&workspace, "tomorrows-rule", "0123").fails(&["pre_tokenizer_hashes.toml", "0123"]);
     let run = convert(&workspace, "tomorrows-rule", &hash).succeeds();
     assert!(!run.prints(&["not checked"]).stdout.contains("token ids"));
     assert_eq!(workspace.tokenizer_keys()["pre"], "tomorrows-rule");
-    convert(&workspace, "phi-2", &hash)
-        .succeeds()
-        .says(&["`phi-2`, found by its hash", "approximates"]);
+    convert(&workspace, "megrez", &hash).succeeds().says(&[
+        "`megrez`, found by its hash, but some ids differ",
+        "approximates",
+    ]);
 }
 
 #[test]

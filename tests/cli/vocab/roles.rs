@@ -10,13 +10,6 @@ const CONTROL: i32 = 3;
 const USER_DEFINED: i32 = 4;
 const UNUSED: i32 = 5;
 
-fn with_tokens(texts: &[&str], special: bool) -> TinyModel {
-    let mut model = TinyModel::llama();
-    add_tokens(&mut model, texts, special);
-    set_rows(&mut model, NEXT_ID + texts.len() as u64);
-    model
-}
-
 #[test]
 fn spare_rows_get_unused_tokens() {
     let mut model = TinyModel::llama();
@@ -131,6 +124,59 @@ fn a_left_over_stop_id_that_names_ordinary_text_is_passed_over() {
     let mut model = TinyModel::llama();
     model.config["eos_token_id"] = json!(2);
     assert_eq!(keys_of(&model), keys_of(&TinyModel::llama()));
+}
+
+#[test]
+fn a_stop_id_copied_from_the_models_config_is_passed_over_too() {
+    let generation = |copied| json!({"eos_token_id": 2, "_from_model_config": copied}).to_string();
+    let workspace = Workspace::with(&TinyModel::llama());
+    workspace.write("model/generation_config.json", generation(true));
+    assert!(!workspace.convert_vocabulary().stderr.contains("warning"));
+    assert_eq!(workspace.tokenizer_keys(), keys_of(&TinyModel::llama()));
+
+    workspace.write("model/generation_config.json", generation(false));
+    workspace
+        .convert_vocabulary()
+        .says(&["warning", "at ordinary text: \"#\" (2)"]);
+    assert_eq!(workspace.tokenizer_keys()["eot_token_id"], 2);
+    workspace
+        .run("verify out.gguf")
+        .succeeds()
+        .prints(&["at ordinary text"]);
+}
+
+#[test]
+fn a_usual_spelling_outranks_a_left_over_id() {
+    let mut model = bare_model(NEXT_ID as usize);
+    model.config["eos_token_id"] = json!(2);
+    assert_eq!(keys_of(&model)["eos_token_id"], END_OF_TEXT);
+}
+
+#[test]
+fn markers_that_a_chat_parser_reads_are_not_hidden() {
+    let keys = keys_of(&with_tokens(&["<|channel>", "<|\"|>", "<|turn>"], true));
+    let types = [272, 273, 274].map(|id| &keys["token_type"][id]);
+    assert_eq!(types, [USER_DEFINED, USER_DEFINED, CONTROL]);
+}
+
+#[test]
+fn a_token_that_repeats_another_up_to_a_nul_only_warns() {
+    let mut model = marked_bpe(false);
+    let rows = marked_tokens().len();
+    let bpe = &mut model.tokenizer["model"];
+    bpe["vocab"]["\0"] = json!(rows);
+    bpe["vocab"]["▁\0"] = json!(rows + 1);
+    bpe["merges"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!(["▁", "\0"]));
+    set_rows(&mut model, rows as u64 + 2);
+    let workspace = Workspace::with(&model);
+    workspace
+        .convert_vocabulary()
+        .says(&["warning", "NUL", "\"▁\\0\""]);
+    assert_eq!(workspace.tokenizer_keys()["token_type"][rows + 1], UNUSED);
+    assert_eq!(workspace.tokens_of("e e"), "e ▁ e");
 }
 
 #[test]
