@@ -112,13 +112,10 @@ class Benchmark:
             inputs = list(self.folder.glob("*.safetensors"))
         own += [*flags, "--threads", options.threads]
 
-        is_timed = "speed" in options.measure
-        if is_timed or not theirs.exists():
+        if "speed" in options.measure or not (ours.exists() and theirs.exists()):
             slow = measures.timed(peer, [self.source], theirs)
-        runs = [
-            measures.timed(own, inputs, ours) for _ in range(options.repeats if is_timed else 1)
-        ]
-        if is_timed:
+            runs = [measures.timed(own, inputs, ours) for _ in range(options.repeats)]
+        if "speed" in options.measure:
             seconds = statistics.median(run.seconds for run in runs)
             row["llama-quantize"] = f"{slow.seconds:.1f} s, {slow.peak_mib:.0f} MiB"
             row["hf2gguf"] = f"{seconds:.2f} s, {max(run.peak_mib for run in runs):.0f} MiB"

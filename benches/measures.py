@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import struct
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gguf import GGUFReader, GGUFValueType
 from judges import TOOLS, run, tool
 
-from gguf import GGUFReader
-
-ROWS_AT_ONCE = 512
+ROWS_AT_ONCE = 32
+GGML = ctypes.CDLL(str(TOOLS / "lib/libggml-base.so"))
 
 
 @dataclass
@@ -38,8 +39,21 @@ def timed(command: Sequence[object], inputs: Sequence[Path], output: Path) -> Ti
     return Timing(seconds, int(done.stderr.split()[-1]) / 1024)
 
 
+class TensorReader(GGUFReader):
+    """Skips arrays of strings: gguf takes seconds to parse a vocabulary."""
+
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        is_array = raw_type == GGUFValueType.ARRAY
+        if is_array and struct.unpack_from("<I", self.data, orig_offs)[0] == GGUFValueType.STRING:
+            data, end = memoryview(self.data), orig_offs + 12
+            for _ in range(struct.unpack_from("<Q", data, orig_offs + 4)[0]):
+                end += 8 + struct.unpack_from("<Q", data, end)[0]
+            return end - orig_offs, [], [], [GGUFValueType.ARRAY]
+        return super()._get_field_parts(orig_offs, raw_type)
+
+
 def tensors(path: Path) -> dict[str, Any]:
-    return {tensor.name: tensor for tensor in GGUFReader(path).tensors}
+    return {tensor.name: tensor for tensor in TensorReader(path).tensors}
 
 
 def decoded(tensor: Any, rows: slice) -> Any:
@@ -49,8 +63,7 @@ def decoded(tensor: Any, rows: slice) -> Any:
         return stored.astype(np.float32)
     values = np.empty((len(stored), int(tensor.shape[0])), np.float32)
     symbol = "dequantize_row_" + name.lower().replace("_k", "_K")
-    ggml = ctypes.CDLL(str(TOOLS / "lib/libggml-base.so"))
-    decode = getattr(ggml, "ggml_bf16_to_fp32_row" if name == "BF16" else symbol)
+    decode = getattr(GGML, "ggml_bf16_to_fp32_row" if name == "BF16" else symbol)
     decode(stored.ctypes, values.ctypes, ctypes.c_int64(values.size))
     return values
 

@@ -6,11 +6,10 @@ import os
 import numpy as np
 import pytest
 import torch
+from gguf import GGUFReader
 from judges import convert, hub_model, tool
 from models import TEXT, save, tiny_model, to_f32
 from safetensors.torch import load_file
-
-from gguf import GGUFReader
 
 SEARCHED_WITH_MATRIX = ["Q4_0", "Q4_1", "Q5_0", "Q5_1"]
 NOT_SEARCHED = ["F16", "BF16", "Q8_0", "TQ1_0", "TQ2_0", "Q1_0", "MXFP4", *SEARCHED_WITH_MATRIX]

@@ -4,11 +4,10 @@ import json
 
 import pytest
 from cases import all_cases
+from gguf import GGUFReader
 from judges import convert, inspect, load
 from models import TEXT, save_tokenizer, to_f32
 from tokenizers import Tokenizer
-
-from gguf import GGUFReader
 
 CASES = all_cases()
 FULL, SLIDING = "full_attention", "sliding_attention"

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 from cases.experts import CASES, GPT_OSS, edit_tensors, routed_error
+from gguf import GGUFReader, quants
 from judges import MAX_LOGIT_ERROR, convert, tool
 from models import edit_config, save, tiny_model, to_f32
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
-
-from gguf import GGUFReader, quants
 
 PACKED = "model.layers.0.mlp.experts.down_proj"
 

@@ -9,6 +9,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import gguf
 import llama_cpp
 import pytest
 import sentencepiece
@@ -16,8 +17,6 @@ from huggingface_hub import snapshot_download
 from judges import ROOT, TOOLS, convert
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from varied_text import varied_text
-
-import gguf
 
 NAMES = tomllib.loads((ROOT / "src/loader/tokenizer/pre_tokenizers.toml").read_text())["names"]
 LOADABLE = [name for name, rule in NAMES.items() if rule.get("support") != "refused"]

@@ -72,9 +72,7 @@ def ollama(tmp_path_factory):
     home = tmp_path_factory.mktemp("ollama")
     environment = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
     with (home / "log").open("w") as log:
-        server = subprocess.Popen(
-            [OLLAMA, "serve"], env=environment, stdout=log, stderr=log
-        )
+        server = subprocess.Popen([OLLAMA, "serve"], env=environment, stdout=log, stderr=log)
     try:
         for _ in range(300):
             with socket.socket() as probe:

@@ -5,10 +5,9 @@ import re
 
 import numpy as np
 import pytest
+from gguf import GGUFReader, GGUFWriter
 from judges import MAX_LOGIT_ERROR, ROOT, convert, inspect, relative_error, runtime_logits, tool
 from models import TEXT, logit_error, save, tiny_model, to_f32
-
-from gguf import GGUFReader, GGUFWriter
 
 PRESETS = re.findall(r"^\[(\w+)\]", (ROOT / "src/plan/presets.toml").read_text(), re.MULTILINE)
 NEED_MATRIX = [

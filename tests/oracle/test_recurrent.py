@@ -1,11 +1,10 @@
 """What the logits of one batch cannot show about the families with recurrent layers."""
 
+import gguf
 import pytest
 from cases.recurrent import CASES
 from judges import convert
 from models import edit_config, to_f32
-
-import gguf
 
 REFUSED = [
     ("qwen35", {"layer_types": ["full_attention"] + ["linear_attention"] * 3}, "fixed interval"),
