@@ -43,9 +43,9 @@ class TensorReader(GGUFReader):
     """Skips arrays of strings: gguf takes seconds to parse a vocabulary."""
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
-        is_array = raw_type == GGUFValueType.ARRAY
-        if is_array and struct.unpack_from("<I", self.data, orig_offs)[0] == GGUFValueType.STRING:
-            data, end = memoryview(self.data), orig_offs + 12
+        data, is_array = self.data.data, raw_type == GGUFValueType.ARRAY
+        if is_array and struct.unpack_from("<I", data, orig_offs)[0] == GGUFValueType.STRING:
+            end = orig_offs + 12
             for _ in range(struct.unpack_from("<Q", data, orig_offs + 4)[0]):
                 end += 8 + struct.unpack_from("<Q", data, end)[0]
             return end - orig_offs, [], [], [GGUFValueType.ARRAY]
