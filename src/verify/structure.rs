@@ -41,34 +41,26 @@ pub fn check_structure(
             format!("the file is of the type {kind}, not a model"),
         );
     }
-    let layers = metadata
-        .architecture_key("block_count")
-        .and_then(Value::as_u64);
-    let found = tensors
-        .keys()
-        .filter_map(|name| split_layer(name))
-        .map(|(layer, _)| layer)
-        .max();
-    if let (Some(layers), Some(last)) = (layers, found)
-        && layers.checked_sub(1) != Some(last)
-    {
-        let detail =
-            format!("block_count is {layers}, but the last layer's tensors are blk.{last}");
-        return alone(Outcome::Failed, detail);
-    }
+    let mut objections = Objections::default();
+    objections.add(
+        Outcome::Failed,
+        "block_count is",
+        &Vec::from_iter(miscount(metadata, tensors)),
+    );
     // Several files may describe one runtime architecture; the closest one is the judge.
     let expectations = Expectation::all_for(metadata, library)?;
     let judged = expectations
         .iter()
         .map(|expected| Faults::find(expected, metadata, tensors));
     let Some(faults) = judged.min_by_key(Faults::distance) else {
-        return alone(
+        objections.add(
             Outcome::NotChecked,
-            format!("no architecture file describes this {architecture}"),
+            "no architecture file describes this",
+            &[architecture],
         );
+        return Ok(objections.into_findings(CHECK, String::new()));
     };
 
-    let mut objections = Objections::default();
     objections.add(Outcome::Failed, "missing key:", &faults.missing_keys);
     objections.add(Outcome::Failed, "missing tensor:", &faults.missing);
     objections.add(Outcome::Failed, "wrong shape:", &faults.misshapen);
@@ -82,6 +74,16 @@ pub fn check_structure(
         tensors.len()
     );
     Ok(objections.into_findings(CHECK, passed))
+}
+
+/// Holds for any architecture, described or not.
+fn miscount(metadata: &Metadata, tensors: &Shapes) -> Option<String> {
+    let layers = metadata
+        .architecture_key("block_count")
+        .and_then(Value::as_u64)?;
+    let (last, _) = tensors.keys().filter_map(|name| split_layer(name)).max()?;
+    (layers.checked_sub(1) != Some(last))
+        .then(|| format!("{layers}, but the last layer's tensors are blk.{last}"))
 }
 
 #[derive(Default)]
