@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import measures
@@ -70,12 +71,27 @@ def evict(paths: list[Path]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def disk_seconds(shards: list[Path], output: Path) -> float:
+    """The same reading and writing, in order and with no work between."""
+    share = output.stat().st_size / sum(shard.stat().st_size for shard in shards)
+    output.unlink()
+    evict(shards)
+    started, buffer = time.perf_counter(), memoryview(bytearray(1 << 22))
+    with output.open("wb", buffering=0) as copy:
+        for shard in shards:
+            with shard.open("rb", buffering=0) as file:
+                while count := file.readinto(buffer):
+                    copy.write(buffer[: int(count * share)])
+        os.fdatasync(copy.fileno())
+    return time.perf_counter() - started
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder with 30 GB free")
     parser.add_argument("--layers", type=int, nargs="+", default=[2, 20], help="of 1 GB each")
     options = parser.parse_args()
-    print("| Weights | Time | Throughput | Peak memory |\n|---|---|---|---|")
+    print("| Weights | Time | Throughput | Peak memory | The disk alone |\n" + "|---" * 5 + "|")
     for layers in options.layers:
         folder = options.work / f"experts-{layers}"
         generate(folder, layers)
@@ -86,7 +102,8 @@ def main() -> None:
         gigabytes = sum(shard.stat().st_size for shard in shards) / 1e9
         rate = 1000 * gigabytes / timing.seconds
         cells = f"{gigabytes:.1f} GB | {timing.seconds:.1f} s | {rate:.0f} MB/s"
-        print(f"| {cells} | {timing.peak_mib:.0f} MiB |", flush=True)
+        disk = disk_seconds(shards, output)
+        print(f"| {cells} | {timing.peak_mib:.0f} MiB | {disk:.1f} s |", flush=True)
         shutil.rmtree(folder)
 
 
