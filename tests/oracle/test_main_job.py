@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "What is the capital of France?"
 FILES = ["out.gguf", "out-Q4_K_M.gguf"]
-MOST_TOKENS = 200
+MOST_TOKENS = 400
 
 
 @pytest.fixture(scope="module")
