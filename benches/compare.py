@@ -11,19 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import measures
-from judges import BINARY, TOOLS, convert, hub_model, inspect, tool
+from judges import BINARY, NEED_MATRIX, TOOLS, convert, hub_model, inspect, tool
 
-NEED_MATRIX = [
-    "Q2_K_S",
-    "IQ3_XS",
-    "IQ3_XXS",
-    "IQ2_M",
-    "IQ2_S",
-    "IQ2_XS",
-    "IQ2_XXS",
-    "IQ1_M",
-    "IQ1_S",
-]
 USE_MATRIX = [
     "Q6_K",
     "Q5_K_M",

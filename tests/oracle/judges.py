@@ -18,6 +18,19 @@ OLLAMA = TOOLS.parent / "ollama/bin/ollama"
 # A right conversion differs by about 0.0003, a lost rope setting by 0.3.
 MAX_LOGIT_ERROR = 0.005
 
+# The presets that llama-quantize refuses without an importance matrix.
+NEED_MATRIX = [
+    "Q2_K_S",
+    "IQ3_XS",
+    "IQ3_XXS",
+    "IQ2_M",
+    "IQ2_S",
+    "IQ2_XS",
+    "IQ2_XXS",
+    "IQ1_M",
+    "IQ1_S",
+]
+
 Completed = subprocess.CompletedProcess[str]
 
 

@@ -6,21 +6,19 @@ import re
 import numpy as np
 import pytest
 from gguf import GGUFReader, GGUFWriter
-from judges import MAX_LOGIT_ERROR, ROOT, convert, inspect, relative_error, runtime_logits, tool
+from judges import (
+    MAX_LOGIT_ERROR,
+    NEED_MATRIX,
+    ROOT,
+    convert,
+    inspect,
+    relative_error,
+    runtime_logits,
+    tool,
+)
 from models import TEXT, logit_error, save, tiny_model, to_f32
 
 PRESETS = re.findall(r"^\[(\w+)\]", (ROOT / "src/plan/presets.toml").read_text(), re.MULTILINE)
-NEED_MATRIX = [
-    "Q2_K_S",
-    "IQ3_XS",
-    "IQ3_XXS",
-    "IQ2_M",
-    "IQ2_S",
-    "IQ2_XS",
-    "IQ2_XXS",
-    "IQ1_M",
-    "IQ1_S",
-]
 WIDE = {"hidden_size": 256, "intermediate_size": 256}
 EXPERTS = WIDE | {"head_dim": 64, "moe_intermediate_size": 256, "num_experts_per_tok": 2}
 IDS = list(range(1, 17))
