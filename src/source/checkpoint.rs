@@ -17,10 +17,11 @@ use crate::report::Reporter;
 
 pub struct Checkpoint<'a> {
     repository: &'a dyn Repository,
-    files: Vec<String>,
+    /// An adapter's files lie in another repository.
+    files: Vec<(&'a dyn Repository, String)>,
     entries: BTreeMap<String, Entry>,
-    /// Weights that are stored in parts, which `entries` then lacks.
-    packed: BTreeMap<String, Tensor>,
+    /// Weights that are worked out from others, which `entries` then lacks.
+    computed: BTreeMap<String, Tensor>,
 }
 
 struct Entry {
@@ -50,9 +51,11 @@ impl<'a> Checkpoint<'a> {
         let scheme = Scheme::of(config)?;
         let mut checkpoint = Self {
             repository,
-            files: shards::weight_files(repository, reporter)?,
+            files: (shards::weight_files(repository, reporter)?.into_iter())
+                .map(|name| (repository, name))
+                .collect(),
             entries: BTreeMap::new(),
-            packed: BTreeMap::new(),
+            computed: BTreeMap::new(),
         };
         let mut problems = Problems::default();
         for file in 0..checkpoint.files.len() {
@@ -94,18 +97,18 @@ impl<'a> Checkpoint<'a> {
                 let subject = format!("{}: tensor {codes_name}", self.label());
                 Error::invalid(subject, cause, "Save or download the model again.")
             })?;
-            self.packed.insert(weight, tensor);
+            self.computed.insert(weight, tensor);
         }
         Ok(())
     }
 
     fn add_file(&mut self, file: usize) -> Result<()> {
-        let header = safetensors::read_header(self.repository, &self.files[file])?;
+        let header = safetensors::read_header(self.files[file].0, &self.files[file].1)?;
         for (name, info) in BTreeMap::from_iter(header.tensors.tensors()) {
             if let Some(earlier) = self.entries.get(&name) {
                 return Err(Error::invalid(
                     self.describe(file),
-                    format!("tensor {name} is in {} too", self.files[earlier.file]),
+                    format!("tensor {name} is in {} too", self.files[earlier.file].1),
                     "Keep only one set of weights in the folder.",
                 ));
             }
@@ -120,17 +123,43 @@ impl<'a> Checkpoint<'a> {
         Ok(())
     }
 
+    /// Makes another file of weights readable, and returns its tensors without listing them.
+    pub(super) fn attach(
+        &mut self,
+        repository: &'a dyn Repository,
+        file: &str,
+    ) -> Result<BTreeMap<String, Tensor>> {
+        self.files.push((repository, file.into()));
+        let mut other = Self {
+            repository,
+            files: self.files.clone(),
+            entries: BTreeMap::new(),
+            computed: BTreeMap::new(),
+        };
+        other.add_file(self.files.len() - 1)?;
+        other
+            .names()
+            .map(|name| Ok((name.into(), other.tensor(name)?)))
+            .collect()
+    }
+
+    /// Lists `tensor` under `name`, in place of any earlier one.
+    pub(super) fn set(&mut self, name: &str, tensor: Tensor) {
+        self.entries.remove(name);
+        self.computed.insert(name.into(), tensor);
+    }
+
     pub fn label(&self) -> &str {
         self.repository.label()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        (self.entries.keys().chain(self.packed.keys())).map(String::as_str)
+        (self.entries.keys().chain(self.computed.keys())).map(String::as_str)
     }
 
     /// `name` is one of `names`. Fails for a tensor that cannot be a weight.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
-        if let Some(tensor) = self.packed.get(name) {
+        if let Some(tensor) = self.computed.get(name) {
             return Ok(tensor.clone());
         }
         let entry = &self.entries[name];
@@ -161,8 +190,8 @@ impl<'a> Checkpoint<'a> {
 
     /// Downloads the weights if need be, and opens them for fast reads.
     pub fn fetch(&self) -> Result<OpenFiles> {
-        let open = |name: &String| {
-            let path = self.repository.fetch(name)?;
+        let open = |(repository, name): &(&dyn Repository, String)| {
+            let path = repository.fetch(name)?;
             let file = File::open(&path).map_err(Error::io(&path, "open"))?;
             Ok((path, file))
         };
@@ -177,11 +206,13 @@ impl<'a> Checkpoint<'a> {
 /// Reads without downloading whole files, which suits a few small reads.
 impl Storage for Checkpoint<'_> {
     fn read_at(&self, file: usize, buffer: &mut [u8], offset: u64) -> Result<()> {
-        self.repository.read_at(&self.files[file], buffer, offset)
+        let (repository, name) = &self.files[file];
+        repository.read_at(name, buffer, offset)
     }
 
     fn describe(&self, file: usize) -> String {
-        self.repository.describe(&self.files[file])
+        let (repository, name) = &self.files[file];
+        repository.describe(name)
     }
 }
 

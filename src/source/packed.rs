@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Config;
 use super::reader::Reader;
-use super::tensor::{ShapeError, Stored, Tensor};
+use super::tensor::{Computed, ShapeError, Stored, Tensor};
 use crate::error::{Error, Result};
 use crate::quant::TensorType;
 
@@ -78,7 +78,7 @@ impl Scheme {
                 };
                 let row_len = blocks.saturating_mul(BLOCK_LEN as u64);
                 // Blocks run along the inputs, which transformers makes the outer axis.
-                Tensor::packed(packed, vec![experts, rows, row_len])?.permute(&[0, 2, 1])
+                Tensor::computed(packed, vec![experts, rows, row_len])?.permute(&[0, 2, 1])
             }
             _ => Err(format!(
                 "its shape {codes_shape:?} and that of its scales, {scales_shape:?}, are not those \
@@ -88,9 +88,16 @@ impl Scheme {
     }
 }
 
-impl Packed {
-    /// Fills `out` from the flat position `start` on, which may lie inside a block.
-    pub fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
+impl Computed for Packed {
+    fn origin(&self) -> Option<&Stored> {
+        Some(&self.codes)
+    }
+
+    fn lossless_type(&self) -> Option<TensorType> {
+        Some(self.scheme.lossless_type())
+    }
+
+    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
         let (first, skipped) = (start / BLOCK_LEN as u64, start as usize % BLOCK_LEN);
         let blocks = (skipped + out.len()).div_ceil(BLOCK_LEN);
         if blocks * BLOCK_LEN > out.len() {

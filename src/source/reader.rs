@@ -65,7 +65,7 @@ impl<'a> Reader<'a> {
                     ));
                 }
             }
-            Node::Packed(packed) => packed.read(self, start, out)?,
+            Node::Computed(values) => values.read(self, start, out)?,
             Node::Values(values) => out.copy_from_slice(&values[start as usize..][..out.len()]),
             Node::Zeros => out.fill(0.0),
             Node::View(source, view) => self.read_view(tensor, source, view, start, out)?,

@@ -2,10 +2,12 @@
 //!
 //! Operations only build the description, so a plan needs nothing but headers.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::packed::Packed;
+use super::reader::Reader;
 use super::strided::{Axis, View};
+use crate::error::Result;
 use crate::quant::TensorType;
 
 /// Why an operation does not apply to its operands.
@@ -28,11 +30,25 @@ pub struct Stored {
     pub offset: u64,
 }
 
+/// Values that are worked out from several stored tensors, such as codes and their scales.
+pub(super) trait Computed: Debug + Send + Sync {
+    /// Fills `out` from the flat position `start` on, which may be any.
+    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()>;
+
+    /// The stored tensor that messages name.
+    fn origin(&self) -> Option<&Stored>;
+
+    /// The type that holds the same values, as long as each block stays together.
+    fn lossless_type(&self) -> Option<TensorType> {
+        None
+    }
+}
+
 /// Nodes address values by their flat position, so a reshape needs none.
 #[derive(Debug)]
 pub(super) enum Node {
     Stored(Stored),
-    Packed(Packed),
+    Computed(Box<dyn Computed>),
     Values(Vec<f32>),
     Zeros,
     View(Tensor, View),
@@ -61,8 +77,11 @@ impl Tensor {
         Self::new(shape, Node::Stored(stored))
     }
 
-    pub(super) fn packed(packed: Packed, shape: Vec<u64>) -> Result<Self, ShapeError> {
-        Self::checked(shape, Node::Packed(packed))
+    pub(super) fn computed(
+        values: impl Computed + 'static,
+        shape: Vec<u64>,
+    ) -> Result<Self, ShapeError> {
+        Self::checked(shape, Node::Computed(Box::new(values)))
     }
 
     pub fn from_values(values: Vec<f32>) -> Self {
@@ -107,7 +126,7 @@ impl Tensor {
     pub fn lossless_type(&self) -> Option<TensorType> {
         let block_len = |ty: TensorType| ty.block_len() as u64;
         let ty = match &*self.node {
-            Node::Packed(packed) => Some(packed.scheme.lossless_type()),
+            Node::Computed(values) => values.lossless_type(),
             Node::View(source, view) => {
                 (source.lossless_type()).filter(|&ty| view.keeps_runs_of(block_len(ty)))
             }
@@ -128,7 +147,7 @@ impl Tensor {
     pub fn origin(&self) -> Option<&Stored> {
         match &*self.node {
             Node::Stored(stored) => Some(stored),
-            Node::Packed(packed) => Some(&packed.codes),
+            Node::Computed(values) => values.origin(),
             Node::Values(_) | Node::Zeros => None,
             Node::View(source, _) | Node::Map(source, _) | Node::SubMean(source) => source.origin(),
             Node::Join { parts, .. } => parts.iter().find_map(Self::origin),
