@@ -8,6 +8,7 @@ mod error;
 mod gguf;
 mod job;
 mod loader;
+mod matrix;
 mod parallel;
 mod pipeline;
 mod plan;

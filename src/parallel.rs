@@ -42,3 +42,30 @@ pub fn for_each<Job: Sync, State>(
     let earliest = failures.into_iter().min_by_key(|(index, _)| *index);
     earliest.map_or(Ok(()), |(_, error)| Err(error))
 }
+
+/// As `for_each`, for jobs that a thread takes for its own, such as parts of a buffer.
+pub fn try_consume<Job: Send, State>(
+    threads: NonZeroUsize,
+    jobs: impl IntoIterator<Item = Job>,
+    new_state: impl Fn() -> State + Sync,
+    run: impl Fn(&mut State, Job) -> Result<()> + Sync,
+) -> Result<()> {
+    let jobs = Vec::from_iter(jobs.into_iter().map(|job| Mutex::new(Some(job))));
+    for_each(threads, &jobs, new_state, |state, job| {
+        let job = job.lock().expect("no holder panics").take();
+        run(state, job.expect("each job is handed out once"))
+    })
+}
+
+/// As `try_consume`, for work that cannot fail.
+pub fn consume<Job: Send>(
+    threads: NonZeroUsize,
+    jobs: impl IntoIterator<Item = Job>,
+    run: impl Fn(Job) + Sync,
+) {
+    let infallible = |(): &mut (), job| {
+        run(job);
+        Ok(())
+    };
+    try_consume(threads, jobs, || (), infallible).expect("no job fails");
+}

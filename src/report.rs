@@ -8,7 +8,10 @@ pub trait Reporter: Sync {
     fn warn(&self, message: &str);
     /// Begins a task of `total_bytes`. One task runs at a time.
     fn start(&self, _label: &str, _total_bytes: u64) {}
-    fn advance(&self, _bytes: u64) {}
+    /// Begins a task that is counted in steps of about equal length.
+    fn start_steps(&self, _label: &str, _total_steps: u64) {}
+    /// By bytes or by steps, as the task began.
+    fn advance(&self, _amount: u64) {}
     fn finish(&self) {}
 }
 

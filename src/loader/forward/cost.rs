@@ -1,0 +1,128 @@
+//! What a run will take, for telling the user before it starts.
+
+use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use faer::Accum;
+use indicatif::{HumanBytes, HumanDuration};
+
+use super::{Decoder, StoredWeights};
+use crate::matrix::{self, Matrix};
+use crate::parallel;
+
+/// Of the matrix library's best speed, what is left after attention, norms and decoding.
+const EFFICIENCY: f64 = 0.6;
+/// The program, a vocabulary and the threads' strips of weights.
+const BASE_BYTES: f64 = 150e6;
+/// Of the residual stream's size: itself, its norm, and a step's inputs and results.
+const STATE_COPIES: f64 = 4.0;
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    /// Multiplications, each with its addition.
+    pub products: f64,
+    /// Held at one time.
+    pub bytes: f64,
+}
+
+/// The size of a layer's matrix, or of each expert in a stack.
+pub struct MatrixSize<'a> {
+    pub name: &'a str,
+    pub rows: f64,
+    pub columns: f64,
+    pub count: f64,
+    /// How many of them one token goes through.
+    pub used: f64,
+}
+
+impl Decoder {
+    pub fn matrix_sizes<'a>(&self, weights: &'a StoredWeights) -> Vec<MatrixSize<'a>> {
+        let in_layers = weights
+            .tensors
+            .iter()
+            .filter(|(name, _)| name.starts_with("blk."));
+        let sizes = in_layers.filter_map(|(name, tensor)| {
+            let (count, used, rows, columns) = match *tensor.shape() {
+                [rows, columns] => (1.0, 1.0, rows, columns),
+                [count, rows, columns] => (
+                    count as f64,
+                    count as f64 * self.expert_share(),
+                    rows,
+                    columns,
+                ),
+                _ => return None,
+            };
+            let (rows, columns) = (rows as f64, columns as f64);
+            Some(MatrixSize {
+                name,
+                rows,
+                columns,
+                count,
+                used,
+            })
+        });
+        sizes.collect()
+    }
+
+    /// Of running `tokens` in batches of `batch`, with logits for `scored` of them.
+    pub fn cost(
+        &self,
+        weights: &StoredWeights,
+        tokens: usize,
+        batch: usize,
+        scored: usize,
+    ) -> Cost {
+        let sizes = self.matrix_sizes(weights);
+        let per_token: f64 = sizes
+            .iter()
+            .map(|size| size.used * size.rows * size.columns)
+            .sum();
+        let widest =
+            (sizes.iter().map(|size| size.rows * size.used / size.count)).fold(0.0, f64::max);
+        let width = self.width as f64;
+        Cost {
+            products: tokens as f64 * per_token
+                + scored as f64 * width * self.vocabulary_len as f64,
+            bytes: 4.0 * batch as f64 * (STATE_COPIES * width + widest),
+        }
+    }
+}
+
+impl Cost {
+    /// Times a small product on this machine.
+    pub fn forecast(self, threads: NonZeroUsize) -> Forecast {
+        const SIDE: usize = 512;
+        let factor = Matrix::zeros(SIDE, SIDE);
+        let trial = |_| {
+            let started = Instant::now();
+            parallel::consume(threads, 0..2 * threads.get(), |_| {
+                let mut out = factor.clone();
+                matrix::multiply(out.view_mut(), Accum::Replace, factor.view(), factor.view());
+            });
+            started.elapsed().as_secs_f64()
+        };
+        let trial_products = (2 * threads.get() * SIDE.pow(3)) as f64;
+        let best = (0..4).map(trial).fold(f64::MAX, f64::min);
+        Forecast {
+            seconds: self.products / trial_products * best / EFFICIENCY,
+            bytes: self.bytes + BASE_BYTES,
+        }
+    }
+}
+
+pub struct Forecast {
+    seconds: f64,
+    bytes: f64,
+}
+
+impl Display for Forecast {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let time = HumanDuration(Duration::from_secs(self.seconds.clamp(1.0, 1e9) as u64));
+        write!(
+            out,
+            "about {time} and {} of memory",
+            HumanBytes(self.bytes as u64)
+        )
+    }
+}

@@ -1,0 +1,130 @@
+//! Dense matrices of f32, by rows. faer does the arithmetic.
+//!
+//! Work is cut into blocks of fixed size, so that no result depends on the number of threads.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+
+use faer::{Accum, MatMut, MatRef, Par};
+
+use crate::parallel;
+
+/// Values that a thread takes at a time in a pass over rows.
+const JOB_LEN: usize = 1 << 16;
+
+#[derive(Clone, Default)]
+pub struct Matrix {
+    pub row_len: usize,
+    pub values: Vec<f32>,
+}
+
+impl Matrix {
+    pub fn zeros(row_count: usize, row_len: usize) -> Self {
+        let values = vec![0.0; row_count * row_len];
+        Self { row_len, values }
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.values.len().checked_div(self.row_len).unwrap_or(0)
+    }
+
+    pub fn row(&self, index: usize) -> &[f32] {
+        &self.values[index * self.row_len..][..self.row_len]
+    }
+
+    pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
+        &mut self.values[index * self.row_len..][..self.row_len]
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &[f32]> {
+        self.values.chunks_exact(self.row_len)
+    }
+
+    /// A copy of some rows.
+    pub fn select(&self, rows: impl IntoIterator<Item = usize>) -> Self {
+        let rows = Vec::from_iter(rows.into_iter().map(|index| self.row(index)));
+        Self {
+            row_len: self.row_len,
+            values: rows.concat(),
+        }
+    }
+
+    /// A copy of some columns.
+    pub fn columns(&self, range: Range<usize>) -> Self {
+        Self {
+            row_len: range.len(),
+            values: Vec::from_iter(self.rows().map(|row| &row[range.clone()])).concat(),
+        }
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        self.row_len = other.row_len;
+        self.values.extend(&other.values);
+    }
+
+    pub fn view(&self) -> MatRef<'_, f32> {
+        MatRef::from_row_major_slice(&self.values, self.row_count(), self.row_len)
+    }
+
+    pub fn view_mut(&mut self) -> MatMut<'_, f32> {
+        let row_count = self.row_count();
+        MatMut::from_row_major_slice_mut(&mut self.values, row_count, self.row_len)
+    }
+
+    /// Calls `change` with the index and the values of each row.
+    pub fn change_rows(
+        &mut self,
+        threads: NonZeroUsize,
+        change: impl Fn(usize, &mut [f32]) + Sync,
+    ) {
+        let (row_len, step) = (self.row_len, JOB_LEN.div_ceil(self.row_len));
+        let jobs = self.values.chunks_mut(step * row_len).enumerate();
+        parallel::consume(threads, jobs, |(job, rows)| {
+            for (index, row) in (job * step..).zip(rows.chunks_exact_mut(row_len)) {
+                change(index, row);
+            }
+        });
+    }
+
+    pub fn add(&mut self, other: &Self, threads: NonZeroUsize) {
+        self.change_rows(threads, |index, row| add_scaled(row, other.row(index), 1.0));
+    }
+}
+
+pub fn add_scaled(sum: &mut [f32], term: &[f32], factor: f32) {
+    for (sum, term) in sum.iter_mut().zip(term) {
+        *sum += factor * term;
+    }
+}
+
+/// Sets `out` to the product, or adds the product to it, on this thread.
+pub fn multiply(out: MatMut<f32>, accumulation: Accum, left: MatRef<f32>, right: MatRef<f32>) {
+    faer::linalg::matmul::matmul(out, accumulation, left, right, 1.0, Par::Seq);
+}
+
+/// A part of a matrix that one thread fills.
+pub struct Block<'a> {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub values: MatMut<'a, f32>,
+}
+
+/// Cuts a matrix into blocks of at most `height` by `width`.
+pub fn blocks(mut rest: MatMut<'_, f32>, height: usize, width: usize) -> Vec<Block<'_>> {
+    let spans = |len: usize, step| (0..len).step_by(step).map(move |at| at..len.min(at + step));
+    let (mut blocks, row_len) = (Vec::new(), rest.ncols());
+    for rows in spans(rest.nrows(), height) {
+        let mut band;
+        (band, rest) = rest.split_at_row_mut(rows.len());
+        for columns in spans(row_len, width) {
+            let (values, rows) = (band.split_at_col_mut(columns.len()), rows.clone());
+            band = values.1;
+            blocks.push(Block {
+                rows,
+                columns,
+                values: values.0,
+            });
+        }
+    }
+    blocks
+}
