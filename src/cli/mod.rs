@@ -5,6 +5,7 @@ mod convert;
 mod inspect;
 mod options;
 mod quantize;
+mod run;
 mod summary;
 mod terminal;
 mod tokenize;
@@ -43,6 +44,8 @@ enum Command {
     Quantize(Box<quantize::Arguments>),
     /// Check any GGUF file, alone or against its source model
     Verify(verify::Arguments),
+    /// Continue a prompt, to see that a GGUF file talks
+    Run(run::Arguments),
     /// Show the keys and tensors of a GGUF file
     Inspect(inspect::Arguments),
     /// List the architectures that can be converted
@@ -70,6 +73,7 @@ fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         None => convert::run(arguments.convert, terminal),
         Some(Command::Quantize(arguments)) => quantize::run(*arguments, terminal),
         Some(Command::Verify(arguments)) => verify::run(arguments, terminal),
+        Some(Command::Run(arguments)) => run::run(arguments, terminal),
         Some(Command::Archs(arguments)) => archs::run(arguments, terminal),
         Some(Command::Inspect(arguments)) => inspect::run(arguments, terminal),
         Some(Command::UpdateHashes(arguments)) => update_hashes::run(arguments, terminal),

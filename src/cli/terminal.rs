@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::report::Reporter;
 
 const BAR: &str = "{msg:.24} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+const STEP_BAR: &str = "{msg:.24} {wide_bar} {percent}%, {eta} left";
 
 #[derive(Default)]
 pub struct Terminal {
@@ -18,6 +19,11 @@ pub struct Terminal {
 }
 
 impl Terminal {
+    /// Prints the next part of a result at once.
+    pub fn print_part(&self, text: &str) -> Result<()> {
+        write_out(|out| write!(out, "{}", defused(text)))
+    }
+
     /// Prints a result, and a line end after it.
     pub fn print(&self, text: &str) -> Result<()> {
         write_out(|out| writeln!(out, "{}", defused(text)))
@@ -61,6 +67,12 @@ impl Reporter for Terminal {
     fn start(&self, label: &str, total_bytes: u64) {
         let style = ProgressStyle::with_template(BAR).expect("the template is valid");
         let bar = ProgressBar::new(total_bytes).with_style(style);
+        *self.bar() = Some(bar.with_message(defused(label)));
+    }
+
+    fn start_steps(&self, label: &str, total_steps: u64) {
+        let style = ProgressStyle::with_template(STEP_BAR).expect("the template is valid");
+        let bar = ProgressBar::new(total_steps).with_style(style);
         *self.bar() = Some(bar.with_message(defused(label)));
     }
 

@@ -5,6 +5,8 @@ mod draft;
 mod naming;
 mod produce;
 mod quantize;
+mod run;
+mod runnable;
 mod verify;
 
 pub use convert::{Conversion, convert};
@@ -12,4 +14,5 @@ pub use draft::Source;
 pub use naming::{OutputName, find_unquantized};
 pub use produce::{Produced, Production};
 pub use quantize::quantize;
+pub use run::{Prompting, Stop, complete};
 pub use verify::{Verdict, verify};

@@ -8,7 +8,7 @@ mod weights;
 
 pub use correspondence::check_correspondence;
 pub use structure::check_structure;
-pub use tokenizer::check_tokenizer;
+pub use tokenizer::{check_tokenizer, render_chat};
 pub use weights::{Coverage, Original, TensorError, check_weights};
 
 /// A file's tensors, by name.

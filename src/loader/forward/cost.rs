@@ -65,6 +65,11 @@ impl Decoder {
         sizes.collect()
     }
 
+    /// Of the keys and values that are remembered for so many tokens.
+    pub fn past_bytes(&self, tokens: usize) -> f64 {
+        8.0 * tokens as f64 * self.layer_count as f64 * (self.heads.keys * self.heads.len) as f64
+    }
+
     /// Of running `tokens` in batches of `batch`, with logits for `scored` of them.
     pub fn cost(
         &self,
@@ -90,6 +95,11 @@ impl Decoder {
 }
 
 impl Cost {
+    /// Whether it takes a core more than a few seconds.
+    pub fn is_large(self) -> bool {
+        self.products > 5e11
+    }
+
     /// Times a small product on this machine.
     pub fn forecast(self, threads: NonZeroUsize) -> Forecast {
         const SIDE: usize = 512;

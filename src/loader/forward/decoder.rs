@@ -68,7 +68,18 @@ impl Decoder {
             return Err(misfit(label, format!("it has no matrix {EMBEDDING}")));
         };
         let spare_layers = keys.count("nextn_predict_layers").unwrap_or(0);
-        let layer_count = keys.required("block_count")?.saturating_sub(spare_layers);
+        let block_count = keys.required("block_count")?;
+        let layer_count = block_count.saturating_sub(spare_layers);
+        let last = weights
+            .tensors
+            .keys()
+            .filter_map(|name| split_layer(name).0)
+            .max();
+        if layer_count == 0
+            || !last.is_some_and(|last| (layer_count - 1..block_count).contains(&last))
+        {
+            return Err(keys.bad("block_count"));
+        }
         refuse_unknown_tensors(label, weights, layer_count)?;
 
         let width = width as usize;
@@ -85,6 +96,7 @@ impl Decoder {
                 let own = rope.as_ref().map(|rope| rope.for_sliding_layers(&keys));
                 [rope, own]
             }
+            Some(_) if window.is_none() => return Err(keys.bad("attention.sliding_window")),
             Some(_) => [None, rope],
             None => [rope, None],
         };
@@ -223,15 +235,17 @@ fn family_of(label: &str, metadata: &Metadata) -> Result<&'static Family> {
     family.ok_or_else(|| unsupported(label, format!("the architecture {name}")))
 }
 
+/// A tensor's layer, if it has one, and the rest of its name.
+fn split_layer(name: &str) -> (Option<usize>, &str) {
+    let parts = name
+        .strip_prefix("blk.")
+        .and_then(|rest| rest.split_once('.'));
+    parts.map_or((None, name), |(layer, rest)| (layer.parse().ok(), rest))
+}
+
 fn refuse_unknown_tensors(label: &str, weights: &StoredWeights, layer_count: usize) -> Result<()> {
     let is_known = |name: &str| {
-        let (layer, rest) = match name
-            .strip_prefix("blk.")
-            .and_then(|rest| rest.split_once('.'))
-        {
-            Some((layer, rest)) => (layer.parse::<usize>().ok(), rest),
-            None => (None, name),
-        };
+        let (layer, rest) = split_layer(name);
         let stem = rest.strip_suffix(".weight").or(rest.strip_suffix(".bias"));
         // Layers past the count predict further tokens, and are not run.
         layer.is_some_and(|layer| layer >= layer_count)

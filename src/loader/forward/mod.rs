@@ -60,10 +60,20 @@ impl Pass<'_> {
 
     /// As `run`, for more tokens of the one sequence that `past` remembers. It starts out empty.
     pub fn extend(&self, tokens: &[TokenId], past: &mut Vec<Past>) -> Result<Matrix> {
+        self.extend_with_progress(tokens, past, &|| ())
+    }
+
+    pub fn extend_with_progress(
+        &self,
+        tokens: &[TokenId],
+        past: &mut Vec<Past>,
+        after_layer: &dyn Fn(),
+    ) -> Result<Matrix> {
         let mut states = self.embed(tokens, tokens.len(), past.first().map_or(0, Past::len))?;
         for layer in 0..self.decoder.layer_count {
             past.resize_with(past.len().max(layer + 1), Past::default);
             self.layer(layer, &mut states, tokens.len(), Some(&mut past[layer]))?;
+            after_layer();
         }
         self.finish(&states)
     }

@@ -56,9 +56,14 @@ impl Pass<'_> {
     }
 
     pub(super) fn output_len(&self, name: &MatrixName, inputs: &Matrix) -> Result<usize> {
+        let expert_count = self
+            .decoder
+            .routing
+            .as_ref()
+            .map(|routing| routing.count as u64);
         let (rows, columns) = match (self.weights.shape(&name.tensor), name.expert) {
             (Some(&[rows, columns]), None) => (rows, columns),
-            (Some(&[experts, rows, columns]), Some(expert)) if (expert as u64) < experts => {
+            (Some(&[experts, rows, columns]), Some(_)) if Some(experts) == expert_count => {
                 (rows, columns)
             }
             _ => (0, 0),

@@ -8,6 +8,8 @@ mod roles;
 mod runtimes;
 mod tokens;
 
+pub use render::render as render_chat;
+
 use super::{Finding, Outcome};
 use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer as keys;

@@ -1,0 +1,55 @@
+//! `convert run`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::options::ThreadOption;
+use super::terminal::Terminal;
+use crate::error::Result;
+use crate::job::{self, Prompting, Stop};
+use crate::report::Reporter;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A GGUF file
+    file: PathBuf,
+    /// The text to continue
+    prompt: String,
+    /// The most tokens to generate
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 64)]
+    max_tokens: usize,
+    /// Put the prompt in the file's chat template, as a user's turn
+    #[arg(long)]
+    chat: bool,
+    /// Save the prompt's ids, and the logits after each of them
+    #[arg(long, value_name = "FILE.safetensors")]
+    logits: Option<PathBuf>,
+    /// Print the ids, the text and why it stopped as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    threads: ThreadOption,
+}
+
+pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
+    let prompting = Prompting {
+        file: arguments.file,
+        prompt: arguments.prompt,
+        chat: arguments.chat,
+        most_tokens: arguments.max_tokens,
+        logits: arguments.logits,
+        threads: arguments.threads.count(),
+    };
+    if arguments.json {
+        return terminal.print_json(&job::complete(&prompting, &|_| Ok(()), terminal)?);
+    }
+    let completion = job::complete(&prompting, &|text| terminal.print_part(text), terminal)?;
+    terminal.print("")?;
+    if completion.stopped_by == Stop::Context {
+        terminal.note("the model's context is full");
+    } else if completion.stopped_by == Stop::StopToken && completion.text.is_empty() {
+        terminal.note("the first token was a stop token; a chat model may need --chat");
+    }
+    Ok(())
+}
