@@ -87,6 +87,11 @@ impl<'a> SourceNames<'a> {
     }
 }
 
+/// The spelling that all names of one weight share.
+pub fn bare_name(name: &str, base_prefix: Option<&str>) -> String {
+    Spelling { base_prefix }.bare(name)
+}
+
 struct Spelling<'a> {
     base_prefix: Option<&'a str>,
 }

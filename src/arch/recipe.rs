@@ -4,15 +4,15 @@ use indexmap::IndexMap;
 use minijinja::value::{Serde, Value};
 
 use super::guards::Guards;
-use super::names::SourceNames;
+use super::names::{SourceNames, bare_name};
 use super::schema::{Architecture, Expression};
 use super::scope::{Failure, Scope};
 use super::tensors::{Mapping, Repeats};
-use super::{Library, TOKEN_EMBEDDING, keys, rope};
+use super::{Library, OUTPUT, TOKEN_EMBEDDING, keys, rope};
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{self, Metadata};
 use crate::report::Reporter;
-use crate::source::{Checkpoint, Config, Repository, Tensor};
+use crate::source::{BaseModel, Checkpoint, Config, Repository, Tensor};
 use crate::text;
 
 /// An architecture file, with the settings of one model.
@@ -153,6 +153,26 @@ impl Recipe {
         }
         self.set_vocabulary_size(rows);
         Some(rows)
+    }
+
+    /// What an adapter must know about the checkpoint's names.
+    pub fn base_model(&self) -> BaseModel<'_> {
+        const HEAD: &str = "lm_head.weight";
+        let sources = |name: &str| {
+            let rules = self.file.tensors.get(name).into_iter();
+            let rules = rules.flat_map(|rules| &rules.0);
+            rules.filter_map(|rule| rule.from.0.first().map(String::as_str))
+        };
+        let dropped_head = self.file.drop.contains_key(HEAD).then_some(HEAD);
+        let head = Vec::from_iter(sources(OUTPUT).chain(dropped_head));
+        let embedding = sources(TOKEN_EMBEDDING).filter(|name| !head.contains(name));
+        BaseModel {
+            bare: Box::new(|name| bare_name(name, self.file.base_prefix.as_deref())),
+            embedding: embedding.collect(),
+            head,
+            is_tied: (self.scope.get("tie_word_embeddings")).is_some_and(Value::is_true),
+            is_transposed: self.file.architecture.as_deref() == Some("gpt2"),
+        }
     }
 
     pub fn pre_tokenizer(&self) -> Option<String> {

@@ -25,6 +25,15 @@ pub struct Arguments {
     /// A branch, tag or commit on the Hub [default: main]
     #[arg(long)]
     revision: Option<String>,
+    /// Stream the weights from the Hub instead of storing them
+    #[arg(long)]
+    remote: bool,
+    /// Merge this PEFT adapter, a folder or Hub id, into the model
+    #[arg(long, value_name = "ADAPTER")]
+    lora: Option<PathBuf>,
+    /// Write the adapter alone, for llama.cpp's --lora
+    #[arg(long, conflicts_with_all = ["vocab_only", "imatrix", "prune_layers"])]
+    lora_only: bool,
     #[command(flatten)]
     library: LibraryOption,
     /// Force this pre-tokenizer name
@@ -43,10 +52,13 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         source: Source {
             location: arguments.model.expect("clap requires it"),
             revision: arguments.revision,
+            adapter: arguments.lora,
         },
         library: arguments.library.open()?,
         forced_pre: arguments.pre,
         vocab_only: arguments.vocab_only,
+        adapter_only: arguments.lora_only,
+        remote: arguments.remote,
     };
     let json = arguments.options.json;
     let presets = arguments

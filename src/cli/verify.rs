@@ -22,6 +22,9 @@ pub struct Arguments {
     /// A branch, tag or commit on the Hub [default: main]
     #[arg(long, requires = "model")]
     revision: Option<String>,
+    /// The PEFT adapter that the file was made with: a folder or Hub id
+    #[arg(long, value_name = "ADAPTER", requires = "model")]
+    lora: Option<PathBuf>,
     /// Also tokenize this file's text
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
@@ -35,10 +38,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
-    let revision = arguments.revision;
-    let source = arguments
-        .model
-        .map(|location| Source { location, revision });
+    let (revision, adapter) = (arguments.revision, arguments.lora);
+    let source = arguments.model.map(|location| Source {
+        location,
+        revision,
+        adapter,
+    });
     let text = arguments.text.as_deref().map(text::read_text).transpose()?;
     let verdict = job::verify(
         &arguments.file,

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use super::adapter_file;
 use super::draft::{Draft, Source};
 use super::produce::{Produced, Production, accept, check_structure};
 use crate::arch::Library;
 use crate::error::{Problems, Result};
 use crate::plan::{Model, ModelName, Preset};
 use crate::report::{Reporter, Silent};
-use crate::source::{OpenFiles, Repository};
+use crate::source::{OpenFiles, Repository, Storage};
 use crate::verify;
 use crate::vocab::SourceTokenizer;
 
@@ -17,6 +18,10 @@ pub struct Conversion {
     pub library: Library,
     pub forced_pre: Option<String>,
     pub vocab_only: bool,
+    /// Write the adapter instead of the merged model.
+    pub adapter_only: bool,
+    /// Store no weights from the Hub.
+    pub remote: bool,
 }
 
 /// Everything that can be refused without the weights is refused before they are downloaded.
@@ -26,6 +31,9 @@ pub fn convert(
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
     let (repository, library) = (&*conversion.source.open(reporter)?, &conversion.library);
+    if conversion.adapter_only {
+        return adapter_file::export(repository, conversion, production, reporter);
+    }
     let mut draft = Draft::open(repository, library, conversion.vocab_only, reporter)?;
     let tokenizer = SourceTokenizer::open(repository)?;
     let mut problems = Problems::default();
@@ -56,15 +64,24 @@ pub fn convert(
     }
     drop((trial, tokenizer));
 
-    let files = match production.dry_run {
-        true => draft.sample_weights().map(|()| OpenFiles::default())?,
-        false => draft.fetch_weights()?,
+    let is_on_hub = with_its_adapter(repository).any(|part| part.folder().is_none());
+    if conversion.remote && !is_on_hub {
+        reporter.note("--remote changes nothing for a folder");
+    }
+    let files: Box<dyn Storage> = if production.dry_run {
+        draft.sample_weights()?;
+        Box::new(OpenFiles::default())
+    } else if conversion.remote && is_on_hub && !conversion.vocab_only {
+        Box::new(draft.stream_weights()?)
+    } else {
+        let files = draft.fetch_weights()?;
+        inputs.extend(files.paths().cloned());
+        Box::new(files)
     };
-    inputs.extend(files.paths().cloned());
     let plan = plan(&draft, &inputs, reporter)?;
     drop(draft);
     if !production.dry_run {
-        findings.extend(production.write(&plan, &files, reporter)?);
+        findings.extend(production.write(&plan, &*files, reporter)?);
     }
     Ok(Produced { plan, findings })
 }
@@ -85,11 +102,26 @@ fn presets_for(model: &Model, asked: &[&'static Preset]) -> Vec<&'static Preset>
     presets
 }
 
-/// The files of a folder that a conversion may read; none for a model on the Hub.
-fn local_files(repository: &dyn Repository) -> Vec<PathBuf> {
-    const ENDINGS: [&str; 6] = [".safetensors", ".json", ".jinja", ".model", ".txt", ".md"];
-    let names = repository.files().keys();
-    let read = names.filter(|name| ENDINGS.iter().any(|ending| name.ends_with(ending)));
-    read.filter_map(|name| Some(repository.folder()?.join(name)))
-        .collect()
+fn with_its_adapter(repository: &dyn Repository) -> impl Iterator<Item = &dyn Repository> {
+    let adapter = repository.adapter().map(|adapter| adapter.repository());
+    std::iter::once(repository).chain(adapter)
+}
+
+/// The files of the folders that a conversion may read; none for what is on the Hub.
+pub(super) fn local_files(repository: &dyn Repository) -> Vec<PathBuf> {
+    const ENDINGS: [&str; 7] = [
+        ".safetensors",
+        ".bin",
+        ".json",
+        ".jinja",
+        ".model",
+        ".txt",
+        ".md",
+    ];
+    let files = with_its_adapter(repository).flat_map(|part| {
+        let names = part.files().keys();
+        let read = names.filter(|name| ENDINGS.iter().any(|ending| name.ends_with(ending)));
+        read.filter_map(move |name| Some(part.folder()?.join(name)))
+    });
+    files.collect()
 }

@@ -7,20 +7,27 @@ use indexmap::IndexMap;
 use crate::arch::{Guards, Library, Recipe, Thoroughness};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
-use crate::plan::{self, Model, ModelName};
+use crate::plan::{self, Model, ModelName, ModelTensor};
+use crate::quant::TensorType;
 use crate::report::Reporter;
-use crate::source::{Checkpoint, Config, OpenFiles, Repository, Tensor, open_repository};
+use crate::source::{
+    Changes, Checkpoint, Config, OpenFiles, Repository, Streamed, Tensor, open_repository,
+    with_adapter,
+};
 use crate::vocab::{self, SourceTokenizer};
 
 /// A folder, or a Hub id.
 pub struct Source {
     pub location: PathBuf,
     pub revision: Option<String>,
+    /// A PEFT adapter's folder or Hub id.
+    pub adapter: Option<PathBuf>,
 }
 
 impl Source {
     pub(super) fn open<'a>(&self, reporter: &'a dyn Reporter) -> Result<Box<dyn Repository + 'a>> {
-        open_repository(&self.location, self.revision.as_deref(), reporter)
+        let model = open_repository(&self.location, self.revision.as_deref(), reporter)?;
+        with_adapter(model, self.adapter.as_deref(), reporter)
     }
 }
 
@@ -30,6 +37,8 @@ pub(super) struct Draft<'a> {
     recipe: Recipe,
     /// Absent if only the vocabulary is wanted.
     checkpoint: Option<Checkpoint<'a>>,
+    /// What an adapter did to it.
+    changes: Changes,
     embedding_rows: Option<u64>,
     vocabulary: Metadata,
     // What `apply_rules` gives.
@@ -48,7 +57,13 @@ impl<'a> Draft<'a> {
         let config = Config::read(repository)?;
         let mut recipe = Recipe::new(library, repository, &config, reporter)?;
         let open = || Checkpoint::open(repository, &config, reporter);
-        let checkpoint = (!vocab_only).then(open).transpose()?;
+        let mut checkpoint = (!vocab_only).then(open).transpose()?;
+        let changes = match (repository.adapter(), &mut checkpoint) {
+            (Some(adapter), Some(checkpoint)) => {
+                adapter.merge_into(checkpoint, &recipe.base_model())?
+            }
+            _ => Changes::default(),
+        };
         let embedding_rows = checkpoint
             .as_ref()
             .and_then(|c| recipe.fit_vocabulary(c, reporter));
@@ -57,6 +72,7 @@ impl<'a> Draft<'a> {
             reporter,
             recipe,
             checkpoint,
+            changes,
             embedding_rows,
             vocabulary: Metadata::default(),
             keys: Metadata::default(),
@@ -109,6 +125,46 @@ impl<'a> Draft<'a> {
             self.reporter,
         )?;
         Ok(files)
+    }
+
+    /// As `fetch_weights`, but weights on the Hub are read as they are needed, and never stored.
+    pub fn stream_weights(&mut self) -> Result<Streamed<'a>> {
+        let stream = self.stream(true);
+        let (tensors, whole) = (&mut self.tensors, Thoroughness::Whole);
+        self.guards.settle(tensors, &stream, whole, self.reporter)?;
+        Ok(stream)
+    }
+
+    fn stream(&mut self, keeps_samples: bool) -> Streamed<'a> {
+        let checkpoint = self.checkpoint.take().expect("the weights are wanted");
+        let sampled = self.tensors.values().filter(|_| keeps_samples);
+        Streamed::new(self.repository, checkpoint, sampled)
+    }
+
+    /// The adapter alone, in llama.cpp's form, and where its values are read from.
+    pub fn into_adapter(mut self, own_type: TensorType) -> Result<(Model, Streamed<'a>)> {
+        let storage = self.stream(false);
+        let architecture = self.keys.architecture().unwrap_or_default();
+        let factors =
+            (self.changes).factors(architecture, &self.tensors, &storage, self.reporter)?;
+        let mut metadata = Metadata::default();
+        metadata.set(keys::ARCHITECTURE, architecture);
+        metadata.set("general.type", "adapter");
+        metadata.set(keys::NAME, ModelName::of(self.repository).title());
+        metadata.set("adapter.type", "lora");
+        // The runtime has one alpha for all tensors, and takes 0 to mean that they need no scale.
+        metadata.set("adapter.lora.alpha", 0f32);
+        let tensors = (factors.into_iter()).map(|(name, data)| ModelTensor {
+            name,
+            data,
+            own_type,
+        });
+        let model = Model {
+            label: self.repository.label().into(),
+            metadata,
+            tensors: tensors.collect(),
+        };
+        Ok((model, storage))
     }
 
     /// Makes those decisions from samples, without a download.

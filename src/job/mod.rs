@@ -1,5 +1,6 @@
 //! The steps of each command from start to end, without arguments or display.
 
+mod adapter_file;
 mod convert;
 mod draft;
 mod naming;

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use super::draft::{Draft, Source};
 use crate::arch::Library;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
-use crate::source::GgufModel;
+use crate::source::{GgufModel, Storage};
 use crate::verify::{self, Coverage, Finding, Original, Outcome, Shapes, TensorError};
 use crate::vocab::SourceTokenizer;
 
@@ -42,12 +43,15 @@ pub fn verify(
 
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
     let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
-    findings.extend(verify::check_tokenizer(
-        metadata,
-        !shapes.is_empty(),
-        tokenizer.as_ref(),
-        text,
-    ));
+    let is_adapter = metadata.text("general.type") == Some("adapter");
+    if !is_adapter {
+        findings.extend(verify::check_tokenizer(
+            metadata,
+            !shapes.is_empty(),
+            tokenizer.as_ref(),
+            text,
+        ));
+    }
     if shapes.is_empty() {
         return Ok(Verdict {
             findings,
@@ -55,16 +59,26 @@ pub fn verify(
         });
     }
 
-    let read = |(repository, tokenizer): (_, SourceTokenizer)| -> Result<_> {
+    let read = |(repository, tokenizer): (_, SourceTokenizer)| -> Result<(_, Box<dyn Storage>)> {
         let mut draft = Draft::open(repository, library, false, reporter)?;
         draft.apply_rules(&tokenizer)?;
+        if is_adapter {
+            let adapter = repository.adapter().ok_or_else(|| {
+                let remedy = "Give what it was made from: --model BASE --lora ADAPTER.";
+                Error::invalid(path.display(), "it is an adapter, not a model", remedy)
+            })?;
+            adapter.fetch()?;
+            let (model, storage) = draft.into_adapter(TensorType::F32)?;
+            return Ok((model, Box::new(storage)));
+        }
         let files = draft.fetch_weights()?;
-        Ok((draft.model(&Silent)?, files))
+        Ok((draft.model(&Silent)?, Box::new(files)))
     };
     let source = repository.zip(tokenizer).map(read).transpose()?;
-    let original = source
-        .as_ref()
-        .map(|(model, storage)| Original { model, storage });
+    let original = source.as_ref().map(|(model, storage)| Original {
+        model,
+        storage: &**storage,
+    });
     if let Some(original) = original {
         findings.extend(verify::check_correspondence(
             metadata,

@@ -11,11 +11,12 @@ use crate::error::Result;
 use crate::parallel;
 use crate::plan::Plan;
 use crate::report::Reporter;
-use crate::source::Storage;
+use crate::source::{self, Storage};
 use worker::{Destination, Job, Worker};
 
 /// Weights in one job: enough that a write is large, few enough that threads finish together.
 const JOB_LEN: u64 = 1 << 20;
+const SMALLEST_JOB_LEN: u64 = 1 << 16;
 
 /// Writes every file of the plan under a temporary name, in the order of `Plan::files`.
 pub fn write(
@@ -44,21 +45,26 @@ pub fn write(
     reporter.start("writing", total);
     let new_worker = || Worker::new(plan, storage, reporter);
     let result = output::while_flushing(&files, || {
-        parallel::for_each(threads, &jobs(plan, &destinations), new_worker, Worker::run)
+        parallel::for_each(threads, &jobs(plan, &destinations), new_worker, Worker::run)?;
+        let mut sources = plan.model.tensors.iter().filter_map(|t| t.data.origin());
+        (sources.next()).map_or(Ok(()), |stored| {
+            source::finish_reading(storage, stored.file)
+        })
     });
     reporter.finish();
     result.map(|()| files)
 }
 
-/// No job spans two matrices of a tensor, since each expert has its own importance.
+/// In the order of the source's bytes, so that a stream need not go back. A job stays within one
+/// matrix, since each expert has its own importance and its own place in the source.
 fn jobs<'a>(plan: &Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
     let mut jobs = Vec::new();
     for (index, (tensor, destinations)) in plan.model.tensors.iter().zip(destinations).enumerate() {
         if destinations.is_empty() || tensor.data.len() == 0 {
             continue;
         }
-        let has_importance = plan.has_importance(index);
-        let matrices = if has_importance {
+        let is_large = tensor.data.len() / tensor.matrix_count() >= SMALLEST_JOB_LEN;
+        let matrices = if is_large || plan.has_importance(index) {
             tensor.matrix_count()
         } else {
             1
@@ -76,5 +82,8 @@ fn jobs<'a>(plan: &Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
             }));
         }
     }
+    jobs.sort_by_cached_key(|job| {
+        (plan.model.tensors[job.tensor].data).source_order(job.weights.start)
+    });
     jobs
 }

@@ -17,7 +17,20 @@ pub struct ModelName {
 }
 
 impl ModelName {
+    /// With an adapter, its name follows the base model's, unless it begins with that anyway.
     pub fn of(repository: &dyn Repository) -> Self {
+        let mut name = Self::without_adapter(repository);
+        if let Some(adapter) = repository.adapter() {
+            let adapter = Self::without_adapter(adapter.repository());
+            if adapter.parts.len() > name.parts.len() && adapter.parts.starts_with(&name.parts) {
+                return adapter;
+            }
+            name.parts.extend(adapter.parts);
+        }
+        name
+    }
+
+    fn without_adapter(repository: &dyn Repository) -> Self {
         let folder = || repository.folder()?.canonicalize().ok();
         let name = match repository.hub_id() {
             Some(id) => id.rsplit('/').next().map(String::from),

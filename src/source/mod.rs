@@ -1,5 +1,6 @@
 //! Files in, rows out: folders, the Hub, safetensors and GGUF.
 
+mod adapter;
 mod checkpoint;
 mod config;
 mod folder;
@@ -13,12 +14,16 @@ mod reader;
 mod repository;
 mod safetensors;
 mod shards;
+mod streamed;
 mod strided;
 mod tensor;
+mod trace;
 
+pub use adapter::{BaseModel, Changes, with_adapter};
 pub use checkpoint::{Checkpoint, OpenFiles};
 pub use config::Config;
 pub use gguf_model::GgufModel;
 pub use reader::{Reader, Storage};
 pub use repository::{Repository, open_repository};
+pub use streamed::{Streamed, finish_reading};
 pub use tensor::{Map, ShapeError, Tensor};

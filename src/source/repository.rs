@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::adapter::Adapter;
 use super::folder::Folder;
 use super::hub_id;
 use crate::error::{Error, Result};
@@ -29,6 +30,19 @@ pub trait Repository: Sync {
     /// The folder, unless the files are on the Hub.
     fn folder(&self) -> Option<&Path> {
         None
+    }
+
+    /// The adapter that is to be merged into the model.
+    fn adapter(&self) -> Option<&Adapter<'_>> {
+        None
+    }
+
+    /// From now on `read_at` expects files to be read through, and stores no large one.
+    fn start_streaming(&self) {}
+
+    /// Fails unless all that was read since `start_streaming` is what the files hold.
+    fn check_streamed(&self) -> Result<()> {
+        Ok(())
     }
 
     fn has(&self, name: &str) -> bool {

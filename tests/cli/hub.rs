@@ -156,6 +156,29 @@ fn only_needed_files_are_fetched_and_only_once() {
 }
 
 #[test]
+fn a_listed_shard_cannot_lead_outside_the_cache() {
+    let setup = HubWorkspace::new();
+    let outside = setup.workspace.path("absolute.safetensors");
+    for name in [
+        "../../../../../escape.safetensors",
+        r"..\..\escape.safetensors",
+        outside.to_str().unwrap(),
+    ] {
+        let mut files = HubWorkspace::model().files();
+        let shard = files.remove(SHARDS[0]).unwrap();
+        files.insert(name.into(), shard);
+        let index = json!({"weight_map": {"a": name, "b": SHARDS[1]}});
+        files.insert(
+            "model.safetensors.index.json".into(),
+            index.to_string().into(),
+        );
+        setup.hub.publish(ID, "main", files);
+        setup.run(CONVERT).fails(&["missing: ", name]);
+        assert_eq!(setup.workspace.files(), [""; 0]);
+    }
+}
+
+#[test]
 fn a_dry_run_reads_only_the_headers() {
     let setup = HubWorkspace::new();
     setup.run("--model acme/tiny --dry-run").succeeds();
@@ -265,9 +288,10 @@ fn a_template_that_is_not_cached_is_missed_aloud() {
 
     // As transformers leaves it: no listing, but a mark for each file that it did not find.
     fs::remove_dir_all(setup.cache().join("trees")).unwrap();
-    offline()
-        .succeeds()
-        .says(&["warning: acme/tiny: the cache lacks chat_template.jinja"]);
+    offline().succeeds().says(&[
+        "warning: acme/tiny: the cache lacks chat_template.jinja",
+        "modules.json",
+    ]);
     let mark = format!("hf/hub/models--acme--tiny/.no_exist/{commit}/chat_template.jinja");
     setup.workspace.write(&mark, "");
     assert!(!offline().succeeds().stderr.contains("chat_template.jinja"));

@@ -1,6 +1,7 @@
 //! A failing network gives the right file or a clear error, and never a poisoned cache.
 
 use std::fs;
+use std::sync::LazyLock;
 
 use crate::support::hub::{Fault, Request};
 use crate::support::hub_workspace::{HubWorkspace, SHARDS};
@@ -27,8 +28,9 @@ fn is_header(request: &Request) -> bool {
 
 /// The download of the first shard, or of the rest of it.
 fn is_weights(request: &Request) -> bool {
-    let end = HubWorkspace::model().files()[SHARDS[0]].len() - 1;
-    request.file.as_deref() == Some(SHARDS[0]) && request.range.is_none_or(|(_, last)| last == end)
+    static END: LazyLock<usize> =
+        LazyLock::new(|| HubWorkspace::model().files()[SHARDS[0]].len() - 1);
+    request.file.as_deref() == Some(SHARDS[0]) && request.range.is_none_or(|(_, last)| last == *END)
 }
 
 fn convert_rightly(setup: &HubWorkspace) {
@@ -65,13 +67,18 @@ fn stalls_time_out_and_are_retried() {
 #[test]
 fn lasting_failures_are_explained_and_leave_nothing_wrong() {
     type Stage = fn(&Request) -> bool;
-    let cases: [(Fault, Stage, &str); 9] = [
+    let cases: [(Fault, Stage, &str); 10] = [
         (Fault::Status(429), is_api, "429 Too Many Requests"),
         (Fault::ErrorPage, is_listing, "list of files cannot be read"),
         (
             Fault::ErrorPage,
             is_config,
             "config.json: the download has 26 bytes",
+        ),
+        (
+            Fault::Rewrite("50000", "10000"),
+            is_config,
+            "config.json: the download has git id",
         ),
         (Fault::ErrorPage, is_header, "another size"),
         (Fault::WrongRange, is_header, "another range"),
@@ -90,6 +97,25 @@ fn lasting_failures_are_explained_and_leave_nothing_wrong() {
         setup.hub.recover();
         convert_rightly(&setup);
     }
+}
+
+#[test]
+fn a_file_that_the_disk_cannot_hold_is_not_begun() {
+    let setup = HubWorkspace::new();
+    // `config.json` is listed first. Its size grows by 15 digits, to some hundred petabytes.
+    let fault = Fault::Rewrite(",\"path\"", "000000000000000,\"path\"");
+    setup.hub.fail(fault, 1, is_listing);
+    (setup.run(CONVERT)).fails(&["config.json: the download needs", "PiB", "--remote"]);
+    assert_eq!(setup.downloads(), [""; 0]);
+}
+
+#[test]
+fn a_hash_in_the_listing_cannot_lead_outside_the_cache() {
+    let setup = HubWorkspace::new();
+    let fault = Fault::Rewrite("\"oid\":\"", "\"oid\":\"../../../../");
+    setup.hub.fail(fault, 1, is_listing);
+    setup.run(CONVERT).fails(&["config.json", "no valid hash"]);
+    assert_eq!(setup.workspace.files(), [""; 0]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tests that run the program as a user does, on tiny seeded models.
 
+mod adapters;
 mod arch_fields;
 mod arch_files;
 mod convert;
@@ -11,6 +12,8 @@ mod hub_faults;
 mod importance;
 mod inputs;
 mod quantize;
+#[cfg(feature = "hub")]
+mod remote;
 mod support;
 mod tokenize;
 #[cfg(feature = "hub")]

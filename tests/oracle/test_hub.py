@@ -37,6 +37,15 @@ def test_each_client_reads_what_the_other_downloaded(tmp_path):
     assert json.loads(listings[0]) == json.loads(listings[1])
 
 
+def test_streaming_gives_the_same_file_and_stores_no_weights(tmp_path):
+    convert("--model", hub_model(MODEL), tmp_path / "local.gguf")
+    cache = tmp_path / "hub"
+    fresh = os.environ | {"HF_HUB_CACHE": str(cache)}
+    convert("--model", MODEL, tmp_path / "remote.gguf", "--remote", env=fresh)
+    assert scan_cache_dir(cache).size_on_disk < 10 << 20
+    assert (tmp_path / "remote.gguf").read_bytes() == (tmp_path / "local.gguf").read_bytes()
+
+
 def test_update_hashes_reproduces_the_hash_of_gpt2(tmp_path):
     table = ROOT / "pre_tokenizer_hashes.toml"
     fresh = os.environ | {"HF_HUB_CACHE": str(tmp_path)}

@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::cache::{Cache, Entry};
@@ -37,7 +38,8 @@ impl Download<'_> {
         let partial = staging.join(self.file.name);
         fs::create_dir_all(partial.parent().unwrap_or(&staging)).map_err(Failure::Disk)?;
         let result = self
-            .with_progress(&partial, || self.transfer(&staging, &partial))
+            .check_room(&staging, &partial)
+            .and_then(|()| self.with_progress(&partial, || self.transfer(&staging, &partial)))
             .and_then(|()| self.check(&partial))
             .and_then(|()| {
                 // Cached files are not hashed again, so a power cut must not leave a hollow one.
@@ -46,8 +48,12 @@ impl Download<'_> {
                     .and_then(|()| fs::rename(&partial, self.cache.blob(self.entry)))
                     .map_err(Failure::Disk)
             });
-        // After a break in the network, the next run goes on from here.
-        if !matches!(result, Err(Failure::Unreachable { .. })) || self.kept_bytes(&partial) == 0 {
+        // After a break in the network, or once there is room, the next run goes on from here.
+        let may_go_on = matches!(
+            result,
+            Err(Failure::Unreachable { .. } | Failure::NoRoom { .. })
+        );
+        if !may_go_on || self.kept_bytes(&partial) == 0 {
             fs::remove_dir_all(&staging).ok();
         }
         result
@@ -105,23 +111,23 @@ impl Download<'_> {
                 "the download has {size} bytes, but the Hub lists {listed}"
             )));
         }
-        let Some(listed) = &self.entry.lfs_sha256 else {
-            return Ok(());
-        };
-        let mut hasher = Sha256::new();
-        let file = File::open(partial).map_err(Failure::Disk)?;
-        for_each_piece(file, Failure::Disk, |piece| {
-            hasher.update(piece);
-            Ok(())
-        })?;
-        let digest = hasher.finalize();
-        let found: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-        if found.eq_ignore_ascii_case(listed) {
-            Ok(())
-        } else {
-            Err(Failure::Unexpected(format!(
-                "the download has SHA-256 {found}, but the Hub lists {listed}"
-            )))
+        match &self.entry.lfs_sha256 {
+            Some(listed) => check_digest("SHA-256", &digest(Sha256::new(), partial)?, listed),
+            None if self.entry.blob_id.len() == 2 * Sha1::output_size() => {
+                let hasher = Sha1::new_with_prefix(format!("blob {size}\0"));
+                check_digest("git id", &digest(hasher, partial)?, &self.entry.blob_id)
+            }
+            // A mirror may name small files otherwise than git does.
+            None => Ok(()),
+        }
+    }
+
+    /// A file system that cannot tell is given the benefit of the doubt.
+    fn check_room(&self, staging: &Path, partial: &Path) -> Result<(), Failure> {
+        let needed = self.file.size.saturating_sub(self.kept_bytes(partial));
+        match fs4::available_space(staging) {
+            Ok(free) if free < needed => Err(Failure::NoRoom { needed, free }),
+            _ => Ok(()),
         }
     }
 
@@ -148,6 +154,29 @@ impl Download<'_> {
             let _working = working;
             work()
         })
+    }
+}
+
+fn digest(mut hasher: impl Digest, path: &Path) -> Result<Vec<u8>, Failure> {
+    let file = File::open(path).map_err(Failure::Disk)?;
+    for_each_piece(file, Failure::Disk, |piece| {
+        hasher.update(piece);
+        Ok(())
+    })?;
+    Ok(hasher.finalize().to_vec())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn check_digest(kind: &str, found: &[u8], listed: &str) -> Result<(), Failure> {
+    let found = hex(found);
+    match found.eq_ignore_ascii_case(listed) {
+        true => Ok(()),
+        false => Err(Failure::Unexpected(format!(
+            "the download has {kind} {found}, but the Hub lists {listed}"
+        ))),
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 use std::{io, iter, thread};
 
 use hf_hub::HFError;
+use indicatif::HumanBytes;
 use reqwest::StatusCode;
 use reqwest::blocking::Response;
 
@@ -29,14 +30,23 @@ pub enum Failure {
     Unexpected(String),
     /// The cache could not be written.
     Disk(io::Error),
+    /// The cache's disk has too little room, in bytes.
+    NoRoom {
+        needed: u64,
+        free: u64,
+    },
 }
 
 impl Failure {
-    fn unreachable(cause: impl Into<String>) -> Self {
+    pub fn unreachable(cause: impl Into<String>) -> Self {
         Self::Unreachable {
             cause: cause.into(),
             retry_after: None,
         }
+    }
+
+    pub fn inconsistent() -> Self {
+        Self::Unexpected("the server sent different bytes for the same part of the file".into())
     }
 
     /// Keeps the innermost cause alone: the outer ones repeat addresses, which may be signed.
@@ -123,6 +133,11 @@ impl Failure {
                 subject,
                 format!("cannot write to the Hub cache: {error}"),
                 "Free some space, or set HF_HUB_CACHE to a folder that can be written.".into(),
+            ),
+            Self::NoRoom { needed, free } => (
+                subject,
+                format!("the download needs {}, but the Hub cache has {} free", HumanBytes(needed), HumanBytes(free)),
+                "Free some space, set HF_HUB_CACHE to another disk, or pass --remote to store no weights.".into(),
             ),
         };
         Error::invalid(subject, cause, remedy)

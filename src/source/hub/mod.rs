@@ -3,20 +3,25 @@
 mod cache;
 mod client;
 mod download;
+mod excerpts;
 mod failure;
 mod settings;
+mod stream;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
-use std::sync::Once;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, OnceLock};
 
 use self::cache::{Cache, Entry, Listing, is_commit, is_hex, is_plain_name};
 use self::client::{Client, RemoteFile};
 use self::download::{Download, length};
+use self::excerpts::Excerpts;
 use self::failure::{ATTEMPTS, Failure, retry};
+use self::stream::{Body, LIMITS, Source, Streams};
 use super::Repository;
 use super::folder::Folder;
 use crate::error::{Error, Result};
@@ -26,11 +31,12 @@ use crate::report::Reporter;
 const MODEL_CARD: &str = "README.md";
 
 /// A conversion succeeds without these, but gives another result.
-const OPTIONAL_FILES: [&str; 5] = [
+const OPTIONAL_FILES: [&str; 6] = [
     "chat_template.jinja",
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "modules.json",
     MODEL_CARD,
 ];
 
@@ -54,6 +60,9 @@ pub struct HubRepository<'a> {
     /// `None` when only the cache is used.
     client: Option<&'static Client>,
     remembered: Once,
+    excerpts: Excerpts,
+    /// Set once large files are no longer stored.
+    streams: OnceLock<Streams>,
     reporter: &'a dyn Reporter,
 }
 
@@ -72,6 +81,8 @@ impl<'a> HubRepository<'a> {
             cache: Cache::new(&settings::cache_folder(), id),
             client: None,
             remembered: Once::new(),
+            excerpts: Excerpts::default(),
+            streams: OnceLock::new(),
             reporter,
         };
         repository.pin()?;
@@ -222,6 +233,40 @@ impl<'a> HubRepository<'a> {
         (self.cache.link(&self.commit, name, entry)).map_err(Failure::Disk)
     }
 
+    /// The plan was made from these, so they must be what the checked file holds.
+    fn check_excerpts(&self, name: &str, path: &Path) -> Result<()> {
+        for excerpt in self.excerpts.take(name) {
+            let mut bytes = vec![0; excerpt.bytes.len()];
+            read_file_at(path, &mut bytes, excerpt.offset)?;
+            (excerpt.check(excerpt.offset, &bytes))
+                .map_err(|failure| self.explain(failure, &self.describe(name)))?;
+        }
+        Ok(())
+    }
+
+    /// Runs a step of streaming a file that has a SHA-256.
+    fn stream(&self, name: &str, step: impl FnOnce(&Source) -> Result<(), Failure>) -> Result<()> {
+        let entry = self.entry(name)?;
+        let client = (self.client).ok_or_else(|| self.not_cached(&self.describe(name)))?;
+        let open = |range: Range<u64>, may_skip: bool| {
+            let most_skipped = if may_skip {
+                u64::MAX
+            } else {
+                MOST_SKIPPED_BYTES
+            };
+            let body = client.range(&self.remote(name, entry), range, most_skipped)?;
+            Ok(Box::new(body) as Body)
+        };
+        let source = Source {
+            name,
+            size: entry.size,
+            sha256: entry.blob_name(),
+            excerpts: &self.excerpts,
+            open: &open,
+        };
+        step(&source).map_err(|failure| self.explain(failure, &self.describe(name)))
+    }
+
     fn explain(&self, failure: Failure, subject: &str) -> Error {
         let token = self.client.and_then(Client::token_origin);
         failure.explain(subject, &self.id, &self.revision, token)
@@ -275,34 +320,61 @@ impl Repository for HubRepository<'_> {
                 .remember(&self.revision, &self.commit, &self.listing))
             .ok();
         });
+        self.check_excerpts(name, &pointer)?;
         Ok(pointer)
     }
 
     fn read_at(&self, name: &str, buffer: &mut [u8], offset: u64) -> Result<()> {
         let entry = self.entry(name)?;
-        if let Some(path) = self.on_disk(name, entry) {
-            return File::open(&path)
-                .and_then(|file| platform::read_exact_at(&file, buffer, offset))
-                .map_err(Error::io(&path, "read"));
-        }
-        let subject = self.describe(name);
-        let client = self.client.ok_or_else(|| self.not_cached(&subject))?;
         let range = offset..offset.saturating_add(buffer.len() as u64);
         if range.end > entry.size {
             return Err(Error::invalid(
-                subject,
+                self.describe(name),
                 format!("has {} bytes, but {} are needed", entry.size, range.end),
                 "The file is cut short on the Hub. Try another --revision.",
             ));
         }
-        if range.is_empty() {
-            return Ok(());
+        if let Some(path) = self.on_disk(name, entry) {
+            // Another program may have downloaded it since its header was read.
+            self.check_excerpts(name, &path)?;
+            return read_file_at(&path, buffer, offset);
         }
+        match self.streams.get() {
+            _ if range.is_empty() => return Ok(()),
+            Some(streams) if entry.lfs_sha256.is_some() => {
+                return self.stream(name, |source| streams.read_at(source, buffer, offset));
+            }
+            // Only a small file lacks a SHA-256.
+            Some(_) => return read_file_at(&self.fetch(name)?, buffer, offset),
+            None => {}
+        }
+        let subject = self.describe(name);
+        let client = self.client.ok_or_else(|| self.not_cached(&subject))?;
         let file = self.remote(name, entry);
         let read = retry(ATTEMPTS, || {
             let mut body = client.range(&file, range.clone(), MOST_SKIPPED_BYTES)?;
             (body.read_exact(buffer)).map_err(|error| Failure::of_network(&error))
         });
-        read.map_err(|failure| self.explain(failure, &subject))
+        read.map_err(|failure| self.explain(failure, &subject))?;
+        self.excerpts.add(name, offset, buffer);
+        Ok(())
     }
+
+    fn start_streaming(&self) {
+        self.streams.get_or_init(|| Streams::new(LIMITS));
+    }
+
+    fn check_streamed(&self) -> Result<()> {
+        let Some(streams) = self.streams.get() else {
+            return Ok(());
+        };
+        (streams.names().iter())
+            .try_for_each(|name| self.stream(name, |source| streams.finish(source)))
+    }
+}
+
+fn read_file_at(path: &Path, buffer: &mut [u8], offset: u64) -> Result<()> {
+    File::open(path)
+        .and_then(|file| platform::read_exact_at(&file, buffer, offset))
+        .map_err(Error::io(path, "read"))
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use serde_json::json;
+use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 pub const TOKEN: &str = "hf_rightRightRight";
@@ -40,6 +41,8 @@ pub enum Fault {
     IgnoreRangeAndStallAfter(usize),
     WrongRange,
     FlipLastByte,
+    /// Replaces the first such text in the body.
+    Rewrite(&'static str, &'static str),
     /// The second host redirects to itself.
     RedirectAgain,
     /// Names a Xet hash, though nothing here speaks Xet.
@@ -150,15 +153,16 @@ impl Hub {
 }
 
 fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex(&Sha256::digest(bytes))
 }
 
-/// Has the form of git's hash, which is all that a client needs.
 fn git_hash(bytes: &[u8]) -> String {
-    sha256(bytes)[..40].into()
+    let hasher = Sha1::new_with_prefix(format!("blob {}\0", bytes.len()));
+    hex(&hasher.chain_update(bytes).finalize())
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn is_large(name: &str) -> bool {
@@ -235,6 +239,12 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>, at_cdn: bool) -> io::Resul
         Some(Fault::Status(status)) => answer = Answer::new(status, "Sorry").with("Retry-After", 0),
         Some(Fault::ErrorPage) => answer = Answer::new(200, "<html>Please log in</html>"),
         Some(Fault::FlipLastByte) => *answer.body.last_mut().unwrap() ^= 1,
+        Some(Fault::Rewrite(old, new)) => {
+            let mut windows = answer.body.windows(old.len());
+            if let Some(at) = windows.position(|window| window == old.as_bytes()) {
+                answer.body.splice(at..at + old.len(), new.bytes());
+            }
+        }
         Some(Fault::RedirectAgain) => answer = Answer::new(302, "").with("Location", &request.path),
         Some(Fault::AnnounceXet) => answer = answer.with("X-Xet-Hash", sha256(b"xet")),
         _ => {}

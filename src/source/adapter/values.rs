@@ -1,0 +1,301 @@
+//! The values of adapted weights, worked out for any range as it is read.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use crate::error::Result;
+use crate::source::tensor::{Computed, Stored};
+use crate::source::{Reader, Tensor};
+
+/// Threads work on neighbouring tensors, so only a few are in use at a time.
+const KEPT_FACTORS: usize = 16;
+/// Sums that fit the registers.
+const TILE_LEN: usize = 32;
+const BATCH_LEN: u64 = 1 << 16;
+
+/// The factors that were read last, shared by an adapter's tensors.
+#[derive(Clone, Debug, Default)]
+pub struct Recent(Arc<Mutex<VecDeque<Arc<Loaded>>>>);
+
+#[derive(Debug)]
+struct Loaded {
+    of: Tensor,
+    values: Vec<f32>,
+}
+
+impl Recent {
+    fn load(&self, reader: &mut Reader, factor: &Tensor) -> Result<Arc<Loaded>> {
+        let recent = || self.0.lock().expect("no holder panics");
+        if let Some(loaded) = recent().iter().find(|loaded| loaded.of.is(factor)) {
+            return Ok(loaded.clone());
+        }
+        let mut values = vec![0.0; factor.len() as usize];
+        reader.read(factor, 0, &mut values)?;
+        let of = factor.clone();
+        let loaded = Arc::new(Loaded { of, values });
+        let mut recent = recent();
+        recent.truncate(KEPT_FACTORS - 1);
+        recent.push_front(loaded.clone());
+        Ok(loaded)
+    }
+}
+
+/// `base + scale * left * right`, in the layout of `base`.
+#[derive(Clone, Debug)]
+pub struct Sum {
+    pub base: Tensor,
+    /// Rows by rank.
+    pub left: Tensor,
+    /// Rank by columns.
+    pub right: Tensor,
+    pub scale: f32,
+    pub recent: Recent,
+}
+
+impl Computed for Sum {
+    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
+        reader.read(&self.base, start, out)?;
+        let left = self.recent.load(reader, &self.left)?;
+        let right = self.recent.load(reader, &self.right)?;
+        let (rank, row_len) = (self.left.row_len() as usize, self.right.row_len() as usize);
+        for (row, column, run) in runs(start, out.len(), row_len) {
+            let weights = &left.values[row * rank..][..rank];
+            let rows = |column| (weights.iter()).zip(right.values[column..].chunks(row_len));
+            let (tiles, rest) = out[run].as_chunks_mut::<TILE_LEN>();
+            let rest_column = column + tiles.len() * TILE_LEN;
+            for (tile, column) in tiles.iter_mut().zip((column..).step_by(TILE_LEN)) {
+                add_product(tile, rows(column), self.scale);
+            }
+            for (value, column) in rest.iter_mut().zip(rest_column..) {
+                add_product(std::array::from_mut(value), rows(column), self.scale);
+            }
+        }
+        Ok(())
+    }
+
+    fn origin(&self) -> Option<&Stored> {
+        self.base.origin()
+    }
+}
+
+/// Each sum runs along the rank, unfused, so no vector width or range changes a bit of it.
+fn add_product<'a, const N: usize>(
+    out: &mut [f32; N],
+    rows: impl Iterator<Item = (&'a f32, &'a [f32])>,
+    scale: f32,
+) {
+    let mut sums = [0.0; N];
+    for (weight, row) in rows {
+        for (sum, value) in sums.iter_mut().zip(&row[..N]) {
+            *sum += weight * value;
+        }
+    }
+    for (value, sum) in out.iter_mut().zip(sums) {
+        *value += scale * sum;
+    }
+}
+
+/// Cuts `len` values from `start` on at the ends of rows: each run's row, column and place.
+fn runs(
+    start: u64,
+    len: usize,
+    row_len: usize,
+) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let position = start as usize + done;
+        let (row, column) = (position / row_len, position % row_len);
+        let run = done..len.min(done + row_len - column);
+        done = run.end;
+        (!run.is_empty()).then_some((row, column, run))
+    })
+}
+
+/// DoRA: each row of `direction`, scaled to its trained length.
+#[derive(Debug)]
+pub struct RowsRescaled {
+    pub direction: Tensor,
+    pub lengths: Tensor,
+    pub recent: Recent,
+}
+
+impl Computed for RowsRescaled {
+    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
+        let row_len = self.direction.row_len() as usize;
+        let skipped = start as usize % row_len;
+        let mut rows = vec![0.0; (skipped + out.len()).next_multiple_of(row_len)];
+        reader.read(&self.direction, start - skipped as u64, &mut rows)?;
+        let lengths = self.recent.load(reader, &self.lengths)?;
+        let lengths = &lengths.values[start as usize / row_len..];
+        for (row, &length) in rows.chunks_mut(row_len).zip(lengths) {
+            let factor = stretch(length, row.iter().copied().map(square).sum());
+            row.iter_mut().for_each(|value| *value *= factor);
+        }
+        out.copy_from_slice(&rows[skipped..][..out.len()]);
+        Ok(())
+    }
+
+    fn origin(&self) -> Option<&Stored> {
+        self.direction.origin()
+    }
+}
+
+/// DoRA for a weight that is stored with its outputs in columns. That takes a pass of its own.
+#[derive(Debug)]
+pub struct ColumnsRescaled {
+    pub direction: Tensor,
+    pub lengths: Tensor,
+    pub factors: Mutex<Option<Arc<[f32]>>>,
+}
+
+impl ColumnsRescaled {
+    fn factors(&self, reader: &mut Reader) -> Result<Arc<[f32]>> {
+        let mut known = self.factors.lock().expect("no holder panics");
+        if let Some(factors) = &*known {
+            return Ok(factors.clone());
+        }
+        let (len, row_len) = (self.direction.len(), self.direction.row_len());
+        let step = BATCH_LEN.next_multiple_of(row_len);
+        let (mut squares, mut values) = (vec![0.0; row_len as usize], Vec::new());
+        for start in (0..len).step_by(step as usize) {
+            values.resize(step.min(len - start) as usize, 0.0);
+            reader.read(&self.direction, start, &mut values)?;
+            for row in values.chunks(row_len as usize) {
+                (squares.iter_mut().zip(row)).for_each(|(sum, &value)| *sum += square(value));
+            }
+        }
+        values.truncate(row_len as usize);
+        reader.read(&self.lengths, 0, &mut values)?;
+        let factors = values.into_iter().zip(squares);
+        let factors = factors.map(|(length, squares)| stretch(length, squares));
+        Ok(known.insert(factors.collect()).clone())
+    }
+}
+
+impl Computed for ColumnsRescaled {
+    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
+        let factors = self.factors(reader)?;
+        reader.read(&self.direction, start, out)?;
+        for (_, column, run) in runs(start, out.len(), factors.len()) {
+            (out[run].iter_mut().zip(&factors[column..])).for_each(|(v, factor)| *v *= factor);
+        }
+        Ok(())
+    }
+
+    fn origin(&self) -> Option<&Stored> {
+        self.direction.origin()
+    }
+}
+
+fn square(value: f32) -> f64 {
+    f64::from(value) * f64::from(value)
+}
+
+fn stretch(length: f32, sum_of_squares: f64) -> f32 {
+    (f64::from(length) / sum_of_squares.sqrt()) as f32
+}
+
+/// `base`, with some of its rows taken from `rows`.
+#[derive(Debug)]
+pub struct RowsReplaced {
+    pub base: Tensor,
+    pub rows: Tensor,
+    /// From a row of `base` to one of `rows`.
+    pub places: BTreeMap<u64, u64>,
+}
+
+impl Computed for RowsReplaced {
+    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
+        reader.read(&self.base, start, out)?;
+        let row_len = self.base.row_len();
+        for (row, column, run) in runs(start, out.len(), row_len as usize) {
+            if let Some(place) = self.places.get(&(row as u64)) {
+                reader.read(&self.rows, place * row_len + column as u64, &mut out[run])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn origin(&self) -> Option<&Stored> {
+        self.base.origin()
+    }
+}
+
+/// Rows of a factor in a new order; `None` gives zeros.
+#[derive(Debug)]
+pub struct RowsPicked {
+    pub factor: Tensor,
+    pub picks: Vec<Option<u32>>,
+    pub recent: Recent,
+}
+
+impl Computed for RowsPicked {
+    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
+        let factor = self.recent.load(reader, &self.factor)?;
+        let rank = self.factor.row_len() as usize;
+        for (row, column, run) in runs(start, out.len(), rank) {
+            let out = &mut out[run];
+            match self.picks[row].map(|pick| pick as usize * rank + column) {
+                Some(at) => out.copy_from_slice(&factor.values[at..][..out.len()]),
+                None => out.fill(0.0),
+            }
+        }
+        Ok(())
+    }
+
+    fn origin(&self) -> Option<&Stored> {
+        self.factor.origin()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::OpenFiles;
+
+    #[test]
+    fn no_bit_depends_on_where_a_read_starts_or_ends() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut matrix = |shape: &[u64]| {
+            let values = (0..shape.iter().product()).map(|_: u64| random.f32() - 0.5);
+            (Tensor::from_values(values.collect()).reshape(shape.to_vec())).unwrap()
+        };
+        let (shape, recent) = (vec![9, 75], Recent::default());
+        let sum = Sum {
+            base: matrix(&shape),
+            left: matrix(&[9, 5]),
+            right: matrix(&[5, 75]),
+            scale: 0.3,
+            recent: recent.clone(),
+        };
+        let by_rows = RowsRescaled {
+            direction: Tensor::computed(sum, shape.clone()).unwrap(),
+            lengths: matrix(&[9]),
+            recent,
+        };
+        let by_columns = ColumnsRescaled {
+            direction: Tensor::computed(by_rows, shape.clone()).unwrap(),
+            lengths: matrix(&[75]),
+            factors: Mutex::default(),
+        };
+        let replaced = RowsReplaced {
+            base: Tensor::computed(by_columns, shape.clone()).unwrap(),
+            rows: matrix(&[2, 75]),
+            places: [(7, 0), (2, 1)].into(),
+        };
+        let tensor = Tensor::computed(replaced, shape).unwrap();
+        let files = OpenFiles::default();
+        let read = |range: Range<usize>| {
+            let mut out = vec![f32::NAN; range.len()];
+            (Reader::new(&files).read(&tensor, range.start as u64, &mut out)).unwrap();
+            out
+        };
+        let whole = read(0..675);
+        for _ in 0..200 {
+            let start = random.usize(..675);
+            let range = start..random.usize(start..675) + 1;
+            assert_eq!(read(range.clone()), whole[range]);
+        }
+    }
+}
