@@ -2,10 +2,17 @@
 //!
 //! `docs/code.md` gives the order of the modules: each uses only those before it.
 
+// The fuzzer's build leaves the program out, which saves most of its compile time.
+#![cfg_attr(fuzzing, allow(unused))]
+
 mod arch;
 mod cli;
 mod error;
+#[cfg(any(fuzzing, test))]
+#[path = "../fuzz/targets.rs"]
+pub mod fuzzing;
 mod gguf;
+mod jinja;
 mod job;
 mod loader;
 mod matrix;
@@ -20,5 +27,6 @@ mod text;
 mod verify;
 mod vocab;
 
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use cli::run_command_line;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::schema::Architecture;
 use super::scope::Scope;
@@ -13,8 +14,9 @@ const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/architectu
 const MAX_ANCESTORS: usize = 8;
 
 /// Later files come first in every search, so that users' files win.
+#[derive(Clone)]
 pub struct Library {
-    files: Vec<(String, Architecture)>,
+    files: Vec<(String, Arc<Architecture>)>,
 }
 
 /// A file that matches models, as users see it.
@@ -31,21 +33,24 @@ pub struct Family {
 
 impl Library {
     pub fn open(user_folders: &[PathBuf]) -> Result<Self> {
-        let mut files = Vec::new();
+        let mut library = Self { files: Vec::new() };
         for (name, text) in BUILT_IN {
-            files.push((
-                name.to_string(),
-                Architecture::parse(&format!("arch/{name}.toml"), text)?,
-            ));
+            library.add(name, &format!("arch/{name}.toml"), text)?;
         }
         for path in user_folders.iter().map(|folder| toml_files(folder)) {
             for path in path? {
                 let name = path.file_stem().unwrap_or_default().to_string_lossy();
-                let file = Architecture::parse(&path.to_string_lossy(), &text::read_text(&path)?)?;
-                files.push((name.into_owned(), file));
+                library.add(&name, &path.to_string_lossy(), &text::read_text(&path)?)?;
             }
         }
-        Ok(Self { files })
+        Ok(library)
+    }
+
+    /// `label` is what messages call the file.
+    pub fn add(&mut self, name: &str, label: &str, text: &str) -> Result<()> {
+        let file = Architecture::parse(label, text)?;
+        self.files.push((name.into(), Arc::new(file)));
+        Ok(())
     }
 
     /// Sorted by name.
@@ -118,7 +123,7 @@ impl Library {
     fn resolve(&self, index: usize, depth: usize) -> Result<Architecture> {
         let (name, file) = &self.files[index];
         let Some(parent) = &file.extends else {
-            return Ok(file.clone());
+            return Ok(Architecture::clone(file));
         };
         if depth == MAX_ANCESTORS {
             return Err(file.error(format!(
@@ -132,7 +137,7 @@ impl Library {
             &self.files
         };
         match visible.iter().rposition(|(name, _)| name == parent) {
-            Some(parent) => file.clone().over(self.resolve(parent, depth + 1)?),
+            Some(parent) => Architecture::clone(file).over(self.resolve(parent, depth + 1)?),
             None => Err(file.error(format!("it extends {parent}, and there is no such file"))),
         }
     }

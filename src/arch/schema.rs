@@ -8,6 +8,8 @@ use super::keys::ValueType;
 use crate::error::{Error, Result};
 
 const SCHEMA: i64 = 1;
+/// The largest built-in file has 8 KiB.
+const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -116,6 +118,10 @@ pub struct OneOrMore<T>(pub Vec<T>);
 impl Architecture {
     pub fn parse(label: &str, text: &str) -> Result<Self> {
         let invalid = |cause: String| file_error(label, cause);
+        if text.len() > MAX_FILE_BYTES {
+            let limit = MAX_FILE_BYTES >> 20;
+            return Err(invalid(format!("larger than the limit of {limit} MiB")));
+        }
         let syntax = |error: toml::de::Error| invalid(error.to_string().trim_end().into());
         // The version comes first: a newer file's unknown fields are not typing errors.
         let table: toml::Table = toml::from_str(text).map_err(syntax)?;

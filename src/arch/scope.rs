@@ -9,6 +9,7 @@ use minijinja::{Environment, UndefinedBehavior, Value};
 
 use super::ops;
 use super::schema::Expression;
+use crate::jinja;
 use crate::source::Config;
 
 /// Why an expression has no value, as a clause.
@@ -19,6 +20,8 @@ const FUEL: u64 = 100_000;
 /// llama.cpp runs at most 512 layers and 1024 experts.
 pub const MAX_REPEATS: u64 = 4096;
 const MAX_DEFINITION_DEPTH: usize = 64;
+/// The engine compiles a chain of operators by recursion. The longest built-in one has 500 bytes.
+const MAX_EXPRESSION_BYTES: usize = 4096;
 
 static ENGINE: LazyLock<Environment> = LazyLock::new(|| {
     let mut engine = Environment::new();
@@ -63,8 +66,10 @@ impl Scope {
                 .map_or(error.kind().to_string(), String::from);
             format!("`{source}` fails: {detail}")
         };
-        let expression = ENGINE.compile_expression(source).map_err(failure)?;
+        let expression =
+            (ENGINE.compile_expression(within_length_limit(source)?)).map_err(failure)?;
         let result = expression.eval(self.0.clone());
+        jinja::size(&result).map_err(failure)?;
         let has_hole = |value: &Value| {
             let in_list = value.as_object().is_some()
                 && (value.try_iter()).is_ok_and(|mut items| items.any(|v| v.is_undefined()));
@@ -95,7 +100,7 @@ impl Scope {
     }
 
     pub fn render(&self, template: &str) -> Result<String, Failure> {
-        (ENGINE.render_str(template, self.0.clone()))
+        (ENGINE.render_str(within_length_limit(template)?, self.0.clone()))
             .map_err(|error| format!("the message `{template}` fails: {error}"))
     }
 
@@ -123,8 +128,8 @@ impl Scope {
         if depth > MAX_DEFINITION_DEPTH || !started.insert(name) {
             return;
         }
-        let uses = ENGINE
-            .compile_expression(source)
+        let uses = (within_length_limit(source).ok())
+            .and_then(|source| ENGINE.compile_expression(source).ok())
             .map(|e| e.undeclared_variables(false));
         let mut uses = Vec::from_iter(uses.unwrap_or_default());
         uses.sort();
@@ -135,6 +140,15 @@ impl Scope {
             Ok(value) => self.set(name, value),
             Err(failure) => failures.push(failure),
         }
+    }
+}
+
+fn within_length_limit(source: &str) -> Result<&str, Failure> {
+    match source.len() {
+        ..=MAX_EXPRESSION_BYTES => Ok(source),
+        _ => Err(format!(
+            "`{source:.40}...` is longer than the limit of {MAX_EXPRESSION_BYTES} bytes"
+        )),
     }
 }
 
@@ -159,10 +173,8 @@ pub fn list<T>(
     value: &Value,
     item: impl Fn(&Value) -> Result<T, Failure>,
 ) -> Result<Vec<T>, Failure> {
-    const MAX_ITEMS: usize = 1 << 20;
     match (value.as_object(), value.len(), value.try_iter()) {
-        (Some(_), Some(..=MAX_ITEMS), Ok(items)) => items.map(|value| item(&value)).collect(),
-        (Some(_), Some(_), Ok(_)) => Err(format!("a list is longer than {MAX_ITEMS}")),
+        (Some(_), Some(_), Ok(items)) => items.map(|value| item(&value)).collect(),
         _ => Err(format!("{value:?} is not a list")),
     }
 }

@@ -76,9 +76,13 @@ impl ImportanceMatrix {
             let Some(name) = sums.name.strip_suffix(".in_sum2") else {
                 continue;
             };
+            if sums.weight_count() / sums.row_len().max(1) > MAX_EXPERTS {
+                let cause = format!("the experts of {name} are past the limit of {MAX_EXPERTS}");
+                return Err(self.malformed(&cause));
+            }
             let fits = |counts: &&&TensorInfo| {
                 [sums.ty, counts.ty] == [TensorType::F32; 2]
-                    && (1..=MAX_EXPERTS).contains(&counts.weight_count())
+                    && counts.weight_count() > 0
                     && sums.row_len() > 0
                     && sums.weight_count() / sums.row_len() == counts.weight_count()
             };
@@ -104,7 +108,7 @@ impl ImportanceMatrix {
     fn index_legacy(&mut self, mut cursor: Cursor) -> Result<()> {
         let entry_count = self.next_number(&mut cursor)?;
         if entry_count > MAX_TENSORS {
-            return Err(self.malformed("it is in neither of llama-imatrix's formats"));
+            return Err(self.malformed(&format!("it is in neither of llama-imatrix's formats, or has more than {MAX_TENSORS} entries")));
         }
         for _ in 0..entry_count {
             let name = self.next_text(&mut cursor)?;
@@ -149,7 +153,9 @@ impl ImportanceMatrix {
             len @ ..=MAX_TEXT_BYTES => {
                 Ok(String::from_utf8_lossy(&self.next_bytes(cursor, len)?).into_owned())
             }
-            len => Err(self.malformed(&format!("it declares a name of {len} bytes"))),
+            len => Err(self.malformed(&format!(
+                "a name of {len} bytes is past the limit of {MAX_TEXT_BYTES}"
+            ))),
         }
     }
 

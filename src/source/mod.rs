@@ -22,6 +22,8 @@ mod trace;
 pub use adapter::{BaseModel, Changes, with_adapter};
 pub use checkpoint::{Checkpoint, OpenFiles};
 pub use config::Config;
+#[cfg(any(fuzzing, test))]
+pub use folder::Folder;
 pub use gguf_model::GgufModel;
 pub use reader::{Reader, Storage};
 pub use repository::{Repository, open_repository};
