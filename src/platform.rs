@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::path::Path;
 
 /// Fills `buffer` from `offset`. Threads may share the file.
 #[cfg(unix)]
@@ -39,4 +40,26 @@ pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Marks a file as in use for as long as it is open. Some file systems cannot.
+#[cfg(unix)]
+pub fn claim(file: &File) {
+    file.try_lock().ok();
+}
+
+/// Whether it is certain that no process has claimed the file.
+#[cfg(unix)]
+pub fn is_unclaimed(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| file.try_lock_shared().is_ok())
+}
+
+/// Having the file open is the claim. A lock would keep the checks from reading it.
+#[cfg(windows)]
+pub fn claim(_: &File) {}
+
+#[cfg(windows)]
+pub fn is_unclaimed(path: &Path) -> bool {
+    use std::os::windows::fs::OpenOptionsExt;
+    File::options().read(true).share_mode(0).open(path).is_ok()
 }

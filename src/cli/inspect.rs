@@ -62,15 +62,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         String::new(),
     ];
     for (key, value) in file.metadata.iter() {
-        let mut text = value.to_string();
-        if let Some((cut, _)) = text.char_indices().nth(VALUE_WIDTH) {
-            text.replace_range(cut.., "...");
-        }
-        let count = match value {
-            Value::Array(array) => format!(" x {}", array.len()),
-            _ => String::new(),
-        };
-        lines.push(format!("{key}: {}{count} = {text}", value.type_name()));
+        lines.push(format!("{key}: {}", brief(value)));
     }
     if !file.tensors.is_empty() {
         lines.push(String::new());
@@ -81,6 +73,19 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         ));
     }
     terminal.print(&lines.join("\n"))
+}
+
+/// The type, and the start of the value.
+pub fn brief(value: &Value) -> String {
+    let mut text = value.to_string();
+    if let Some((cut, _)) = text.char_indices().nth(VALUE_WIDTH) {
+        text.replace_range(cut.., "...");
+    }
+    let count = match value {
+        Value::Array(array) => format!(" x {}", array.len()),
+        _ => String::new(),
+    };
+    format!("{}{count} = {text}", value.type_name())
 }
 
 /// Shapes are in GGUF's order here and below: the length of a row comes first.

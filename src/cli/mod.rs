@@ -2,10 +2,12 @@
 
 mod archs;
 mod convert;
+mod edit;
 mod inspect;
 mod options;
 mod quantize;
 mod run;
+mod signals;
 mod summary;
 mod terminal;
 mod tokenize;
@@ -48,6 +50,8 @@ enum Command {
     Run(run::Arguments),
     /// Show the keys and tensors of a GGUF file
     Inspect(inspect::Arguments),
+    /// Set or remove keys of a GGUF file, or replace its chat template
+    Edit(edit::Arguments),
     /// List the architectures that can be converted
     Archs(archs::Arguments),
     /// Recompute the table of pre-tokenizer hashes from its repositories
@@ -58,6 +62,7 @@ enum Command {
 
 /// Runs the program on the process's arguments.
 pub fn run_command_line() -> ExitCode {
+    signals::clean_up_on_signals();
     let terminal = Terminal::default();
     match run(Arguments::parse(), &terminal) {
         Ok(()) => ExitCode::SUCCESS,
@@ -75,6 +80,7 @@ fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         Some(Command::Verify(arguments)) => verify::run(arguments, terminal),
         Some(Command::Run(arguments)) => run::run(arguments, terminal),
         Some(Command::Archs(arguments)) => archs::run(arguments, terminal),
+        Some(Command::Edit(arguments)) => edit::run(arguments, terminal),
         Some(Command::Inspect(arguments)) => inspect::run(arguments, terminal),
         Some(Command::UpdateHashes(arguments)) => update_hashes::run(arguments, terminal),
         Some(Command::Tokenize(arguments)) => tokenize::run(arguments, terminal),

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::gguf::TensorInfo;
 use crate::job::Produced;
 use crate::plan::{Output, size_label};
-use crate::verify::Outcome;
+use crate::verify::{Finding, Outcome};
 
 pub fn show(
     produced: &Produced,
@@ -55,8 +55,17 @@ pub fn show(
             ));
         }
     }
+    lines.extend(check_lines(&produced.findings));
+    if !dry_run {
+        lines.push(format!("done in {seconds:.1} s"));
+    }
+    terminal.print(&lines.join("\n"))
+}
+
+pub fn check_lines(findings: &[Finding]) -> Vec<String> {
+    let mut lines = Vec::new();
     let mut passed = Vec::new();
-    for finding in &produced.findings {
+    for finding in findings {
         if finding.outcome == Outcome::NotChecked {
             lines.push(format!("{} not checked: {}", finding.check, finding.detail));
         } else if finding.outcome == Outcome::Passed && !passed.contains(&finding.check) {
@@ -68,10 +77,7 @@ pub fn show(
         let rows = Vec::from_iter(passed.chunks(4).map(|names| names.join(", ")));
         lines.push(format!("checks passed: {}", rows.join(",\n  ")));
     }
-    if !dry_run {
-        lines.push(format!("done in {seconds:.1} s"));
-    }
-    terminal.print(&lines.join("\n"))
+    lines
 }
 
 fn tensors(output: &Output) -> impl Iterator<Item = &TensorInfo> + Clone {

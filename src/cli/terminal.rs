@@ -31,8 +31,8 @@ impl Terminal {
 
     pub fn print_json(&self, value: &impl Serialize) -> Result<()> {
         write_out(|out| {
-            serde_json::to_writer_pretty(&mut *out, value)?;
-            writeln!(out)
+            let json = serde_json::to_string_pretty(value)?;
+            writeln!(out, "{}", defused_json(&json))
         })
     }
 
@@ -99,13 +99,32 @@ pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
 
 /// Names and values come from strangers' files, and must not steer the terminal.
 fn defused(text: &str) -> String {
+    escaped(text, |character| character.escape_default().to_string())
+}
+
+/// The same JSON value. serde_json itself escapes only the controls below U+0020.
+pub fn defused_json(json: &str) -> String {
+    escaped(json, |character| format!("\\u{:04x}", u32::from(character)))
+}
+
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        match character {
-            '\n' | '\t' => safe.push(character),
-            _ if character.is_control() => safe.extend(character.escape_default()),
-            _ => safe.push(character),
+        match steers_the_terminal(character) {
+            true => safe += &escape(character),
+            false => safe.push(character),
         }
     }
     safe
+}
+
+fn steers_the_terminal(character: char) -> bool {
+    match character {
+        '\n' | '\t' => false,
+        // Unicode's Bidi_Control, which reorders the text around it, and the line separators.
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+            true
+        }
+        _ => character.is_control(),
+    }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde::Serialize;
 
-use super::terminal::{Terminal, write_out};
+use super::terminal::{Terminal, defused_json, write_out};
 use crate::error::{Error, Result};
 use crate::gguf::GgufFile;
 use crate::loader::tokenizer::{self, EncodeOptions, TokenId, Tokenizer};
@@ -59,14 +59,15 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         tokenizer: tokenizer.as_ref(),
     };
     if arguments.json_lines {
-        let mut output = Vec::new();
+        let mut output = String::new();
         let lines = (1..).zip(input.lines());
         for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
             let ids = job.ids_of_json(line, &format!("{origin}, line {number}"))?;
-            serde_json::to_writer(&mut output, &job.describe(ids)?).expect("it is plain data");
-            output.push(b'\n');
+            let json = serde_json::to_string(&job.describe(ids)?).expect("it is plain data");
+            output += &defused_json(&json);
+            output.push('\n');
         }
-        return write_out(|out| out.write_all(&output));
+        return write_out(|out| out.write_all(output.as_bytes()));
     }
 
     let ids = match arguments.decode {

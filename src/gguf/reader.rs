@@ -13,6 +13,8 @@ use crate::quant::TensorType;
 /// The largest vocabularies make a header of about 16 MiB.
 const MAX_HEADER_BYTES: u64 = 256 << 20;
 const MAX_KEYS: u64 = 1 << 16;
+/// The format's limit for a key.
+const MAX_KEY_BYTES: u64 = 65_535;
 const MAX_ALIGNMENT: u32 = 1 << 24;
 pub const MAX_TENSORS: u64 = 1 << 18;
 /// A worker holds at least one row.
@@ -28,6 +30,8 @@ pub struct GgufFile {
     pub metadata: Metadata,
     pub tensors: Vec<TensorInfo>,
     pub file_len: u64,
+    /// Where the header's padding ends. A file without tensors may end before that.
+    pub data_start: u64,
     file: File,
 }
 
@@ -43,11 +47,17 @@ impl GgufFile {
         Ok(Self {
             path: path.to_owned(),
             version,
+            data_start: input.position.next_multiple_of(metadata.alignment()),
             metadata,
             tensors,
             file_len,
             file,
         })
+    }
+
+    /// The size of everything after the header.
+    pub fn data_len(&self) -> u64 {
+        self.file_len.saturating_sub(self.data_start)
     }
 
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
@@ -163,7 +173,13 @@ impl<R: BufRead> Input<R> {
     }
 
     fn name(&mut self) -> Result<String, Fault> {
-        String::from_utf8(self.string()?)
+        let len = self.u64()?;
+        self.expect(len)?;
+        if len > MAX_KEY_BYTES {
+            let cause = format!("a name of {len} bytes is past the limit of {MAX_KEY_BYTES}");
+            return Err(Fault::Damaged(cause));
+        }
+        String::from_utf8(self.bytes(len)?)
             .map_err(|_| Fault::Damaged("the name of a key or tensor is not UTF-8".into()))
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io::BufRead;
 
+use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 
 use super::reader::{Fault, Input};
@@ -85,6 +86,23 @@ macro_rules! values {
         )*
 
         impl Value {
+            pub const SCALAR_TYPES: &[&str] = &[$(stringify!($number),)* "bool", "string"];
+
+            /// A string is the text itself, and anything else is JSON. `ty` is a `type_name`.
+            pub fn parse(ty: &str, text: &str) -> Option<Self> {
+                match ty {
+                    $(stringify!($number) => from_json::<$number>(text).map(Self::from),)*
+                    $(concat!("[", stringify!($number), "]") => {
+                        from_json::<Vec<$number>>(text).map(Self::from)
+                    })*
+                    "bool" => from_json(text).map(Self::Bool),
+                    "[bool]" => from_json(text).map(|flags| Self::Array(Array::Bool(flags))),
+                    "string" => Some(text.into()),
+                    "[string]" => from_json::<Vec<String>>(text).map(|s| Strings::from_iter(s).into()),
+                    _ => None,
+                }
+            }
+
             /// Such as `u32`, or `[string]` for an array.
             pub fn type_name(&self) -> &'static str {
                 match self {
@@ -284,6 +302,10 @@ impl From<Strings> for Value {
     fn from(strings: Strings) -> Self {
         Self::Array(Array::String(strings))
     }
+}
+
+fn from_json<T: DeserializeOwned>(text: &str) -> Option<T> {
+    serde_json::from_str(text).ok()
 }
 
 pub(super) fn write_string(bytes: &[u8], out: &mut Vec<u8>) {

@@ -3,6 +3,7 @@
 mod adapter_file;
 mod convert;
 mod draft;
+mod edit;
 mod naming;
 mod produce;
 mod quantize;
@@ -12,6 +13,7 @@ mod verify;
 
 pub use convert::{Conversion, convert};
 pub use draft::Source;
+pub use edit::{Change, Edit, Edited, Setting, edit};
 pub use naming::{OutputName, find_unquantized};
 pub use produce::{Produced, Production};
 pub use quantize::quantize;

@@ -43,8 +43,12 @@ impl Production {
         let targets = self.name.targets(usual_name, presets);
         let plan = Plan::new(model, &targets, &self.options, reporter)?;
         let inputs = [inputs, &self.other_inputs].concat();
-        for file in plan.files().filter(|_| !self.dry_run) {
-            pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
+        if !self.dry_run {
+            for file in plan.files() {
+                pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
+            }
+            let sizes = plan.files().map(|file| (&*file.path, file.layout.file_len));
+            pipeline::make_room(sizes, reporter)?;
         }
         Ok(plan)
     }
@@ -81,7 +85,7 @@ impl Production {
                 findings.extend(accept(checked, &output.files[0].path.display(), reporter)?);
             }
         }
-        pending.into_iter().try_for_each(PendingFile::commit)?;
+        PendingFile::commit_all(pending)?;
         Ok(findings)
     }
 }

@@ -1,11 +1,19 @@
 //! Runs a plan: workers read ranges of rows, encode them and write them at their offsets.
 
+mod destination;
 mod output;
+mod partial;
+mod rewrite;
 mod worker;
 
 use std::num::NonZeroUsize;
 
-pub use output::{PendingFile, refuse_unsafe_destination};
+pub use destination::{make_room, refuse_unsafe_destination};
+pub use output::PendingFile;
+pub use partial::discard_unfinished;
+pub use rewrite::{Rewrite, rewrite};
+#[allow(unused_imports)]
+pub use {destination::refuse_unusable_destination, output::write_whole};
 
 use crate::error::Result;
 use crate::parallel;
@@ -27,7 +35,7 @@ pub fn write(
 ) -> Result<Vec<PendingFile>> {
     let files: Vec<PendingFile> = plan
         .files()
-        .map(PendingFile::create)
+        .map(|file| PendingFile::with_header(&file.path, &file.layout))
         .collect::<Result<_>>()?;
     let mut destinations: Vec<Vec<Destination>> = Vec::new();
     destinations.resize_with(plan.model.tensors.len(), Vec::new);

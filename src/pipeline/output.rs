@@ -6,78 +6,86 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
+use super::{destination, partial};
 use crate::error::{Error, Result};
-use crate::gguf::{GgufFile, split};
-use crate::plan::OutputFile;
+use crate::gguf::Layout;
 use crate::platform;
+use crate::report::Silent;
 
 const FLUSH_PAUSE: Duration = Duration::from_millis(20);
 
 /// A temporary file beside its destination. Dropping it removes it.
 pub struct PendingFile {
-    temporary: NamedTempFile,
+    file: File,
+    temporary: TempPath,
     destination: PathBuf,
 }
 
 impl PendingFile {
-    pub(super) fn create(planned: &OutputFile) -> Result<Self> {
-        let destination = &planned.path;
-        // Opened here, since tempfile's own files are readable by their owner alone.
-        let open = |path: &Path| {
-            File::options()
-                .read(true)
-                .write(true)
-                .create_new(true)
-                .open(path)
-        };
-        let name = destination
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        // Shortened, so that the whole stays within the system's limit on names.
-        let prefix = format!("{name:.56}.");
-        let temporary = (tempfile::Builder::new().prefix(&prefix).suffix(".partial"))
-            .make_in(folder_of(destination), open)
-            .map_err(Error::io(destination, "create"))?;
-        let file = Self {
+    fn create(destination: &Path) -> Result<Self> {
+        let created = partial::create(destination).map_err(Error::io(destination, "create"));
+        let (file, temporary) = created?.into_parts();
+        Ok(Self {
+            file,
             temporary,
-            destination: destination.clone(),
-        };
-        let sized = file.temporary.as_file().set_len(planned.layout.file_len);
-        sized.map_err(Error::io(destination, "write"))?;
-        file.write_at(&planned.layout.header, 0)?;
-        Ok(file)
+            destination: destination.into(),
+        })
+    }
+
+    /// A GGUF file of its full size, with room for the tensors.
+    pub(super) fn with_header(destination: &Path, layout: &Layout) -> Result<Self> {
+        let pending = Self::create(destination)?;
+        (pending.file.set_len(layout.file_len)).map_err(Error::io(destination, "write"))?;
+        pending.write_at(&layout.header, 0)?;
+        Ok(pending)
     }
 
     pub(super) fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        platform::write_all_at(self.temporary.as_file(), bytes, offset)
+        platform::write_all_at(&self.file, bytes, offset)
             .map_err(Error::io(&self.destination, "write"))
     }
 
     fn flush(&self) -> Result<()> {
-        (self.temporary.as_file().sync_data()).map_err(Error::io(&self.destination, "write"))
+        (self.file.sync_data()).map_err(Error::io(&self.destination, "write"))
     }
 
     pub fn temporary_path(&self) -> &Path {
-        self.temporary.path()
+        &self.temporary
     }
 
-    /// Gives the file its name, replacing any earlier one.
-    pub fn commit(self) -> Result<()> {
-        if let Ok(earlier) = fs::metadata(&self.destination) {
-            // Some file systems have no permissions to keep.
-            self.temporary
-                .as_file()
-                .set_permissions(earlier.permissions())
-                .ok();
+    /// Gives the files their names, replacing any earlier ones. Ctrl-C waits for the last, so that
+    /// it cannot leave parts of two models.
+    pub fn commit_all(files: Vec<Self>) -> Result<()> {
+        let mut ours = partial::ours();
+        for Self {
+            file,
+            temporary,
+            destination,
+        } in files
+        {
+            if let Ok(earlier) = fs::metadata(&destination) {
+                // Some file systems have no permissions to keep.
+                file.set_permissions(earlier.permissions()).ok();
+            }
+            ours.remove(&*temporary);
+            let renamed = temporary.persist(&destination);
+            renamed.map_err(|failure| Error::io(&destination, "replace")(failure.error))?;
         }
-        let renamed = self.temporary.persist(&self.destination);
-        renamed
-            .map(drop)
-            .map_err(|failure| Error::io(&self.destination, "replace")(failure.error))
+        Ok(())
     }
+}
+
+/// Writes a file of any kind. Whatever happens, `path` holds its earlier bytes or all of these.
+#[allow(dead_code)]
+pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    destination::refuse_unusable_destination(path, &[])?;
+    destination::make_room([(path, bytes.len() as u64)], &Silent)?;
+    let pending = PendingFile::create(path)?;
+    pending.write_at(bytes, 0)?;
+    pending.flush()?;
+    PendingFile::commit_all(vec![pending])
 }
 
 /// Runs `work` while the disk takes what it has written so far, so that little is left to wait
@@ -103,52 +111,20 @@ pub(super) fn while_flushing(
     flush()
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Refuses a destination whose replacement would lose something, or that cannot be made.
-pub fn refuse_unsafe_destination(destination: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let refuse = |cause: String, remedy| Err(Error::invalid(destination.display(), cause, remedy));
-    let Ok(existing) = fs::metadata(destination) else {
-        let names_a_folder = destination
-            .to_string_lossy()
-            .ends_with(std::path::is_separator);
-        return match if names_a_folder {
-            destination
-        } else {
-            folder_of(destination)
-        } {
-            folder if folder.is_dir() => Ok(()),
-            folder => refuse(
-                format!("there is no folder {}", folder.display()),
-                "Create it first.",
-            ),
-        };
-    };
-    if !existing.is_file() {
-        return refuse(
-            "it exists, and is not a regular file".into(),
-            "Choose another output name.",
-        );
-    }
-    let is_same = |input: &&PathBuf| same_file::is_same_file(input, destination).unwrap_or(false);
-    match inputs.iter().find(is_same) {
-        Some(input) => {
-            let cause = format!("the output would replace the input {}", input.display());
-            refuse(cause, "Choose another output name.")
+    #[test]
+    fn a_whole_file_replaces_only_a_regular_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("chart.svg");
+        for bytes in ["the longer one", "short"] {
+            write_whole(&path, bytes.as_bytes()).unwrap();
+            assert_eq!(fs::read_to_string(&path).unwrap(), bytes);
         }
-        // A slip in the order of arguments must not cost someone a checkpoint.
-        None if existing.len() > 0 && !is_gguf(destination) => refuse(
-            "it exists, and is not a GGUF file".into(),
-            "Choose another output name, or delete it first.",
-        ),
-        None => Ok(()),
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        let refusal = write_whole(folder.path(), b"").unwrap_err();
+        assert!(refusal.to_string().contains("not a regular file"));
     }
-}
-
-fn is_gguf(path: &Path) -> bool {
-    split::has_gguf_ending(path) || GgufFile::open(path).is_ok()
 }

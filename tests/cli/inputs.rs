@@ -74,6 +74,36 @@ fn rope_settings_in_any_spelling() {
 }
 
 #[test]
+fn head_dim_as_stated_or_else_from_the_hidden_size() {
+    same(&configured(json!({"head_dim": 16}), &[]));
+    let wide = changed(|model| {
+        model.config["head_dim"] = json!(32);
+        for layer in 0..2 {
+            for (part, shape) in [
+                ("q", [128, 64]),
+                ("k", [64, 64]),
+                ("v", [64, 64]),
+                ("o", [64, 128]),
+            ] {
+                model.add(
+                    &format!("model.layers.{layer}.self_attn.{part}_proj.weight"),
+                    &shape,
+                );
+            }
+        }
+    });
+    wide.run(CONVERT).succeeds();
+    let keys = wide.inspect("out.gguf")["metadata"].take();
+    for key in [
+        "attention.key_length",
+        "attention.value_length",
+        "rope.dimension_count",
+    ] {
+        assert_eq!(keys[format!("llama.{key}")], 32);
+    }
+}
+
+#[test]
 fn unknown_or_unsupported_settings() {
     let cases = [
         (
@@ -343,6 +373,39 @@ fn shards_whole_cut_short_or_missing() {
 }
 
 #[test]
+fn shards_with_unusual_names_follow_the_index_and_two_sets_are_never_mixed() {
+    let workspace = changed(|model| model.shards = 2);
+    let index = "model/model.safetensors.index.json";
+    let mut text = String::from_utf8(workspace.read(index)).unwrap();
+    for (part, name) in [
+        (1, "teil eins.safetensors"),
+        (2, "model.safetensors-2-of-2.safetensors"),
+    ] {
+        let usual = format!("model-0000{part}-of-00002.safetensors");
+        let in_model = |name: &str| workspace.path("model").join(name);
+        fs::rename(in_model(&usual), in_model(name)).unwrap();
+        text = text.replace(&usual, name);
+    }
+    workspace.write(index, text);
+    let mut other = TinyModel::llama();
+    other.values(Q)[0] += 1.0;
+    let copy = &other.files()["model.safetensors"];
+    for name in ["consolidated", "model-00001-of-00001", "model"] {
+        workspace.write(&format!("model/{name}.safetensors"), copy);
+    }
+    same(&workspace).says(&["warning", "using the shards"]);
+
+    for name in [
+        index,
+        "model/model.safetensors",
+        "model/model-00001-of-00001.safetensors",
+    ] {
+        fs::remove_file(workspace.path(name)).unwrap();
+    }
+    refused(&workspace, &["no index says which"]);
+}
+
+#[test]
 fn an_index_cannot_lead_outside_the_folder() {
     let workspace = changed(|_| ());
     fs::create_dir(workspace.path("other")).unwrap();
@@ -351,9 +414,18 @@ fn an_index_cannot_lead_outside_the_folder() {
         workspace.path("other/w"),
     )
     .unwrap();
-    let index = json!({"weight_map": {Q: "../other/w"}});
-    workspace.write("model/model.safetensors.index.json", index.to_string());
-    refused(&workspace, &["missing: ../other/w"]);
+    fs::create_dir(workspace.path("model/inner")).unwrap();
+    let absolute = workspace.path("other/w").display().to_string();
+    for name in [
+        "../other/w",
+        "inner/../../other/w",
+        "..\\other\\w",
+        &absolute,
+    ] {
+        let index = json!({"weight_map": {Q: name}});
+        workspace.write("model/model.safetensors.index.json", index.to_string());
+        refused(&workspace, &[&format!("missing: {name}")]);
+    }
 }
 
 #[test]
@@ -395,7 +467,17 @@ fn odd_paths_and_links() {
 
     let weights = workspace.read("model/model.safetensors");
     symlink("model/model.safetensors", workspace.path("link.gguf")).unwrap();
-    for output in ["model/model.safetensors", "link.gguf", "model/config.json"] {
+    fs::hard_link(
+        workspace.path("model/model.safetensors"),
+        workspace.path("hard.gguf"),
+    )
+    .unwrap();
+    for output in [
+        "model/model.safetensors",
+        "link.gguf",
+        "hard.gguf",
+        "model/config.json",
+    ] {
         workspace
             .run(&format!("--model model {output}"))
             .fails(&["would replace the input"]);
@@ -404,20 +486,4 @@ fn odd_paths_and_links() {
     workspace
         .run("--model model nowhere/out.gguf")
         .fails(&["no folder nowhere"]);
-}
-
-/// A limit on file size stands in for a full disk.
-#[cfg(unix)]
-#[test]
-fn a_write_that_fails_leaves_the_earlier_output() {
-    let workspace = changed(|_| ());
-    workspace.write("out.gguf", "earlier");
-    let script = format!("trap '' XFSZ; ulimit -f 16; exec \"$0\" {CONVERT}");
-    let mut shell = std::process::Command::new("sh");
-    shell
-        .args(["-c", &script, env!("CARGO_BIN_EXE_convert")])
-        .current_dir(workspace.path(""));
-    Run::of(&mut shell).fails(&["out.gguf: cannot write", "space"]);
-    assert_eq!(workspace.files(), ["out.gguf"]);
-    assert_eq!(workspace.read("out.gguf"), b"earlier");
 }

@@ -4,13 +4,18 @@ mod adapters;
 mod arch_fields;
 mod arch_files;
 mod convert;
+mod edit;
 mod encoder_settings;
+mod encodings;
+mod escapes;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(feature = "hub")]
 mod hub_faults;
 mod importance;
 mod inputs;
+#[cfg(unix)]
+mod interruptions;
 mod quantize;
 #[cfg(feature = "hub")]
 mod remote;

@@ -3,7 +3,9 @@
 pub mod hub;
 pub mod hub_workspace;
 mod model;
+mod raw_gguf;
 mod workspace;
 
 pub use model::TinyModel;
+pub use raw_gguf::RawGguf;
 pub use workspace::{Run, Workspace};

@@ -50,6 +50,13 @@ impl Workspace {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    /// The zeros after `start` take no room on the disk.
+    pub fn write_sparse(&self, name: &str, start: &[u8], zeros: u64) {
+        self.write(name, start);
+        let file = fs::File::options().write(true).open(self.path(name));
+        file.unwrap().set_len(start.len() as u64 + zeros).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap()
     }
