@@ -12,7 +12,6 @@ mod error;
 #[path = "../fuzz/targets.rs"]
 pub mod fuzzing;
 mod gguf;
-mod jinja;
 mod job;
 mod loader;
 mod matrix;

@@ -63,3 +63,13 @@ pub fn is_unclaimed(path: &Path) -> bool {
     use std::os::windows::fs::OpenOptionsExt;
     File::options().read(true).share_mode(0).open(path).is_ok()
 }
+
+/// Past the limit this process aborts, and leaves no core file. A lower limit stays as it is.
+#[cfg(unix)]
+pub fn limit_memory(bytes: u64) {
+    rlimit::Resource::DATA.set(bytes, bytes).ok();
+    rlimit::Resource::CORE.set(0, 0).ok();
+}
+
+#[cfg(windows)]
+pub fn limit_memory(_: u64) {}

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::schema::{Architecture, Expression, KeyRule};
 use super::scope::{Failure, MAX_REPEATS, Scope, list, number, whole_number, within_repeat_limit};
+use super::size;
 use crate::gguf::{Array, Metadata, Value};
-use crate::jinja;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -107,10 +107,10 @@ pub(super) fn evaluate(
 
 fn in_each_layer(value: &Expression, scope: &Scope, layers: u64) -> Result<Dynamic, Failure> {
     let layers = 0..within_repeat_limit(layers, "layers")?;
-    let mut size = 0;
+    let mut total = 0;
     let values = layers.map(|layer| {
         let item = scope.with("layer", layer).evaluate(&value.0)?;
-        jinja::add_size(&item, &mut size).map_err(|error| format!("`{}`: {error}", value.0))?;
+        size::add(&item, &mut total).map_err(|error| format!("`{}`: {error}", value.0))?;
         Ok(item)
     });
     let values: Vec<Dynamic> = values.collect::<Result<_, Failure>>()?;

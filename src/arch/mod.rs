@@ -12,6 +12,7 @@ mod recipe;
 mod rope;
 mod schema;
 mod scope;
+mod size;
 mod tensors;
 
 pub use expectation::Expectation;

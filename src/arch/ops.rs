@@ -5,7 +5,7 @@ use minijinja::{Environment, Error, ErrorKind, Value};
 
 use super::rope;
 use super::scope::{Failure, list, number, whole_number};
-use crate::jinja;
+use super::size;
 use crate::source::{Map, ShapeError, Tensor};
 
 impl Object for Tensor {
@@ -66,17 +66,17 @@ pub fn register(engine: &mut Environment) {
     let failed = |cause: Failure| Error::new(ErrorKind::InvalidOperation, cause);
     for &(name, op) in OPS {
         engine.add_filter(name, move |x: Value, arguments: Rest<Value>| {
-            jinja::size(arguments.iter().chain([&x]))?;
+            size::refuse_large(arguments.iter().chain([&x]))?;
             op(&x, &arguments).map(Value::from_object).map_err(failed)
         });
     }
     engine.add_filter("ln", |x: f64| x.ln());
     engine.add_function("rope_factors", move |settings: Value, size: u64| {
-        jinja::size([&settings])?;
+        size::refuse_large([&settings])?;
         rope::frequency_factors(&settings, size).map_err(failed)
     });
     engine.add_function("full_attention_period", move |layer_types: Value| {
-        jinja::size([&layer_types])?;
+        size::refuse_large([&layer_types])?;
         let names = list(&layer_types, |name| Ok(name.to_string()));
         names
             .map(|names| full_attention_period(&names))

@@ -9,7 +9,7 @@ use minijinja::{Environment, UndefinedBehavior, Value};
 
 use super::ops;
 use super::schema::Expression;
-use crate::jinja;
+use super::size;
 use crate::source::Config;
 
 /// Why an expression has no value, as a clause.
@@ -69,7 +69,7 @@ impl Scope {
         let expression =
             (ENGINE.compile_expression(within_length_limit(source)?)).map_err(failure)?;
         let result = expression.eval(self.0.clone());
-        jinja::size(&result).map_err(failure)?;
+        size::refuse_large(&result).map_err(failure)?;
         let has_hole = |value: &Value| {
             let in_list = value.as_object().is_some()
                 && (value.try_iter()).is_ok_and(|mut items| items.any(|v| v.is_undefined()));

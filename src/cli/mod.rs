@@ -15,10 +15,12 @@ mod update_hashes;
 mod verify;
 
 use std::process::ExitCode;
+use std::{env, io};
 
 use clap::{Parser, Subcommand};
 
 use crate::error::Result;
+use crate::verify::{RENDERER_ARGUMENT, serve_as_renderer};
 use terminal::Terminal;
 
 const EXAMPLES: &str = "\
@@ -62,6 +64,13 @@ enum Command {
 
 /// Runs the program on the process's arguments.
 pub fn run_command_line() -> ExitCode {
+    if env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == RENDERER_ARGUMENT)
+    {
+        let served = serve_as_renderer(io::stdin(), io::stdout());
+        return served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     signals::clean_up_on_signals();
     let terminal = Terminal::default();
     match run(Arguments::parse(), &terminal) {

@@ -8,7 +8,7 @@ mod weights;
 
 pub use correspondence::check_correspondence;
 pub use structure::check_structure;
-pub use tokenizer::{check_tokenizer, render_chat};
+pub use tokenizer::{RENDERER_ARGUMENT, check_tokenizer, render_chat, serve_as_renderer};
 pub use weights::{Coverage, Original, TensorError, check_weights};
 
 /// A file's tensors, by name.

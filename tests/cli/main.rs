@@ -16,6 +16,7 @@ mod importance;
 mod inputs;
 #[cfg(unix)]
 mod interruptions;
+mod limits;
 mod quantize;
 #[cfg(feature = "hub")]
 mod remote;

@@ -3,7 +3,7 @@
 use fancy_regex::Regex;
 
 use super::ids::explain;
-use super::render::render;
+use super::isolation::render;
 use super::{Outcome, Subject, Verdict};
 use crate::gguf::keys::tokenizer as keys;
 use crate::vocab::compare::{AS_PROMPT, Cause, Comparison, Sample};

@@ -2,13 +2,14 @@
 
 mod chat;
 mod ids;
+mod isolation;
 mod remedies;
 mod render;
 mod roles;
 mod runtimes;
 mod tokens;
 
-pub use render::render as render_chat;
+pub use isolation::{RENDERER_ARGUMENT, render as render_chat, serve_as_renderer};
 
 use super::{Finding, Outcome};
 use crate::gguf::Metadata;

@@ -1,81 +1,31 @@
 //! Renders a chat template in the environment that transformers gives it.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::Duration;
-
 use fancy_regex::Regex;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Rest, Serde, Value};
-use minijinja::{Environment, Error, ErrorKind, State, context};
+use minijinja::{Environment, Error, ErrorKind, context};
 use serde_json::json;
-
-use crate::jinja;
 
 /// Published templates take a few thousand steps for a short conversation.
 const FUEL: u64 = 200_000;
 const MOST_PROMPT_BYTES: usize = 1 << 20;
+/// Low enough for the stack of any thread.
 const MOST_NESTED_CALLS: usize = 100;
-const MOST_TEMPLATE_BYTES: usize = 256 << 10;
-/// Published templates take milliseconds.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The engine's rate.
-const BYTES_PER_FUEL: usize = 64;
-/// The engine recurses over a chain of operators, and over lists as deep as its fuel can make
-/// them. A stack takes memory only as far as it is used.
-const LEAST_STACK_BYTES: usize = 64 << 20;
-const STACK_BYTES_PER_TEMPLATE_BYTE: usize = 2 << 10;
 
-/// The prompt for `turns`, which alternate between the user and the assistant.
-pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<String, Error> {
-    if template.len() > MOST_TEMPLATE_BYTES {
-        let limit = MOST_TEMPLATE_BYTES >> 10;
-        return raise_exception(format!("it is longer than the limit of {limit} KiB"));
-    }
-    render_within(PATIENCE, template, turns, bos, eos)
-}
-
-/// Fuel covers neither compiling nor comparing lists. A thread that is given up on runs until the
-/// process ends.
-fn render_within(
-    patience: Duration,
-    template: &str,
-    turns: &[&str],
-    bos: &str,
-    eos: &str,
-) -> Result<String, Error> {
-    let stack = LEAST_STACK_BYTES + template.len() * STACK_BYTES_PER_TEMPLATE_BYTE;
-    let [template, bos, eos] = [template, bos, eos].map(String::from);
-    let turns = Vec::from_iter(turns.iter().map(|turn| turn.to_string()));
-    let (sender, receiver) = mpsc::channel();
-    let work = move || drop(sender.send(render_here(&template, &turns, &bos, &eos)));
-    if let Err(error) = thread::Builder::new().stack_size(stack).spawn(work) {
-        return raise_exception(format!("no thread can be started: {error}"));
-    }
-    receiver.recv_timeout(patience).unwrap_or_else(|error| {
-        raise_exception(match error {
-            RecvTimeoutError::Timeout => format!("it takes longer than the limit of {patience:?}"),
-            RecvTimeoutError::Disconnected => "the template engine failed".into(),
-        })
-    })
-}
-
-fn render_here(template: &str, turns: &[String], bos: &str, eos: &str) -> Result<String, Error> {
+/// In this process. For a model's template, use `isolation::render`.
+pub fn render_here(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<String, Error> {
     let mut environment = Environment::new();
     let mut syntax = SyntaxConfig::builder();
     environment.set_syntax(syntax.trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(MOST_NESTED_CALLS);
-    environment.set_unknown_method_callback(python_method);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", to_json);
     // minijinja can iterate over none, and Python cannot.
     environment.add_test("iterable", |value: &Value| {
         !value.is_none() && value.try_iter().is_ok()
     });
-    environment.add_function("raise_exception", |message: &Value| {
-        jinja::size([message])?;
-        raise_exception(message.to_string())
-    });
+    environment.add_function("raise_exception", raise_exception);
     // The date has no bearing on what is checked.
     environment.add_function("strftime_now", |_: Rest<Value>| "1 January 2025");
 
@@ -105,42 +55,9 @@ fn without_generation_tags(template: &str) -> String {
 }
 
 /// Unlike minijinja's filter, this leaves `<` and `>` alone, so that markers survive.
-fn to_json(
-    state: &State,
-    value: &Value,
-    _layout: Option<Value>,
-    _options: Kwargs,
-) -> Result<String, Error> {
-    charge(state, jinja::size([value])?)?;
+fn to_json(value: &Value, _layout: Option<Value>, _options: Kwargs) -> Result<String, Error> {
     serde_json::to_string(value)
         .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))
-}
-
-/// Pays first for the most that a method can build or compare, which the library does not.
-fn python_method(
-    state: &mut State,
-    value: &Value,
-    name: &str,
-    arguments: &[Value],
-) -> Result<Value, Error> {
-    let (text, given) = (value.as_str().unwrap_or_default(), jinja::size(arguments)?);
-    let work = match name {
-        "format" => {
-            let numbers = text
-                .split(|c: char| !c.is_ascii_digit())
-                .filter(|n| !n.is_empty());
-            let widest = numbers.map(|n| n.parse().unwrap_or(usize::MAX)).max();
-            (text.matches('{').count()).saturating_mul(given.saturating_add(widest.unwrap_or(0)))
-        }
-        "strip" | "lstrip" | "rstrip" => text.len().saturating_mul(given) / BYTES_PER_FUEL,
-        _ => given,
-    };
-    charge(state, work.saturating_add(jinja::size([value])?))?;
-    minijinja_contrib::pycompat::unknown_method_callback(state, value, name, arguments)
-}
-
-fn charge(state: &State, bytes: usize) -> Result<(), Error> {
-    state.consume_fuel((bytes / BYTES_PER_FUEL) as u64)
 }
 
 fn raise_exception(message: String) -> Result<String, Error> {
@@ -152,7 +69,7 @@ mod tests {
     use super::*;
 
     fn rendered(template: &str) -> Result<String, Error> {
-        render(template, &["<Hi>", "Yes"], "<s>", "</s>")
+        render_here(template, &["<Hi>", "Yes"], "<s>", "</s>")
     }
 
     #[test]
@@ -163,13 +80,6 @@ mod tests {
         assert_eq!(rendered(template).unwrap(), "USER\"<Hi>\"</s>");
         let refusal = rendered("{{ raise_exception('no system role') }}").unwrap_err();
         assert!(refusal.to_string().contains("no system role"));
-    }
-
-    #[test]
-    fn a_template_that_is_slow_without_fuel_is_given_up_on() {
-        let template = format!("{{{{ a{} }}}}", "+a".repeat(4000));
-        let refusal = render_within(Duration::from_millis(1), &template, &[], "", "").unwrap_err();
-        assert!(refusal.to_string().contains("longer than the limit of 1ms"));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Bounds on Jinja values. The engine's fuel limits what a template builds, but a list may hold
+//! Bounds on Jinja values. The engine's fuel limits what an expression builds, but a list may hold
 //! the same list many times over, and so stand for far more than it took to build.
 
 use minijinja::value::ValueKind;
@@ -9,15 +9,14 @@ const MAX_VALUE_BYTES: usize = 4 << 20;
 const ITEM_BYTES: usize = 32;
 const MAX_VALUE_NESTING: usize = 64;
 
-/// Their size together. Fails if they are too large to go through without fuel.
-pub fn size<'a>(values: impl IntoIterator<Item = &'a Value>) -> Result<usize, Error> {
+/// Refuses values that are together too large to go through without fuel.
+pub fn refuse_large<'a>(values: impl IntoIterator<Item = &'a Value>) -> Result<(), Error> {
     let mut size = 0;
-    (values.into_iter()).try_for_each(|value| add_size(value, &mut size))?;
-    Ok(size)
+    (values.into_iter()).try_for_each(|value| add(value, &mut size))
 }
 
-/// As `size`, for values that come one at a time.
-pub fn add_size(value: &Value, size: &mut usize) -> Result<(), Error> {
+/// As `refuse_large`, for values that come one at a time.
+pub fn add(value: &Value, size: &mut usize) -> Result<(), Error> {
     if fits(value, size, 0) {
         return Ok(());
     }

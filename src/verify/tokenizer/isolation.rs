@@ -1,0 +1,69 @@
+//! Renders a chat template in a process of its own, since the template is a stranger's program.
+//!
+//! Fuel stops loops and growing text. It does not stop the engine from printing a list that holds
+//! itself or another one many times over, or from recursing along a chain of operators. Those end
+//! in a full stack or a full memory, which no thread survives.
+
+use std::io::{self, Read, Write};
+use std::process::{self, Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use super::render::render_here;
+use crate::platform;
+
+/// Makes the program render one template. It is no part of the command line that users see.
+pub const RENDERER_ARGUMENT: &str = "--internal-render-template";
+
+/// Published templates have up to some 30 KiB, and take milliseconds.
+const MOST_TEMPLATE_BYTES: usize = 1 << 20;
+const MOST_MEMORY_BYTES: u64 = 256 << 20;
+const MOST_TIME: Duration = Duration::from_secs(10);
+
+/// The prompt for `turns`, which alternate between the user and the assistant, or why it has none.
+pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<String, String> {
+    if template.len() > MOST_TEMPLATE_BYTES {
+        let limit = MOST_TEMPLATE_BYTES >> 20;
+        return Err(format!("it is longer than the limit of {limit} MiB"));
+    }
+    let request = serde_json::to_vec(&(template, turns, bos, eos)).expect("it is plain data");
+    let answer = ask(&request).map_err(|error| format!("no process can be started: {error}"))?;
+    serde_json::from_slice(&answer).unwrap_or_else(|_| {
+        Err(format!(
+            "it runs past the limit of {} s, of {} MiB or of the stack",
+            MOST_TIME.as_secs(),
+            MOST_MEMORY_BYTES >> 20
+        ))
+    })
+}
+
+fn ask(request: &[u8]) -> io::Result<Vec<u8>> {
+    let mut renderer = Command::new(env::current_exe()?)
+        .arg(RENDERER_ARGUMENT)
+        .env("RUST_BACKTRACE", "0")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
+    let sent = (renderer.stdin.take().expect("it is piped")).write_all(request);
+    let answer = renderer.wait_with_output()?.stdout;
+    sent.map(|()| answer)
+}
+
+/// The other process's side. It sets the limits on itself, so they hold if the first one dies.
+pub fn serve_as_renderer(mut input: impl Read, mut output: impl Write) -> io::Result<()> {
+    platform::limit_memory(MOST_MEMORY_BYTES);
+    thread::Builder::new().spawn(|| {
+        thread::sleep(MOST_TIME);
+        process::exit(1);
+    })?;
+    let mut request = Vec::new();
+    input.read_to_end(&mut request)?;
+    let (template, turns, bos, eos): (String, Vec<String>, String, String) =
+        serde_json::from_slice(&request)?;
+    let turns = Vec::from_iter(turns.iter().map(String::as_str));
+    let answer = render_here(&template, &turns, &bos, &eos)
+        .map_err(|error| format!("{:.1000}", error.to_string()));
+    output.write_all(&serde_json::to_vec(&answer)?)?;
+    output.flush()
+}
