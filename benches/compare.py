@@ -7,11 +7,11 @@ judge the same ones.
 import argparse
 import os
 import statistics
-from collections.abc import Callable
 from pathlib import Path
 
 import measures
 from judges import BINARY, NEED_MATRIX, TOOLS, convert, hub_model, inspect, tool
+from measures import once
 
 USE_MATRIX = [
     "Q6_K",
@@ -50,15 +50,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--repeats", type=int, default=3, help="of our own run, of which the median counts")
     add("--measure", nargs="+", default=["speed", "error"], choices=["speed", "error", "kl"])
     return parser.parse_args()
-
-
-def once(path: Path, make: Callable[[Path], object]) -> Path:
-    """Makes a file unless an earlier run left it whole."""
-    if not path.exists():
-        partial = path.with_name(f"partial-{path.name}")
-        make(partial)
-        partial.rename(path)
-    return path
 
 
 class Benchmark:
@@ -127,11 +118,7 @@ class Benchmark:
         }
 
     def divergences(self, ours: Path, theirs: Path) -> dict[str, str]:
-        text, chunks = self.options.text, self.options.chunks
-        logits = once(
-            self.work / f"logits-{text.stem}-{chunks}.bin",
-            lambda path: measures.record_logits(self.source, text, chunks, path),
-        )
+        logits = measures.logits(self.source, self.options.text, self.options.chunks)
         files = {"KL, llama-quantize": theirs, "KL, hf2gguf": ours}
         found = {title: measures.divergence(file, logits) for title, file in files.items()}
         return {title: f"{mean:.4f} ± {error:.4f}" for title, (mean, error) in found.items()}
@@ -147,11 +134,7 @@ def main() -> None:
             runs.append((preset, False))
         if options.calibration and preset not in IGNORE_MATRIX:
             runs.append((preset, True))
-    for index, run in enumerate(runs):
-        row = benchmark.row(*run)
-        if index == 0:
-            print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
-        print("|", " | ".join(row.values()), "|", flush=True)
+    measures.print_table(benchmark.row(*run) for run in runs)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import os
 import re
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,23 @@ GGML = ctypes.CDLL(str(TOOLS / "lib/libggml-base.so"))
 class Timing:
     seconds: float
     peak_mib: float
+
+
+def once(path: Path, make: Callable[[Path], object]) -> Path:
+    """Makes a file unless an earlier run left it whole."""
+    if not path.exists():
+        partial = path.with_name(f"partial-{path.name}")
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+def print_table(rows: Iterable[dict[str, str]]) -> None:
+    """In Markdown, each row as soon as it is known."""
+    for index, row in enumerate(rows):
+        if index == 0:
+            print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
+        print("|", " | ".join(row.values()), "|", flush=True)
 
 
 def timed(command: Sequence[object], inputs: Sequence[Path], output: Path) -> Timing:
@@ -83,9 +100,11 @@ def squared_error(found: dict[str, Any], source: dict[str, Any], matrix: dict[st
     return total
 
 
-def record_logits(model: Path, text: Path, chunks: int, logits: Path) -> None:
-    tool("llama-perplexity", "-m", model, "-f", text, "--chunks", chunks, "-b", 512,
-         "--kl-divergence-base", logits)  # fmt: skip
+def logits(model: Path, text: Path, chunks: int) -> Path:
+    """Records the model's logits beside it, once."""
+    arguments = ["-m", model, "-f", text, "--chunks", chunks, "-b", 512, "--kl-divergence-base"]
+    path = model.with_name(f"logits-{text.stem}-{chunks}.bin")
+    return once(path, lambda partial: tool("llama-perplexity", *arguments, partial))
 
 
 def divergence(model: Path, logits: Path) -> tuple[float, float]:

@@ -6,6 +6,7 @@
 #![cfg_attr(fuzzing, allow(unused))]
 
 mod arch;
+mod calibrate;
 mod cli;
 mod error;
 #[cfg(any(fuzzing, test))]

@@ -26,13 +26,13 @@ pub struct Arguments {
     #[arg(long)]
     revision: Option<String>,
     /// Stream the weights from the Hub instead of storing them
-    #[arg(long)]
+    #[arg(long, conflicts_with = "calibrated")]
     remote: bool,
     /// Merge this PEFT adapter, a folder or Hub id, into the model
     #[arg(long, value_name = "ADAPTER")]
     lora: Option<PathBuf>,
     /// Write the adapter alone, for llama.cpp's --lora
-    #[arg(long, conflicts_with_all = ["vocab_only", "imatrix", "prune_layers"])]
+    #[arg(long, conflicts_with_all = ["vocab_only", "imatrix", "calibrated", "prune_layers"])]
     lora_only: bool,
     #[command(flatten)]
     library: LibraryOption,
@@ -40,7 +40,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME")]
     pre: Option<String>,
     /// Write the tokenizer and keys, without tensors
-    #[arg(long)]
+    #[arg(long, conflicts_with = "calibrated")]
     vocab_only: bool,
     #[command(flatten)]
     options: OutputOptions,

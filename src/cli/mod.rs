@@ -1,6 +1,7 @@
 //! Arguments and display. This is the only code that prints.
 
 mod archs;
+mod calibration;
 mod convert;
 mod edit;
 mod inspect;

@@ -8,6 +8,7 @@ use std::thread;
 use clap::Args;
 use fancy_regex::Regex;
 
+use super::calibration::CalibrationFlags;
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, Value, keys};
@@ -65,6 +66,9 @@ pub struct OutputOptions {
     pub json: bool,
     #[command(flatten)]
     pub threads: ThreadOption,
+
+    #[command(flatten)]
+    pub calibration: CalibrationFlags,
 
     /// Weigh each column's error by this matrix, as llama-imatrix writes it
     #[arg(long, value_name = "FILE", help_heading = MATRIX)]
@@ -124,6 +128,9 @@ impl OutputOptions {
         mut presets: Vec<&'static Preset>,
         name: OutputName,
     ) -> Result<Production> {
+        if self.calibration.budget().is_some() && !presets.is_empty() {
+            super::wrong_usage("a target size chooses the types itself: leave out the type");
+        }
         let mut types = TypeOptions {
             leave_output: self.leave_output_tensor,
             embedding_type: self.token_embedding_type,
@@ -137,6 +144,7 @@ impl OutputOptions {
         }
         let mut other_inputs =
             [self.tensor_type_file, Vec::from_iter(self.imatrix.clone())].concat();
+        other_inputs.extend(self.calibration.text_file().cloned());
         if let Some(path) = &self.like {
             let other = GgufModel::open(path)?;
             types.like = other
@@ -164,6 +172,7 @@ impl OutputOptions {
                 include: self.include_weights,
                 exclude: self.exclude_weights,
             }),
+            calibration: self.calibration.options()?,
             allow_requantize: false,
             prune_layers: self.prune_layers.into_iter().map(u64::from).collect(),
             key_overrides,
@@ -176,6 +185,7 @@ impl OutputOptions {
             presets,
             name,
             options,
+            budget: self.calibration.budget(),
             other_inputs,
             threads: self.threads.count(),
             dry_run: self.dry_run,
@@ -302,7 +312,7 @@ fn key_override(entry: &str) -> Result<(String, Value), String> {
 }
 
 /// In powers of 1000, as llama-gguf-split counts.
-fn byte_size(text: &str) -> Result<NonZeroU64, String> {
+pub fn byte_size(text: &str) -> Result<NonZeroU64, String> {
     let upper = text.to_uppercase();
     let size = upper.strip_suffix('B').unwrap_or(&upper);
     let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("", 1.0)];

@@ -17,14 +17,15 @@ use crate::plan::{Preset, Splitting};
 
 const USAGE: &str = "convert quantize [OPTIONS] TYPE [IN.gguf] [OUT.gguf]
        convert quantize [OPTIONS] IN.gguf [OUT.gguf] TYPE [THREADS]
-       convert quantize [OPTIONS] --like OTHER.gguf [IN.gguf] [OUT.gguf]";
+       convert quantize [OPTIONS] --like OTHER.gguf [IN.gguf] [OUT.gguf]
+       convert quantize [OPTIONS] --target-size SIZE [IN.gguf] [OUT.gguf]";
 
 #[derive(Args)]
 #[command(override_usage = USAGE)]
 pub struct Arguments {
     /// TYPE is such as Q4_K_M, or several with commas. Without IN, the one unquantized GGUF file
     /// in this folder is taken
-    #[arg(value_name = "ARGUMENTS", num_args = ..=4, required_unless_present = "like")]
+    #[arg(value_name = "ARGUMENTS", num_args = ..=4, required_unless_present_any = ["like", "budget"])]
     words: Vec<OsString>,
     /// Accept tensors that are already quantized, at a loss in quality
     #[arg(long)]
@@ -45,7 +46,9 @@ struct Words {
 
 pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
-    let words = interpret(&arguments.words, arguments.options.like.is_some());
+    let has_types =
+        arguments.options.like.is_some() || arguments.options.calibration.budget().is_some();
+    let words = interpret(&arguments.words, has_types);
     let words = words.unwrap_or_else(|message| wrong_usage(&message));
     let input = words
         .input
@@ -62,7 +65,7 @@ pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
 }
 
 /// The place of the type tells the two orders apart.
-fn interpret(words: &[OsString], has_like: bool) -> Result<Words, String> {
+fn interpret(words: &[OsString], has_types: bool) -> Result<Words, String> {
     let parsed = |word: &OsString| presets(&word.to_string_lossy()).map(|presets| presets.0);
     // Before anything else, since the thread count after a mistyped type reads as a type's number.
     for word in words.iter().filter(|word| resembles_type(word)) {
@@ -81,7 +84,7 @@ fn interpret(words: &[OsString], has_like: bool) -> Result<Words, String> {
             &words[at + 1..],
             OutputName::LlamaQuantize,
         ),
-        None if has_like => (Vec::new(), words, &[][..], OutputName::Usual),
+        None if has_types => (Vec::new(), words, &[][..], OutputName::Usual),
         None => {
             let valid = preset_names();
             return Err(format!(

@@ -30,14 +30,14 @@ pub(super) fn export(
     }
     let (model, storage) = draft.into_adapter(ty)?;
     let name = ModelName::of(repository).file_stem(0) + "-LoRA.gguf";
-    let plan = production.plan(model, &[preset], name.as_ref(), &inputs, reporter)?;
+    let mut plan = production.plan(model, &[preset], name.as_ref(), &inputs, reporter)?;
     if plan.outputs.iter().any(|output| output.part_count > 1) {
         let cause = "llama.cpp reads an adapter from one file";
         return Err(Error::invalid("--lora-only", cause, "Do not split it."));
     }
     let findings = match production.dry_run {
         true => Vec::new(),
-        false => production.write(&plan, &storage, reporter)?,
+        false => production.write(&mut plan, &storage, &inputs, reporter)?,
     };
     Ok(Produced { plan, findings })
 }

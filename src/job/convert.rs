@@ -78,10 +78,10 @@ pub fn convert(
         inputs.extend(files.paths().cloned());
         Box::new(files)
     };
-    let plan = plan(&draft, &inputs, reporter)?;
+    let mut plan = plan(&draft, &inputs, reporter)?;
     drop(draft);
     if !production.dry_run {
-        findings.extend(production.write(&plan, &*files, reporter)?);
+        findings.extend(production.write(&mut plan, &*files, &inputs, reporter)?);
     }
     Ok(Produced { plan, findings })
 }

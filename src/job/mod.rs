@@ -1,6 +1,7 @@
 //! The steps of each command from start to end, without arguments or display.
 
 mod adapter_file;
+mod calibration;
 mod convert;
 mod draft;
 mod edit;

@@ -17,25 +17,27 @@ pub enum OutputName {
 }
 
 impl OutputName {
-    /// `usual` is the usual path without a type.
-    pub(super) fn targets(&self, usual: &Path, presets: &[&'static Preset]) -> Vec<Target> {
-        let path = |preset: &Preset| match self {
-            Self::Given(folder) if folder.is_dir() => split::with_suffix(
-                &folder.join(usual.file_name().unwrap_or_default()),
-                &preset.name,
-            ),
-            Self::Given(path) if presets.len() == 1 => path.clone(),
-            Self::Given(path) => split::with_suffix(path, &preset.name),
-            Self::Usual => split::with_suffix(usual, &preset.name),
-            Self::LlamaQuantize => {
-                split::with_suffix(&usual.with_file_name("ggml-model"), &preset.name)
+    /// `usual` is the usual path without a type. `label` stands in for the presets' names.
+    pub(super) fn targets(
+        &self,
+        usual: &Path,
+        presets: &[&'static Preset],
+        label: Option<&str>,
+    ) -> Vec<Target> {
+        let path = |label: &str| match self {
+            Self::Given(folder) if folder.is_dir() => {
+                split::with_suffix(&folder.join(usual.file_name().unwrap_or_default()), label)
             }
+            Self::Given(path) if presets.len() == 1 => path.clone(),
+            Self::Given(path) => split::with_suffix(path, label),
+            Self::Usual => split::with_suffix(usual, label),
+            Self::LlamaQuantize => split::with_suffix(&usual.with_file_name("ggml-model"), label),
         };
         presets
             .iter()
             .map(|&preset| Target {
                 preset,
-                path: path(preset),
+                path: path(label.unwrap_or(&preset.name)),
             })
             .collect()
     }

@@ -3,11 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use super::OutputName;
+use super::{OutputName, calibration};
 use crate::arch::Library;
+use crate::calibrate::Budget;
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{GgufFile, Layout};
-use crate::pipeline::{self, PendingFile};
+use crate::pipeline::{self, GuidedWriter, PendingFile};
 use crate::plan::{Model, OutputFile, Plan, PlanOptions, Preset};
 use crate::report::Reporter;
 use crate::source::{GgufModel, Storage};
@@ -18,6 +19,8 @@ pub struct Production {
     pub presets: Vec<&'static Preset>,
     pub name: OutputName,
     pub options: PlanOptions,
+    /// In place of presets. The options then have a calibration.
+    pub budget: Option<Budget>,
     /// Files that the options came from, which the output must not replace either.
     pub other_inputs: Vec<PathBuf>,
     pub threads: NonZeroUsize,
@@ -40,27 +43,54 @@ impl Production {
         inputs: &[PathBuf],
         reporter: &dyn Reporter,
     ) -> Result<Plan> {
-        let targets = self.name.targets(usual_name, presets);
-        let plan = Plan::new(model, &targets, &self.options, reporter)?;
-        let inputs = [inputs, &self.other_inputs].concat();
+        let plan = match self.budget {
+            None => Plan::new(
+                model,
+                &self.name.targets(usual_name, presets, None),
+                &self.options,
+                reporter,
+            )?,
+            Some(budget) => calibration::plan_within(budget, model, self, usual_name)?,
+        };
+        calibration::refuse_if_idle(&plan)?;
         if !self.dry_run {
-            for file in plan.files() {
-                pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
-            }
-            let sizes = plan.files().map(|file| (&*file.path, file.layout.file_len));
-            pipeline::make_room(sizes, reporter)?;
+            self.check_destinations(&plan, inputs, reporter)?;
         }
         Ok(plan)
+    }
+
+    fn check_destinations(
+        &self,
+        plan: &Plan,
+        inputs: &[PathBuf],
+        reporter: &dyn Reporter,
+    ) -> Result<()> {
+        let inputs = [inputs, &self.other_inputs].concat();
+        for file in plan.files() {
+            pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
+        }
+        if self.budget.is_some() {
+            pipeline::refuse_unusable_destination(&calibration::types_path(plan), &inputs)?;
+        }
+        let sizes = plan.files().map(|file| (&*file.path, file.layout.file_len));
+        pipeline::make_room(sizes, reporter)
     }
 
     /// No file gets its name until all are written and have passed.
     pub(super) fn write(
         &self,
-        plan: &Plan,
+        plan: &mut Plan,
         storage: &dyn Storage,
+        inputs: &[PathBuf],
         reporter: &dyn Reporter,
     ) -> Result<Vec<Finding>> {
-        let pending = pipeline::write(plan, storage, self.threads, reporter)?;
+        let calibration = calibration::prepare(plan, storage, self, reporter)?;
+        if self.budget.is_some() {
+            // Other types mean other sizes, and perhaps other parts.
+            self.check_destinations(plan, inputs, reporter)?;
+        }
+        let guide = |writer: &GuidedWriter| calibration.map_or(Ok(()), |c| c.write(writer));
+        let pending = pipeline::write(plan, storage, guide, self.threads, reporter)?;
         let mut findings = Vec::new();
         let mut unchecked = pending.iter();
         for output in &plan.outputs {
@@ -86,6 +116,9 @@ impl Production {
             }
         }
         PendingFile::commit_all(pending)?;
+        if self.budget.is_some() {
+            calibration::save_types(plan, reporter)?;
+        }
         Ok(findings)
     }
 }

@@ -19,7 +19,7 @@ pub fn quantize(
     let gguf = GgufModel::open(input)?;
     let inputs: Vec<PathBuf> = gguf.parts().iter().map(|part| part.path.clone()).collect();
     let (model, usual_name) = (Model::from_gguf(&gguf), naming::without_type(input));
-    let plan = production.plan(model, &production.presets, &usual_name, &inputs, reporter)?;
+    let mut plan = production.plan(model, &production.presets, &usual_name, &inputs, reporter)?;
 
     let mut findings = Vec::new();
     if production.verify {
@@ -31,7 +31,7 @@ pub fn quantize(
         findings = accept(findings, &input.display(), reporter)?;
     }
     if !production.dry_run {
-        findings.extend(production.write(&plan, &gguf, reporter)?);
+        findings.extend(production.write(&mut plan, &gguf, &inputs, reporter)?);
     }
     Ok(Produced { plan, findings })
 }

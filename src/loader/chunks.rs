@@ -17,7 +17,7 @@ pub struct Text {
     pub content: String,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Chunks {
     /// Whole chunks, at least one.
     pub tokens: Vec<TokenId>,

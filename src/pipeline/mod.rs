@@ -1,6 +1,7 @@
 //! Runs a plan: workers read ranges of rows, encode them and write them at their offsets.
 
 mod destination;
+mod guided;
 mod output;
 mod partial;
 mod rewrite;
@@ -8,12 +9,11 @@ mod worker;
 
 use std::num::NonZeroUsize;
 
-pub use destination::{make_room, refuse_unsafe_destination};
-pub use output::PendingFile;
+pub use destination::{make_room, refuse_unsafe_destination, refuse_unusable_destination};
+pub use guided::{GUIDED_ROWS, GuidedWriter, RowEncoder};
+pub use output::{PendingFile, write_whole};
 pub use partial::discard_unfinished;
 pub use rewrite::{Rewrite, rewrite};
-#[allow(unused_imports)]
-pub use {destination::refuse_unusable_destination, output::write_whole};
 
 use crate::error::Result;
 use crate::parallel;
@@ -26,10 +26,12 @@ use worker::{Destination, Job, Worker};
 const JOB_LEN: u64 = 1 << 20;
 const SMALLEST_JOB_LEN: u64 = 1 << 16;
 
-/// Writes every file of the plan under a temporary name, in the order of `Plan::files`.
+/// Writes every file of the plan under a temporary name, in the order of `Plan::files`. `guide` goes
+/// first, and writes what it wishes.
 pub fn write(
     plan: &Plan,
     storage: &dyn Storage,
+    guide: impl FnOnce(&GuidedWriter) -> Result<()>,
     threads: NonZeroUsize,
     reporter: &dyn Reporter,
 ) -> Result<Vec<PendingFile>> {
@@ -45,15 +47,22 @@ pub fn write(
         }
     }
 
-    let total = destinations
-        .iter()
-        .flatten()
-        .map(|to| to.info.byte_len())
-        .sum();
-    reporter.start("writing", total);
+    let guided = GuidedWriter {
+        plan,
+        storage,
+        threads,
+        destinations: &destinations,
+        written: Default::default(),
+    };
+    guide(&guided)?;
+    let written = guided.written.into_inner().expect("no holder panics");
+    let mut jobs = jobs(plan, &destinations);
+    jobs.retain(|job| !written.contains(&(job.tensor, job.expert)));
+
+    reporter.start("writing", jobs.iter().map(Job::byte_len).sum());
     let new_worker = || Worker::new(plan, storage, reporter);
     let result = output::while_flushing(&files, || {
-        parallel::for_each(threads, &jobs(plan, &destinations), new_worker, Worker::run)?;
+        parallel::for_each(threads, &jobs, new_worker, Worker::run)?;
         let mut sources = plan.model.tensors.iter().filter_map(|t| t.data.origin());
         (sources.next()).map_or(Ok(()), |stored| {
             source::finish_reading(storage, stored.file)
@@ -87,6 +96,7 @@ fn jobs<'a>(plan: &Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
                 expert,
                 weights: start..end.min(start + step),
                 destinations,
+                encoder: None,
             }));
         }
     }

@@ -78,7 +78,6 @@ impl PendingFile {
 }
 
 /// Writes a file of any kind. Whatever happens, `path` holds its earlier bytes or all of these.
-#[allow(dead_code)]
 pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     destination::refuse_unusable_destination(path, &[])?;
     destination::make_room([(path, bytes.len() as u64)], &Silent)?;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::PendingFile;
+use super::{PendingFile, RowEncoder};
 use crate::error::{Error, Result};
 use crate::gguf::TensorInfo;
 use crate::plan::{ModelTensor, Plan};
@@ -25,6 +25,15 @@ pub struct Job<'a> {
     /// Whole rows, by flat position.
     pub weights: Range<u64>,
     pub destinations: &'a [Destination<'a>],
+    /// In place of the usual one. It is given the job whole.
+    pub encoder: Option<&'a dyn RowEncoder>,
+}
+
+impl Job<'_> {
+    pub fn byte_len(&self) -> u64 {
+        let len = self.weights.end - self.weights.start;
+        (self.destinations.iter().map(|to| to.info.ty.bytes_for(len))).sum()
+    }
 }
 
 pub struct Worker<'a> {
@@ -61,10 +70,17 @@ impl<'a> Worker<'a> {
             bytes.resize(ty.bytes_for(end - start) as usize, 0);
         }
 
-        let step = BATCH_LEN.next_multiple_of(tensor.data.row_len());
+        let row_len = tensor.data.row_len();
+        let step = job
+            .encoder
+            .map_or(BATCH_LEN.next_multiple_of(row_len), |_| end - start);
+        let encode = |ty, values: &[f32], out: &mut [u8]| match job.encoder {
+            Some(encoder) => encoder.encode(ty, values, out),
+            None => quant::encode(ty, values, row_len as usize, importance.as_deref(), out),
+        };
         for first in (start..end).step_by(step as usize) {
             let batch = first..end.min(first + step);
-            self.encode_batch(tensor, batch, start, &types, importance.as_deref())?;
+            self.encode_batch(tensor, batch, start, &types, encode)?;
         }
 
         for Destination { file, info } in job.destinations {
@@ -81,9 +97,9 @@ impl<'a> Worker<'a> {
         batch: Range<u64>,
         job_start: u64,
         types: &[TensorType],
-        importance: Option<&[f32]>,
+        encode: impl Fn(TensorType, &[f32], &mut [u8]) -> Result<(), CodecError>,
     ) -> Result<()> {
-        let (count, row_len) = ((batch.end - batch.start) as usize, tensor.data.row_len());
+        let count = (batch.end - batch.start) as usize;
         let place = |ty: TensorType| {
             ty.bytes_for(batch.start - job_start) as usize
                 ..ty.bytes_for(batch.end - job_start) as usize
@@ -109,7 +125,7 @@ impl<'a> Worker<'a> {
             .filter(|(slot, _)| Some(*slot) != copied)
         {
             let out = &mut self.encoded[slot][place(ty)];
-            quant::encode(ty, &self.values, row_len as usize, importance, out)
+            encode(ty, &self.values, out)
                 .map_err(|error| self.refusal(tensor, batch.start, ty, error))?;
         }
         Ok(())

@@ -148,7 +148,7 @@ pub fn require_coverage(
             preset.name,
             abridged(names)
         ),
-        "Pass one that covers them with --imatrix (llama-imatrix makes it), or use a larger type.",
+        "Pass --calibrate, or a matrix that covers them with --imatrix, or use a larger type.",
     ))
 }
 

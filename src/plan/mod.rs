@@ -1,6 +1,7 @@
 //! Decides everything about the output before a byte is written: each key, and each tensor's
 //! name, shape, type, file and offset.
 
+mod calibration;
 mod files;
 mod general;
 mod importance;
@@ -15,17 +16,19 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+pub use calibration::CalibrationOptions;
 pub use files::{OutputFile, Splitting};
 pub use general::{ModelName, general_keys, size_label};
 pub use importance::ImportanceOptions;
 pub use model::{Model, ModelTensor};
 pub use preset::{Preset, tensor_type_named};
-pub use roles::split_layer;
+pub use roles::{is_quantizable, split_layer};
 pub use types::TypeOptions;
 
 use crate::error::{Error, Problems, Result, abridged};
 use crate::gguf::{MAX_NAME_BYTES, MAX_RANK, MAX_ROW_LEN, MAX_TENSORS, Metadata, TensorInfo, keys};
-use crate::quant;
+use crate::loader::chunks::Chunks;
+use crate::quant::{self, TensorType};
 use crate::report::Reporter;
 use crate::source::importance::{Entry, ImportanceMatrix};
 use preset::Traits;
@@ -38,6 +41,7 @@ const QUANTIZATION_VERSION: u32 = 2;
 pub struct PlanOptions {
     pub types: TypeOptions,
     pub importance: Option<ImportanceOptions>,
+    pub calibration: Option<CalibrationOptions>,
     pub allow_requantize: bool,
     pub prune_layers: BTreeSet<u64>,
     pub key_overrides: Metadata,
@@ -55,6 +59,8 @@ pub struct Target {
 pub struct Plan {
     pub model: Model,
     pub outputs: Vec<Output>,
+    /// The tokens to calibrate on.
+    pub chunks: Option<Chunks>,
     matrix: Option<ImportanceMatrix>,
     /// One for each of the model's tensors.
     entries: Vec<Option<Entry>>,
@@ -63,6 +69,8 @@ pub struct Plan {
 /// The model in one preset.
 pub struct Output {
     pub preset: &'static Preset,
+    /// Of the whole model.
+    pub path: PathBuf,
     /// Those to write, which may be only one of `part_count`.
     pub files: Vec<OutputFile>,
     pub part_count: usize,
@@ -89,16 +97,19 @@ impl Plan {
             .as_ref()
             .map(|o| importance::open(o, &model, reporter));
         let matrix = matrix.transpose()?;
+        let has_importance = matrix.is_some() || options.calibration.is_some();
         // Before pruning, as llama-quantize takes them.
         let mut overridden = model.metadata.clone();
         overridden.extend(options.key_overrides.clone());
-        let traits = Traits::of(&overridden, matrix.is_some());
+        let traits = Traits::of(&overridden, has_importance);
         drop(overridden);
         let earlier_names = prune::prune(&mut model, &options.prune_layers, reporter)?;
         overrides::apply(&options.key_overrides, &mut model.metadata, reporter)?;
+        let chunks = (options.calibration.as_ref()).map(|o| calibration::open(o, &model, reporter));
         let entry = |name: &String| matrix.as_ref()?.entries.get(name).cloned();
         let mut plan = Self {
             entries: earlier_names.iter().map(entry).collect(),
+            chunks: chunks.transpose()?,
             model,
             matrix,
             outputs: Vec::new(),
@@ -117,10 +128,28 @@ impl Plan {
         problems.into_result().map(|()| plan)
     }
 
+    /// For each tensor, whether it can be quantized and the options leave its type to the preset.
+    pub fn open_types(&self, options: &TypeOptions) -> Vec<bool> {
+        types::open_types(&self.model, options)
+    }
+
+    /// Lays out its one output again, with a type for each of the model's tensors.
+    pub fn retype(&mut self, types: &[TensorType], options: &PlanOptions) -> Result<()> {
+        let choices = Vec::from_iter(types.iter().map(|&ty| Choice {
+            ty,
+            fell_back: false,
+        }));
+        let Output { preset, path, .. } = self.outputs.remove(0);
+        self.outputs = vec![self.output(&Target { preset, path }, &choices, options)?];
+        Ok(())
+    }
+
     fn output(&self, target: &Target, choices: &[Choice], options: &PlanOptions) -> Result<Output> {
         let (model, preset) = (&self.model, target.preset);
         refuse_unconvertible(model, choices, options.allow_requantize)?;
-        importance::require_coverage(model, &self.entries, choices, preset)?;
+        if self.chunks.is_none() {
+            importance::require_coverage(model, &self.entries, choices, preset)?;
+        }
 
         let mut metadata = model.metadata.clone();
         if let Some(id) = preset.id {
@@ -133,6 +162,9 @@ impl Plan {
             .any(|(c, t)| c.ty != t.own_type)
         {
             importance::record(self.matrix.as_ref(), &mut metadata);
+            let is_quantized = choices.iter().any(|choice| choice.ty.is_quantized());
+            let calibration = options.calibration.as_ref().zip(self.chunks.as_ref());
+            calibration::record(calibration.filter(|_| is_quantized), &mut metadata);
         }
         if let Some(stated) = options.key_overrides.get(keys::FILE_TYPE) {
             metadata.set(keys::FILE_TYPE, stated.clone());
@@ -158,6 +190,7 @@ impl Plan {
         }
         Ok(Output {
             preset,
+            path: target.path.clone(),
             files,
             part_count,
         })
@@ -168,7 +201,7 @@ impl Plan {
     }
 
     pub fn has_importance(&self, tensor: usize) -> bool {
-        self.entries[tensor].is_some()
+        self.entries[tensor].is_some() || self.chunks.is_some()
     }
 
     /// The weight of each column of one of a tensor's matrices, if a matrix covers the tensor.

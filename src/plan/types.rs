@@ -44,7 +44,7 @@ pub fn choose(
         traits,
         preset,
         options,
-        is_tied: !roles().any(|role| role == Role::Output),
+        is_tied: is_tied(model),
         value_count: roles().filter(|&role| role == Role::AttnV).count() as u64,
         seen: HashMap::new(),
     };
@@ -55,6 +55,41 @@ pub fn choose(
         Choice { ty, fell_back }
     });
     choices.collect()
+}
+
+pub fn open_types(model: &Model, options: &TypeOptions) -> Vec<bool> {
+    let is_tied = is_tied(model);
+    let is_open = |tensor: &ModelTensor| {
+        options.may_change(tensor)
+            && !tensor.is_packed()
+            && options.stated_type(tensor, is_tied).is_none()
+    };
+    model.tensors.iter().map(is_open).collect()
+}
+
+fn is_tied(model: &Model) -> bool {
+    model.tensors.iter().all(|tensor| tensor.name != OUTPUT)
+}
+
+impl TypeOptions {
+    fn may_change(&self, ModelTensor { name, data, .. }: &ModelTensor) -> bool {
+        is_quantizable(name, data.shape()) && !(self.leave_output && name == OUTPUT)
+    }
+
+    fn stated_type(&self, tensor: &ModelTensor, is_tied: bool) -> Option<TensorType> {
+        let (name, role) = (tensor.name.as_str(), Role::of(&tensor.name));
+        let by_role = match role {
+            Role::TokenEmbd => self.embedding_type,
+            Role::Output => self.output_type,
+            _ => None,
+        };
+        let matches = |(pattern, _): &&(Regex, _)| pattern.is_match(name).unwrap_or(false);
+        let by_name = || self.patterns.iter().find(matches).map(|&(_, ty)| ty);
+        let as_head = self
+            .output_type
+            .filter(|_| is_tied && role == Role::TokenEmbd);
+        (by_role.or_else(by_name).or(self.like.get(name).copied())).or(as_head)
+    }
 }
 
 /// A mistyped pattern, or the wrong file for `--like`, would otherwise do nothing in silence.
@@ -103,25 +138,17 @@ impl Chooser<'_> {
         let plain = self
             .preset
             .plain_type(options.pure || tensor.matrix_count() > 1);
-        if !is_quantizable(name, tensor.data.shape()) || (options.leave_output && name == OUTPUT) {
+        if !options.may_change(tensor) {
             return None;
         }
-        let role = Role::of(name);
-        let by_role = match role {
-            Role::TokenEmbd => options.embedding_type,
-            Role::Output => options.output_type,
-            _ => None,
-        };
-        let matches = |(pattern, _): &&(Regex, _)| pattern.is_match(name).unwrap_or(false);
-        let by_name = || options.patterns.iter().find(matches).map(|&(_, ty)| ty);
-        let stated = by_role.or_else(by_name).or(options.like.get(name).copied());
+        let stated = options.stated_type(tensor, self.is_tied);
         if tensor.is_packed() {
             return stated;
         }
         // An embedding that also serves as the head needs the head's precision.
-        let (role, stated) = match role {
-            Role::TokenEmbd if self.is_tied => (Role::Output, stated.or(options.output_type)),
-            _ => (role, stated),
+        let role = match Role::of(name) {
+            Role::TokenEmbd if self.is_tied => Role::Output,
+            role => role,
         };
         if stated.is_some() || options.pure {
             return stated.or(plain);

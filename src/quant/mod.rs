@@ -10,6 +10,7 @@ mod grid;
 mod lanes;
 mod lattice;
 mod scalar;
+mod scaled;
 mod scales;
 mod search;
 mod tensor_type;
@@ -20,6 +21,7 @@ mod tile;
 use fearless_simd::{Level, Simd};
 
 use dispatch::with_simd;
+pub use scaled::ScaledRows;
 pub use tensor_type::TensorType;
 
 /// Why values could not be encoded or decoded.
@@ -153,9 +155,13 @@ fn encode_at(level: Level, ty: TensorType, rows: Rows, out: &mut [u8]) -> Result
     let outcome = with_simd!(level, simd => {
         encoder(simd, ty).ok_or(CodecError::Unsupported)?(simd, rows, out)
     });
-    match outcome {
-        Err(CodecError::Overflow) if !all_finite(rows.values) => Err(CodecError::NotFinite),
-        outcome => outcome,
+    outcome.map_err(|error| with_true_cause(error, rows.values))
+}
+
+fn with_true_cause(error: CodecError, values: &[f32]) -> CodecError {
+    match error {
+        CodecError::Overflow if !all_finite(values) => CodecError::NotFinite,
+        error => error,
     }
 }
 

@@ -28,15 +28,14 @@ impl Tiles<'_> {
     }
 }
 
-type EncodeBatch<'a> = dyn FnMut(Tiles, &mut [u8]) -> Result<(), CodecError> + 'a;
+type EncodeBatch<'a> = dyn FnMut(Tiles, usize) -> Result<(), CodecError> + 'a;
 
-/// Calls `encode` on each batch, with its `batch_bytes` of `out`. The last batch may be shorter, and
+/// Calls `encode` on each batch, with its index. The last batch may be shorter, and
 /// its last tile is filled up with zeros.
 pub fn for_each_batch(
     rows: Rows,
     tile_len: usize,
-    out: &mut [u8],
-    batch_bytes: usize,
+
     encode: &mut EncodeBatch,
 ) -> Result<(), CodecError> {
     if rows.values.is_empty() {
@@ -48,11 +47,7 @@ pub fn for_each_batch(
     };
     let importance = rows.importance.map(|row| row.repeat(repeats));
     let mut padded;
-    let batches = rows
-        .values
-        .chunks(BATCH_LEN)
-        .zip(out.chunks_mut(batch_bytes));
-    for (index, (mut values, out)) in batches.enumerate() {
+    for (index, mut values) in rows.values.chunks(BATCH_LEN).enumerate() {
         if !values.len().is_multiple_of(tile_len) {
             padded = values.to_vec();
             padded.resize(values.len().next_multiple_of(tile_len), 0.0);
@@ -62,7 +57,7 @@ pub fn for_each_batch(
         let importance = importance
             .as_ref()
             .map(|row| &row[column..][..values.len()]);
-        encode(Tiles { values, importance }, out)?;
+        encode(Tiles { values, importance }, index)?;
     }
     Ok(())
 }

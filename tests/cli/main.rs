@@ -3,6 +3,7 @@
 mod adapters;
 mod arch_fields;
 mod arch_files;
+mod calibration;
 mod convert;
 mod edit;
 mod encoder_settings;

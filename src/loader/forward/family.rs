@@ -1,5 +1,7 @@
 //! What an architecture's name decides, beyond what its keys and tensors show.
 
+use super::exponential::exp;
+
 pub struct Family {
     pub name: &'static str,
     /// Norms subtract the mean: layer norm, not RMS norm.
@@ -101,6 +103,7 @@ pub const FAMILIES: &[Family] = &[
 ];
 
 impl Activation {
+    #[inline]
     pub fn apply(self, x: f32) -> f32 {
         match self {
             Self::Silu => x * sigmoid(x),
@@ -110,6 +113,7 @@ impl Activation {
     }
 }
 
+#[inline]
 pub fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + (-x).exp())
+    1.0 / (1.0 + exp(-x))
 }

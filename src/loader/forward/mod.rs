@@ -7,6 +7,7 @@ mod attention;
 mod cost;
 mod decoder;
 mod experts;
+mod exponential;
 mod family;
 mod feed_forward;
 mod operations;
@@ -18,7 +19,7 @@ use std::num::NonZeroUsize;
 pub use attention::Past;
 pub use cost::Cost;
 pub use decoder::Decoder;
-pub use operations::MatrixName;
+pub use operations::{MatrixName, softmax};
 pub use weights::{StoredWeights, Weights};
 
 use super::tokenizer::TokenId;

@@ -4,6 +4,7 @@ use faer::Accum;
 
 use super::Pass;
 use super::decoder::misfit;
+use super::exponential::exp;
 use crate::error::{Error, Result};
 use crate::matrix::{self, Block, Matrix, add_scaled};
 use crate::parallel;
@@ -23,10 +24,19 @@ pub struct MatrixName {
 }
 
 impl MatrixName {
-    pub(super) fn whole(tensor: String) -> Self {
+    pub fn whole(tensor: String) -> Self {
         Self {
             tensor,
             expert: None,
+        }
+    }
+}
+
+impl std::fmt::Display for MatrixName {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.expert {
+            None => write!(out, "{}", self.tensor),
+            Some(expert) => write!(out, "{}[{expert}]", self.tensor),
         }
     }
 }
@@ -165,16 +175,9 @@ fn bias_of(weight: &str) -> String {
     weight.replace(".weight", ".bias")
 }
 
-pub(super) fn softmax(values: &mut [f32]) {
+pub fn softmax(values: &mut [f32]) {
     let largest = values.iter().copied().fold(f32::MIN, f32::max);
-    values
-        .iter_mut()
-        .for_each(|x| *x = flushed_exp(*x - largest));
+    values.iter_mut().for_each(|x| *x = exp(*x - largest));
     let scale = values.iter().sum::<f32>().recip();
     values.iter_mut().for_each(|x| *x *= scale);
-}
-
-/// Zero in place of a result so small that products with it would be subnormal, and slow.
-fn flushed_exp(x: f32) -> f32 {
-    if x < -40.0 { 0.0 } else { x.exp() }
 }

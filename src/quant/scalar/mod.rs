@@ -51,17 +51,19 @@ pub fn encode<S: Simd, B: Tiled>(simd: S, rows: Rows, out: &mut [u8]) -> Result<
     let batch_bytes = BATCH_LEN / B::TYPE.block_len() * size_of::<B>();
     let mut scales = vec![Scales::default(); BATCH_LEN / tile_len];
     let mut codes = [0; BATCH_LEN];
-    tile::for_each_batch(rows, tile_len, out, batch_bytes, &mut |tiles, out| {
+    tile::for_each_batch(rows, tile_len, &mut |tiles, batch| {
         let scales = &mut scales[..tiles.values.len() / tile_len];
         B::choose_scales(simd, tiles, scales)?;
         scales::choose_codes(simd, tiles.values, scales, B::ROUNDING, &mut codes);
-        pack_blocks::<B>(scales, &codes, bytemuck::cast_slice_mut(out));
+        let end = out.len().min((batch + 1) * batch_bytes);
+        pack_blocks::<B>(scales, &codes, &mut out[batch * batch_bytes..end]);
         Ok(())
     })
 }
 
 #[inline(never)]
-fn pack_blocks<B: Tiled>(scales: &[Scales], codes: &[u8], blocks: &mut [B]) {
+pub fn pack_blocks<B: Tiled>(scales: &[Scales], codes: &[u8], out: &mut [u8]) {
+    let blocks: &mut [B] = bytemuck::cast_slice_mut(out);
     let block_len = B::TYPE.block_len();
     for (index, (block, codes)) in blocks
         .iter_mut()

@@ -1,0 +1,117 @@
+"""Compares --calibrate with llama-imatrix and llama-quantize, on the same tokens and tensor types.
+
+Prints Markdown tables. Files and timings stay in the work folder, and a later run reuses them.
+"""
+
+import argparse
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import measures
+from judges import BINARY, TOOLS, convert
+from measures import Timing, once
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("work", type=Path, help="a folder for the files")
+    add("calibration", type=Path, help="the text to calibrate on")
+    add("texts", type=Path, nargs="*", help="the texts to measure KL divergence on")
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder or a Hub id")
+    add("--presets", nargs="+", default=["Q4_K_M"])
+    add("--chunks", type=int, default=32, help="of the calibration text")
+    add("--text-chunks", type=int, default=8, help="of each other text")
+    add("--threads", type=int, default=os.cpu_count())
+    add("--built-in", action="store_true", help="add the first preset, on the built-in text")
+    add("--target-size", action="store_true", help="add a file of the first preset's size")
+    return parser.parse_args()
+
+
+class Benchmark:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.work: Path = options.work
+        self.work.mkdir(parents=True, exist_ok=True)
+        self.source = once(
+            self.work / "f16.gguf",
+            lambda path: convert("--model", options.model, path, "--outtype", "f16"),
+        )
+        self.timings: dict[str, Timing] = {}
+        self.files: dict[str, Path] = {}
+
+    def step(self, title: str, command: Sequence[object], output: Path) -> None:
+        def record(path: Path) -> None:
+            path.write_text(json.dumps(asdict(measures.timed(command, [self.source], output))))
+
+        saved = once(output.with_suffix(".json"), record)
+        self.timings[title] = Timing(**json.loads(saved.read_text()))
+
+    def run_peer(self) -> None:
+        options, matrix = self.options, self.work / "imatrix.gguf"
+        gather = [TOOLS / "bin/llama-imatrix", "-m", self.source, "-f", options.calibration]
+        gather += ["--chunks", options.chunks, "--no-ppl", "-t", options.threads, "-o", matrix]
+        self.step("llama-imatrix", gather, matrix)
+        for preset in options.presets:
+            title, output = f"llama-quantize {preset}", self.work / f"theirs-{preset}.gguf"
+            quantize = [TOOLS / "bin/llama-quantize", "--imatrix", matrix, self.source, output]
+            self.step(title, [*quantize, preset, options.threads], output)
+            self.files[title] = output
+
+    def run_own(self, title: str, name: str, *arguments: object) -> Path:
+        output = self.work / f"{name}.gguf"
+        command = [BINARY, "--model", self.options.model, output, *arguments]
+        command += ["--chunks", self.options.chunks, "--threads", self.options.threads]
+        self.step(title, command, output)
+        self.files[title] = output
+        return output
+
+    def run_all(self) -> None:
+        options, first = self.options, self.options.presets[0]
+        calibrate = ["--calibrate", options.calibration]
+        self.run_peer()
+        for preset in options.presets:
+            title = f"--calibrate {preset}"
+            ours = self.run_own(title, f"ours-{preset}", "--outtype", preset, *calibrate)
+            assert types(ours) == types(self.files[f"llama-quantize {preset}"])
+        if options.built_in:
+            self.run_own(f"built-in text {first}", "built-in", "--outtype", first, "--calibrate")
+        if options.target_size:
+            size = self.files[f"--calibrate {first}"].stat().st_size
+            self.run_own("--target-size", "target", "--target-size", size, *calibrate)
+
+    def divergence(self, file: Path, text: Path) -> str:
+        chunks = self.options.text_chunks
+        logits = measures.logits(self.source, text, chunks)
+
+        def record(path: Path) -> None:
+            path.write_text("{:.4f} ± {:.4f}".format(*measures.divergence(file, logits)))
+
+        return once(file.with_suffix(f".{text.stem}-{chunks}.txt"), record).read_text()
+
+
+def types(path: Path) -> dict[str, int]:
+    return {name: tensor.tensor_type for name, tensor in measures.tensors(path).items()}
+
+
+def main() -> None:
+    options = parse_arguments()
+    benchmark = Benchmark(options)
+    benchmark.run_all()
+    measures.print_table(
+        {"Step": title, "Time": f"{timing.seconds:.0f} s", "Memory": f"{timing.peak_mib:.0f} MiB"}
+        for title, timing in benchmark.timings.items()
+    )
+    print()
+    measures.print_table(
+        {"File": title, "Bytes": str(file.stat().st_size)}
+        | {text.stem: benchmark.divergence(file, text) for text in options.texts}
+        for title, file in benchmark.files.items()
+    )
+
+
+if __name__ == "__main__":
+    main()

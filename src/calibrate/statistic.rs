@@ -1,0 +1,98 @@
+//! What a matrix's inputs tell about the errors that it can afford.
+
+use std::num::NonZeroUsize;
+
+use super::feedback::Feedback;
+use crate::matrix::Matrix;
+use crate::pipeline::RowEncoder;
+use crate::quant::{self, CodecError, ScaledRows, TensorType};
+
+/// Each column counts as having seen this many average tokens too, so that an expert that saw few
+/// gets nearly neutral weights.
+const PRIOR_TOKENS: f64 = 4.0;
+/// With fewer tokens, correlations are noise.
+const LEAST_TOKENS: usize = 16;
+
+pub struct Statistic {
+    /// The mean square of each column's input, scaled so that their mean is 1.
+    importance: Vec<f32>,
+    /// The mean square over all columns, times the tokens.
+    energy: f64,
+    feedback: Option<Feedback>,
+}
+
+impl Statistic {
+    /// `types` are those that will be encoded.
+    pub fn of(inputs: &Matrix, types: &[TensorType], threads: NonZeroUsize) -> Self {
+        let mut squares = vec![0.0; inputs.row_len];
+        for row in inputs.rows() {
+            (squares.iter_mut().zip(row)).for_each(|(sum, &x)| *sum += f64::from(x) * f64::from(x));
+        }
+        let energy = squares.iter().sum::<f64>() / squares.len() as f64;
+        if energy == 0.0 {
+            return Self {
+                energy,
+                ..Self::neutral(inputs.row_len)
+            };
+        }
+        let tokens = inputs.row_count() as f64;
+        let steadied = |sum: &f64| (sum / energy * tokens + PRIOR_TOKENS) / (tokens + PRIOR_TOKENS);
+        let importance = Vec::from_iter(squares.iter().map(|sum| steadied(sum) as f32));
+        let wanted =
+            inputs.row_count() >= LEAST_TOKENS && types.iter().any(|&ty| ScaledRows::supports(ty));
+        let unit = ((tokens + PRIOR_TOKENS) * energy / tokens).sqrt();
+        let feedback = wanted.then(|| Feedback::new(inputs, &importance, unit, threads));
+        Self {
+            importance,
+            energy,
+            feedback: feedback.flatten(),
+        }
+    }
+
+    /// For a matrix that multiplies nothing, such as an embedding.
+    pub fn neutral(row_len: usize) -> Self {
+        Self {
+            importance: vec![1.0; row_len],
+            energy: 1.0,
+            feedback: None,
+        }
+    }
+
+    pub fn has_feedback(&self) -> bool {
+        self.feedback.is_some()
+    }
+
+    /// The squared error that these errors of rows cause in the matrix's results.
+    pub fn loss(&self, errors: &Matrix) -> f64 {
+        let weighted = |(error, weight): (&f32, &f32)| f64::from(error * error * weight);
+        let alone = || {
+            errors
+                .rows()
+                .flat_map(|row| row.iter().zip(&self.importance))
+                .map(weighted)
+                .sum()
+        };
+        self.energy
+            * self
+                .feedback
+                .as_ref()
+                .map_or_else(alone, |feedback| feedback.loss(errors))
+    }
+}
+
+impl RowEncoder for Statistic {
+    fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError> {
+        let Some(feedback) = self.feedback.as_ref().filter(|_| ScaledRows::supports(ty)) else {
+            return quant::encode(
+                ty,
+                values,
+                self.importance.len(),
+                Some(&self.importance),
+                out,
+            );
+        };
+        let scaled = ScaledRows::new(ty, values, &self.importance)?;
+        scaled.pack(&feedback.choose_codes(values, &scaled), out);
+        Ok(())
+    }
+}

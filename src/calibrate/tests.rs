@@ -1,0 +1,170 @@
+use std::num::NonZeroUsize;
+
+use fastrand::Rng;
+
+use super::allocation::{Offer, allocate};
+use super::statistic::Statistic;
+use crate::matrix::Matrix;
+use crate::pipeline::RowEncoder;
+use crate::quant::{self, CodecError, ScaledRows, TensorType};
+
+const LEN: usize = 256;
+const ONE: NonZeroUsize = NonZeroUsize::MIN;
+
+fn noise(random: &mut Rng, rows: usize, row_len: usize) -> Matrix {
+    let values = (0..rows * row_len)
+        .map(|_| random.f32() + random.f32() - 1.0)
+        .collect();
+    Matrix { row_len, values }
+}
+
+/// Each column follows one of a few causes, as real activations do.
+fn correlated(random: &mut Rng, tokens: usize) -> Matrix {
+    let (causes, mut inputs) = (noise(random, tokens, 13), noise(random, tokens, LEN));
+    inputs.change_rows(ONE, |token, row| {
+        for (column, value) in row.iter_mut().enumerate() {
+            *value = (0.3 * *value + causes.row(token)[column % 13]) * (1 + column % 3) as f32;
+        }
+    });
+    inputs
+}
+
+fn encoded(statistic: &Statistic, ty: TensorType, weights: &Matrix) -> Result<Vec<u8>, CodecError> {
+    let mut bytes = vec![0; ty.bytes_for(weights.values.len() as u64) as usize];
+    statistic
+        .encode(ty, &weights.values, &mut bytes)
+        .map(|()| bytes)
+}
+
+/// The squared error of the matrix's results.
+fn result_error(statistic: &Statistic, ty: TensorType, weights: &Matrix, inputs: &Matrix) -> f32 {
+    let mut errors = weights.clone();
+    quant::decode(
+        ty,
+        &encoded(statistic, ty, weights).unwrap(),
+        &mut errors.values,
+    )
+    .unwrap();
+    crate::matrix::add_scaled(&mut errors.values, &weights.values, -1.0);
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+    (errors
+        .rows()
+        .flat_map(|row| inputs.rows().map(move |input| dot(row, input).powi(2))))
+    .sum()
+}
+
+fn scalar_types() -> Vec<TensorType> {
+    let types = TensorType::ALL.iter().copied();
+    types.filter(|&ty| ScaledRows::supports(ty)).collect()
+}
+
+#[test]
+fn feedback_halves_the_error_on_unseen_inputs_in_every_scalar_type() {
+    let random = &mut Rng::with_seed(1);
+    let (seen, unseen, weights) = (
+        correlated(random, 600),
+        correlated(random, 40),
+        noise(random, 19, LEN),
+    );
+    let (with, without) = (
+        Statistic::of(&seen, &scalar_types(), ONE),
+        Statistic::of(&seen, &[], ONE),
+    );
+    assert_eq!(scalar_types().len(), 12);
+    for ty in scalar_types() {
+        let [with, without] = [&with, &without].map(|s| result_error(s, ty, &weights, &unseen));
+        assert!(with < 0.5 * without, "{ty}: {with} against {without}");
+    }
+}
+
+#[test]
+fn singular_inputs_do_no_harm() {
+    let random = &mut Rng::with_seed(2);
+    let (ty, weights, one_token) = (
+        TensorType::Q4_K,
+        noise(random, 5, LEN),
+        correlated(random, 1),
+    );
+    let mut dead_columns = correlated(random, 300);
+    dead_columns.change_rows(ONE, |_, row| row[..200].fill(0.0));
+    let mut huge = correlated(random, 300);
+    huge.values[7] = 1e30;
+    let usual = noise(random, 50, LEN);
+    let plain = result_error(&Statistic::neutral(LEN), ty, &weights, &usual);
+    for (inputs, has_feedback) in [
+        (one_token.select([0; 300]), true),
+        (dead_columns, true),
+        (huge, true),
+        (one_token, false),
+        (Matrix::zeros(300, LEN), false),
+        (Matrix::zeros(0, LEN), false),
+    ] {
+        let statistic = Statistic::of(&inputs, &[ty], ONE);
+        assert_eq!(statistic.has_feedback(), has_feedback);
+        assert!(result_error(&statistic, ty, &weights, &usual) < 3.0 * plain);
+    }
+}
+
+#[test]
+fn zero_and_damaged_weights() {
+    let statistic = Statistic::of(
+        &correlated(&mut Rng::with_seed(3), 100),
+        &scalar_types(),
+        ONE,
+    );
+    let (inputs, mut weights) = (noise(&mut Rng::with_seed(4), 3, LEN), Matrix::zeros(2, LEN));
+    for ty in scalar_types() {
+        assert_eq!(result_error(&statistic, ty, &weights, &inputs), 0.0, "{ty}");
+    }
+    weights.values[300] = f32::NAN;
+    for ty in scalar_types() {
+        assert_eq!(
+            encoded(&statistic, ty, &weights),
+            Err(CodecError::NotFinite),
+            "{ty}"
+        );
+    }
+}
+
+#[test]
+fn allocation_finds_the_best_of_all_combinations() {
+    let random = &mut Rng::with_seed(5);
+    for _ in 0..50 {
+        let list = |_| {
+            let mut bytes = 0;
+            let offer = |_| {
+                bytes += random.u64(1..200);
+                Offer {
+                    bytes,
+                    loss: random.f64(),
+                }
+            };
+            Vec::from_iter((0..3).map(offer))
+        };
+        let lists = Vec::from_iter((0..5).map(list));
+        let room = lists.iter().map(|offers| offers[0].bytes).sum::<u64>() + random.u64(..900);
+        let loss = |chosen: Vec<usize>| {
+            let offers = || {
+                lists
+                    .iter()
+                    .zip(&chosen)
+                    .map(|(offers, &index)| offers[index])
+            };
+            let fits = offers().map(|offer| offer.bytes).sum::<u64>() <= room;
+            fits.then(|| offers().map(|offer| offer.loss).sum::<f64>())
+        };
+        let combination =
+            |number: usize| (0..5).map(|list| number / 3usize.pow(list) % 3).collect();
+        let best = (0..243)
+            .filter_map(|number| loss(combination(number)))
+            .reduce(f64::min);
+        assert_eq!(loss(allocate(&lists, room)), best);
+    }
+}
+
+#[test]
+fn allocation_spends_what_its_coarse_units_leave() {
+    let offers = [(0, 1.0), (1 << 20 | 1, 0.0)].map(|(bytes, loss)| Offer { bytes, loss });
+    let chosen = allocate(&vec![offers.to_vec(); 40], 37 * offers[1].bytes);
+    assert_eq!(chosen.iter().sum::<usize>(), 37);
+}

@@ -1,0 +1,66 @@
+//! Writes matrices one at a time, in a caller's order and by a caller's encoder.
+
+use std::collections::HashSet;
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
+
+use super::worker::{Destination, Job, Worker};
+use crate::error::Result;
+use crate::parallel;
+use crate::plan::Plan;
+use crate::quant::{CodecError, TensorType};
+use crate::report::Silent;
+use crate::source::Storage;
+
+/// The rows that a `RowEncoder` is given at a time.
+pub const GUIDED_ROWS: usize = 128;
+
+/// Encodes rows of one matrix.
+pub trait RowEncoder: Sync {
+    fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError>;
+}
+
+pub struct GuidedWriter<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) storage: &'a dyn Storage,
+    pub(super) threads: NonZeroUsize,
+    /// For each of the model's tensors.
+    pub(super) destinations: &'a [Vec<Destination<'a>>],
+    /// Tensor and expert.
+    pub(super) written: Mutex<HashSet<(usize, u64)>>,
+}
+
+impl GuidedWriter<'_> {
+    /// The quantized types that a tensor is wanted in, and does not have already.
+    pub fn new_types(&self, tensor: usize) -> impl Iterator<Item = TensorType> {
+        let own_type = self.plan.model.tensors[tensor].own_type;
+        let types = self.destinations[tensor].iter().map(|to| to.info.ty);
+        types.filter(move |&ty| ty.is_quantized() && ty != own_type)
+    }
+
+    /// Does nothing for a tensor without new types. Whatever is not written here is written later.
+    pub fn write(&self, tensor: usize, expert: usize, encoder: &dyn RowEncoder) -> Result<()> {
+        if self.new_types(tensor).next().is_none() {
+            return Ok(());
+        }
+        let (source, expert) = (&self.plan.model.tensors[tensor], expert as u64);
+        let matrix_len = source.data.len() / source.matrix_count();
+        let (step, end) = (
+            GUIDED_ROWS as u64 * source.data.row_len(),
+            (expert + 1) * matrix_len,
+        );
+        let jobs = (expert * matrix_len..end)
+            .step_by(step as usize)
+            .map(|start| Job {
+                tensor,
+                expert,
+                weights: start..end.min(start + step),
+                destinations: &self.destinations[tensor],
+                encoder: Some(encoder),
+            });
+        let new_worker = || Worker::new(self.plan, self.storage, &Silent);
+        parallel::for_each(self.threads, &Vec::from_iter(jobs), new_worker, Worker::run)?;
+        (self.written.lock().expect("no holder panics")).insert((tensor, expert));
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! `--calibrate` and the target sizes.
+
+use serde_json::json;
+
+use crate::support::{TinyModel, Workspace};
+
+const SHORT: &str = "--chunks 2";
+
+fn workspace(mut model: TinyModel) -> Workspace {
+    model.config["max_position_embeddings"] = json!(64);
+    let workspace = Workspace::with(&model);
+    let sentence = |n: u32| {
+        format!(
+            "Ship {} passed the tower at {n}, heading {}. ",
+            n * 37,
+            n % 7
+        )
+    };
+    workspace.write("text.txt", String::from_iter((0..40).map(sentence)));
+    workspace
+}
+
+#[test]
+fn codes_change_and_types_and_sizes_stay() {
+    for model in [
+        TinyModel::llama(),
+        TinyModel::cohere2(),
+        TinyModel::sarvam(),
+    ] {
+        let workspace = workspace(model);
+        workspace
+            .run("--model model plain.gguf --outtype Q4_0")
+            .succeeds();
+        let line = format!("--model model out.gguf --outtype Q4_0 --calibrate ./text.txt {SHORT}");
+        workspace
+            .run(&line)
+            .succeeds()
+            .says(&["128 tokens takes about", "of memory"]);
+        let (plain, calibrated) = (
+            workspace.tensors("plain.gguf"),
+            workspace.tensors("out.gguf"),
+        );
+        assert!(plain.keys().eq(calibrated.keys()));
+        for (name, tensor) in calibrated
+            .iter()
+            .filter(|(name, _)| name.starts_with("blk."))
+        {
+            assert_eq!(
+                (&tensor.ty, &tensor.shape),
+                (&plain[name].ty, &plain[name].shape)
+            );
+            assert_eq!(
+                tensor.bytes == plain[name].bytes,
+                tensor.ty == "F32",
+                "{name}"
+            );
+        }
+        let keys = &workspace.inspect("out.gguf")["metadata"];
+        assert_eq!(keys["quantize.calibration.text"], "text.txt");
+        assert_eq!(keys["quantize.calibration.token_count"], 128);
+        workspace.run("verify out.gguf --model model").succeeds();
+    }
+}
+
+#[test]
+fn bytes_depend_on_neither_threads_nor_route_nor_company() {
+    let workspace = workspace(TinyModel::sarvam());
+    let calibrate = format!("--calibrate {SHORT}");
+    for line in [
+        format!("--model model one.gguf --outtype Q4_0 --threads 1 {calibrate}"),
+        format!("--model model many.gguf --outtype Q4_0,Q5_1,F16 --threads 5 {calibrate}"),
+        "--model model full.gguf".into(),
+        format!("quantize Q4_0 full.gguf later.gguf {calibrate}"),
+    ] {
+        workspace.run(&line).succeeds();
+    }
+    assert!(workspace.read("one.gguf") == workspace.read("many-Q4_0.gguf"));
+    assert!(workspace.tensors("one.gguf") == workspace.tensors("later.gguf"));
+
+    workspace
+        .run("quantize Q8_0 one.gguf again.gguf --allow-requantize")
+        .succeeds();
+    let method = |name| workspace.inspect(name)["metadata"]["quantize.calibration.method"].clone();
+    assert!(method("later.gguf").is_string());
+    assert!(method("many-F16.gguf").is_null() && method("again.gguf").is_null());
+}
+
+#[test]
+fn codebook_types_need_no_other_matrix() {
+    let workspace = workspace(TinyModel::llama_sized(256, 1));
+    workspace
+        .run("--model model --outtype IQ2_XS")
+        .fails(&["--calibrate"]);
+    workspace
+        .run("--model model out.gguf --outtype IQ2_XS --calibrate --chunks 1")
+        .succeeds();
+    assert_eq!(
+        workspace.tensors("out.gguf")["blk.0.attn_q.weight"].ty,
+        "IQ2_XS"
+    );
+}
+
+#[test]
+fn an_expert_that_sees_no_token_is_rounded_plainly() {
+    let mut model = TinyModel::sarvam();
+    model.values("model.layers.1.mlp.gate.expert_bias")[2] = -100.0;
+    let workspace = workspace(model);
+    let line = format!("--model model out.gguf --outtype Q4_0 --calibrate {SHORT}");
+    workspace
+        .run(&line)
+        .succeeds()
+        .says(&["blk.1.ffn_up_exps.weight[2]", "too few"]);
+    workspace.run("verify out.gguf --model model").succeeds();
+}
+
+#[test]
+fn bad_requests_are_refused_and_write_nothing() {
+    let workspace = workspace(TinyModel::llama());
+    workspace.write("empty.txt", " \n");
+    workspace.write("short.txt", "the tower");
+    let run = |flags: &str| workspace.run(&format!("--model model {flags}"));
+    run("--outtype Q4_0 --calibrate empty.txt").fails(&["empty.txt", "no text"]);
+    run("--outtype Q4_0 --calibrate short.txt").fails(&["short.txt", "one chunk takes 64"]);
+    run("--outtype Q4_0 --calibrate absent.txt").fails(&["absent.txt"]);
+    run("--calibrate").fails(&["nothing to calibrate"]);
+    run("text.txt --outtype Q4_0 --calibrate text.txt").fails(&["would replace the input"]);
+    run("--target-size 10K").fails(&["cannot be made that small", "the least is"]);
+    run("--outtype Q4_0 --calibrate out.gguf")
+        .exits(2)
+        .says(&["where the calibration text goes"]);
+    for flags in [
+        "--outtype Q4_0 --chunks 2",
+        "--outtype Q4_0 --calibrate --imatrix text.txt",
+        "--outtype Q4_0 --target-bpw 5",
+        "--target-bpw 5 --target-size 1M",
+        "--target-bpw 5 --dry-run",
+        "--target-bpw nan",
+    ] {
+        run(flags).exits(2);
+    }
+    let other =
+        "--outtype Q4_0 --calibrate --no-verify --override-kv llama.attention.causal=bool:false";
+    run(other).fails(&["does not cover", "--imatrix"]);
+    assert_eq!(workspace.files(), ["empty.txt", "short.txt", "text.txt"]);
+}
+
+#[test]
+fn damaged_weights_are_named() {
+    let mut model = TinyModel::llama();
+    model.values("model.layers.1.mlp.up_proj.weight")[70] = f32::NAN;
+    let workspace = workspace(model);
+    for flags in ["--outtype Q4_0 --calibrate", "--target-bpw 6"] {
+        workspace
+            .run(&format!("--model model {flags} {SHORT}"))
+            .fails(&["blk.1.ffn_up.weight", "NaN"]);
+    }
+    assert_eq!(workspace.files(), ["text.txt"]);
+}
+
+#[test]
+fn a_target_size_is_met_and_its_types_can_be_used_again() {
+    for model in [TinyModel::cohere2(), TinyModel::sarvam()] {
+        let workspace = workspace(model);
+        workspace
+            .run("--model model five.gguf --outtype Q5_0")
+            .succeeds();
+        let size = workspace.read("five.gguf").len() + 3000;
+        workspace
+            .run(&format!(
+                "--model model out.gguf --target-size {size} {SHORT}"
+            ))
+            .succeeds();
+        let found = workspace.read("out.gguf").len();
+        assert!(
+            (size * 99 / 100..=size).contains(&found),
+            "{found} of {size}"
+        );
+
+        let again = "--outtype Q8_0 --tensor-type-file out.types.txt --calibrate";
+        workspace
+            .run(&format!("--model model again.gguf {again} {SHORT}"))
+            .succeeds();
+        assert!(workspace.tensors("again.gguf") == workspace.tensors("out.gguf"));
+    }
+}
+
+#[test]
+fn bits_go_where_errors_matter_and_stated_types_hold() {
+    let mut model = TinyModel::llama();
+    // Nothing that this layer's feed-forward part computes reaches the output.
+    model
+        .values("model.layers.0.mlp.down_proj.weight")
+        .fill(0.0);
+    let workspace = workspace(model);
+    workspace
+        .run("--model model m-F16.gguf --outtype f16")
+        .succeeds();
+    let line =
+        format!("quantize --target-bpw 7 m-F16.gguf --tensor-type attn_k=q4_1 --json {SHORT}");
+    let output = workspace.run(&line).succeeds().json()["outputs"][0].clone();
+    assert!((6.9..=7.0).contains(&output["bits_per_weight"].as_f64().unwrap()));
+    let tensors = workspace.tensors("m-7.00bpw.gguf");
+    assert_eq!(tensors["blk.0.ffn_up.weight"].ty, "Q5_0");
+    assert_eq!(tensors["blk.1.attn_k.weight"].ty, "Q4_1");
+    assert_eq!(tensors["output.weight"].ty, "Q8_0");
+}
