@@ -30,12 +30,22 @@ impl Model {
         metadata: Metadata,
         tensors: IndexMap<String, Tensor>,
     ) -> Self {
+        let stored_weights = |ty: TensorType| -> u64 {
+            let is_stored_so = |data: &&Tensor| data.origin().is_some_and(|stored| stored.ty == ty);
+            tensors.values().filter(is_stored_so).map(Tensor::len).sum()
+        };
+        // What the weights that were left unquantized are in.
+        let plain_type = [TensorType::F32, TensorType::F16, TensorType::BF16]
+            .into_iter()
+            .max_by_key(|&ty| stored_weights(ty));
         let tensors = tensors.into_iter().map(|(name, data)| {
             let own_type = match data.origin().map(|stored| stored.ty) {
                 // The runtime wants norms, biases and the like in f32.
                 _ if !is_quantizable(&name, data.shape()) => TensorType::F32,
                 _ if let Some(lossless) = data.lossless_type() => lossless,
                 Some(ty @ (TensorType::BF16 | TensorType::F16)) => ty,
+                // Packed codes.
+                Some(TensorType::I8) => plain_type.unwrap_or(TensorType::F32),
                 _ => TensorType::F32,
             };
             ModelTensor {

@@ -4,42 +4,21 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 
-use ::safetensors::Dtype;
-
-use super::packed::Scheme;
+use super::entry::Entries;
 use super::reader::Storage;
-use super::tensor::{Stored, Tensor};
-use super::{Config, Repository, safetensors, shards};
+use super::tensor::Tensor;
+use super::{Config, Repository, packed, pickle, safetensors, shards};
 use crate::error::{Error, Problems, Result};
 use crate::platform;
-use crate::quant::TensorType;
 use crate::report::Reporter;
 
 pub struct Checkpoint<'a> {
     repository: &'a dyn Repository,
     /// An adapter's files lie in another repository.
     files: Vec<(&'a dyn Repository, String)>,
-    entries: BTreeMap<String, Entry>,
+    entries: Entries,
     /// Weights that are worked out from others, which `entries` then lacks.
     computed: BTreeMap<String, Tensor>,
-}
-
-struct Entry {
-    dtype: Dtype,
-    shape: Vec<u64>,
-    file: usize,
-    offset: u64,
-}
-
-impl Entry {
-    fn stored(&self, name: &str, ty: TensorType) -> Stored {
-        Stored {
-            name: name.into(),
-            ty,
-            file: self.file,
-            offset: self.offset,
-        }
-    }
 }
 
 impl<'a> Checkpoint<'a> {
@@ -48,7 +27,7 @@ impl<'a> Checkpoint<'a> {
         config: &Config,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
-        let scheme = Scheme::of(config)?;
+        let scheme = packed::scheme_of(repository, config)?;
         let mut checkpoint = Self {
             repository,
             files: (shards::weight_files(repository, reporter)?.into_iter())
@@ -65,46 +44,27 @@ impl<'a> Checkpoint<'a> {
         if checkpoint.entries.is_empty() {
             return Err(Error::invalid(
                 repository.label(),
-                "its safetensors files hold no tensors",
+                "its files of weights hold no tensors",
                 "Save or download the model again.",
             ));
         }
         if let Some(scheme) = scheme {
-            checkpoint.join_parts(scheme)?;
+            let mut entries = std::mem::take(&mut checkpoint.entries);
+            checkpoint.computed =
+                packed::unpack_all(&*scheme, &mut entries, &checkpoint, reporter)?;
+            checkpoint.entries = entries;
         }
         Ok(checkpoint)
     }
 
-    /// Replaces each pair of codes and scales by the weight that they make.
-    fn join_parts(&mut self, scheme: Scheme) -> Result<()> {
-        let suffixes = scheme.suffixes();
-        let weights = (self.entries.keys()).filter_map(|name| name.strip_suffix(suffixes[0]));
-        for weight in Vec::from_iter(weights.map(String::from)) {
-            let [codes_name, scales_name] = suffixes.map(|suffix| format!("{weight}{suffix}"));
-            let parts = [&codes_name, &scales_name].map(|name| self.entries.remove(name));
-            let tensor = match parts {
-                _ if self.entries.contains_key(&weight) => Err(format!("{weight} is there too")),
-                [Some(codes), Some(scales)] if [codes.dtype, scales.dtype] == [Dtype::U8; 2] => {
-                    scheme.unpack(
-                        (codes.stored(&codes_name, TensorType::I8), &codes.shape),
-                        (scales.stored(&scales_name, TensorType::I8), &scales.shape),
-                    )
-                }
-                [_, None] => Err(format!("its scales, {scales_name}, are missing")),
-                _ => Err("it and its scales are not both of the type U8".into()),
-            };
-            let tensor = tensor.map_err(|cause| {
-                let subject = format!("{}: tensor {codes_name}", self.label());
-                Error::invalid(subject, cause, "Save or download the model again.")
-            })?;
-            self.computed.insert(weight, tensor);
-        }
-        Ok(())
-    }
-
     fn add_file(&mut self, file: usize) -> Result<()> {
-        let header = safetensors::read_header(self.files[file].0, &self.files[file].1)?;
-        for (name, info) in BTreeMap::from_iter(header.tensors.tensors()) {
+        let (repository, file_name) = &self.files[file];
+        let entries = match pickle::is_pickle(file_name) {
+            true => pickle::read_entries(*repository, file_name, file)?,
+            false => safetensors::read_entries(*repository, file_name, file)?,
+        };
+        for entry in entries {
+            let name = entry.name.clone();
             if let Some(earlier) = self.entries.get(&name) {
                 return Err(Error::invalid(
                     self.describe(file),
@@ -112,12 +72,6 @@ impl<'a> Checkpoint<'a> {
                     "Keep only one set of weights in the folder.",
                 ));
             }
-            let entry = Entry {
-                dtype: info.dtype,
-                shape: info.shape.iter().map(|&len| len as u64).collect(),
-                file,
-                offset: header.data_start + info.data_offsets.0 as u64,
-            };
             self.entries.insert(name, entry);
         }
         Ok(())
@@ -163,29 +117,24 @@ impl<'a> Checkpoint<'a> {
             return Ok(tensor.clone());
         }
         let entry = &self.entries[name];
-        let refuse = |cause: String, remedy| {
+        let refusal = |cause: String, remedy| {
             let subject = format!("{}: tensor {name}", self.describe(entry.file));
-            Err(Error::invalid(subject, cause, remedy))
+            Error::invalid(subject, cause, remedy)
         };
-        let ty = match entry.dtype {
-            Dtype::F64 => TensorType::F64,
-            Dtype::F32 => TensorType::F32,
-            Dtype::F16 => TensorType::F16,
-            Dtype::BF16 => TensorType::BF16,
-            other => {
-                return refuse(
-                    format!("its type is {other}, not F32, F16 or BF16"),
-                    "Start from an unquantized copy of the model.",
-                );
-            }
-        };
+        if entry.float_type().is_none() {
+            return Err(refusal(
+                format!("its type is {}, not F32, F16 or BF16", entry.dtype),
+                "If the model is quantized, restore quantization_config in config.json, which \
+                 says how. Otherwise start from an unquantized copy.",
+            ));
+        }
         if entry.shape.contains(&0) {
-            return refuse(
+            return Err(refusal(
                 format!("it is empty, with the shape {:?}", entry.shape),
                 "If training spread the weights over devices, gather them and save again.",
-            );
+            ));
         }
-        Ok(Tensor::stored(entry.stored(name, ty), entry.shape.clone()))
+        (entry.floats()).map_err(|cause| refusal(cause, "Save the model again as safetensors."))
     }
 
     /// Downloads the weights if need be, and opens them for fast reads.

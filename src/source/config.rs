@@ -22,8 +22,9 @@ impl Config {
             return Err(missing(repository));
         };
         if let Some(Value::Object(mut text)) = settings.remove("text_config") {
-            // transformers writes a null here, which must not hide the outer class.
-            text.retain(|key, value| !(key == "architectures" && value.is_null()));
+            // transformers writes a null here, which must not hide the outer setting.
+            let outer = ["architectures", "quantization_config"];
+            text.retain(|key, value| !(outer.contains(&key.as_str()) && value.is_null()));
             // The head belongs to the outer model, which ties it whatever the text model says.
             if settings.get("tie_word_embeddings") == Some(&Value::Bool(true)) {
                 text.remove("tie_word_embeddings");

@@ -1,15 +1,19 @@
-//! Files in, rows out: folders, the Hub, safetensors and GGUF.
+//! Files in, rows out: folders, the Hub, safetensors, pickles and GGUF.
 
 mod adapter;
+mod bands;
 mod checkpoint;
 mod config;
+mod entry;
 mod folder;
 mod gguf_model;
 #[cfg(feature = "hub")]
 mod hub;
 mod hub_id;
 pub mod importance;
+mod lookups;
 mod packed;
+mod pickle;
 mod reader;
 mod repository;
 mod safetensors;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::bands::{Bands, Word, WordMatrix};
 use super::strided::View;
 use super::tensor::{Map, Node, Stored, Tensor};
 use crate::error::{Error, Result};
@@ -26,6 +27,7 @@ pub struct Reader<'a> {
     /// Kept between reads, so that it stays allocated and in the cache.
     bytes: Vec<u8>,
     strip: Option<Strip>,
+    bands: Bands,
 }
 
 /// Values of a transposed tensor that were read ahead.
@@ -49,6 +51,7 @@ impl<'a> Reader<'a> {
             storage,
             bytes: Vec::new(),
             strip: None,
+            bands: Bands::default(),
         }
     }
 
@@ -101,6 +104,11 @@ impl<'a> Reader<'a> {
         let offset = stored.offset + stored.ty.bytes_for(start);
         self.storage.read_at(stored.file, bytes, offset)?;
         Ok(bytes)
+    }
+
+    /// The words of one column of a stored matrix, followed by the rest of its band.
+    pub(super) fn columns_from(&mut self, matrix: &WordMatrix, column: u64) -> Result<&[Word]> {
+        self.bands.columns_from(self.storage, matrix, column)
     }
 
     /// What messages call a stored tensor.

@@ -1,20 +1,23 @@
 //! Reads and validates the header of one safetensors file.
 
+use std::collections::BTreeMap;
+
 use ::safetensors::tensor::Metadata;
 
 use super::Repository;
+use super::entry::Entry;
 use crate::error::{Error, Result};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: u64 = 8;
 
-pub struct Header {
-    pub tensors: Metadata,
-    pub data_start: u64,
-}
-
-pub fn read_header(repository: &dyn Repository, name: &str) -> Result<Header> {
+/// `file` is the index that the entries get.
+pub(super) fn read_entries(
+    repository: &dyn Repository,
+    name: &str,
+    file: usize,
+) -> Result<Vec<Entry>> {
     let file_len = repository.files()[name];
     let damaged = |cause: String| {
         Error::invalid(repository.describe(name), cause, "Download the file again.")
@@ -53,8 +56,14 @@ pub fn read_header(repository: &dyn Repository, name: &str) -> Result<Header> {
             "{fault}: expected {expected} bytes, found {file_len}"
         )));
     }
-    Ok(Header {
-        tensors,
-        data_start,
-    })
+    let by_name = BTreeMap::from_iter(tensors.tensors());
+    let entries = by_name.into_iter().map(|(name, info)| Entry {
+        name,
+        dtype: info.dtype,
+        shape: info.shape.iter().map(|&len| len as u64).collect(),
+        strides: None,
+        file,
+        offset: data_start + info.data_offsets.0 as u64,
+    });
+    Ok(entries.collect())
 }

@@ -77,6 +77,16 @@ impl Tensor {
         Self::new(shape, Node::Stored(stored))
     }
 
+    /// Values that lie `stride` apart along each axis, all within the file. No axis is empty.
+    pub(super) fn strided(stored: Stored, axes: Vec<Axis>) -> Result<Self, ShapeError> {
+        let span = 1 + axes.iter().map(|a| (a.len - 1) * a.stride).sum::<u64>();
+        let shape = Vec::from_iter(axes.iter().map(|axis| axis.len));
+        if checked_len(&shape)? > span {
+            return Err(format!("its shape {shape:?} repeats {span} stored values"));
+        }
+        Ok(Self::stored(stored, vec![span]).view(0, axes))
+    }
+
     pub(super) fn computed(
         values: impl Computed + 'static,
         shape: Vec<u64>,

@@ -118,8 +118,8 @@ fn unknown_or_unsupported_settings() {
         (json!({"rms_norm_eps": null}), "rms_norm_eps"),
         (json!({"num_hidden_layers": 4_000_000_000u32}), "limit"),
         (
-            json!({"quantization_config": {"quant_method": "awq"}}),
-            "awq",
+            json!({"quantization_config": {"quant_method": "hqq"}}),
+            "hqq",
         ),
     ];
     for (settings, cause) in cases {

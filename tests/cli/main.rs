@@ -18,6 +18,8 @@ mod inputs;
 #[cfg(unix)]
 mod interruptions;
 mod limits;
+mod packed;
+mod pickle;
 mod quantize;
 #[cfg(feature = "hub")]
 mod remote;

@@ -86,7 +86,7 @@ def test_damaged_mxfp4_is_refused(cause, tmp_path):
 @pytest.mark.parametrize(
     ("case", "settings", "status", "words"),
     [
-        ("gptoss", {"quantization_config": {"quant_method": "fp8"}}, 1, "quantized with fp8"),
+        ("gptoss", {"quantization_config": {"quant_method": "hqq"}}, 1, "quantized with hqq"),
         ("gptoss", {"swiglu_limit": 10.0}, 1, "swiglu_limit 7"),
         ("gptoss", {"layer_types": ["full_attention"] * 2}, 1, "in turn"),
         ("qwen2moe", {"norm_topk_prob": True}, 1, "never normalises"),

@@ -1,90 +1,68 @@
-//! Weights that their publisher quantized, and stored as codes beside their scales.
-//!
-//! Each stands under the name and in the shape that transformers gives it when it unpacks it, so
-//! architecture files need not know of packing.
+//! gpt-oss's MXFP4: 32 four-bit floats, the first of each pair in the low bits, share a power of
+//! two. GGUF has the same type, so these weights are kept as they are.
 
-use serde_json::Value;
+use ::safetensors::Dtype;
 
-use super::Config;
-use super::reader::Reader;
-use super::tensor::{Computed, ShapeError, Stored, Tensor};
-use crate::error::{Error, Result};
+use super::Scheme;
+use super::codes::{E2M1, e8m0};
+use super::parts::{Fault, Parts};
+use super::settings::Choice;
+use crate::error::Result;
 use crate::quant::TensorType;
+use crate::source::entry::Entry;
+use crate::source::tensor::{Computed, ShapeError, Stored};
+use crate::source::{Reader, Tensor};
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Scheme {
-    /// 32 four-bit floats (E2M1), the first of each pair in the low bits, share a power of two.
-    Mxfp4,
-}
+const BLOCK_LEN: usize = 32;
+
+struct Mxfp4;
 
 /// Both parts are tensors of bytes.
 #[derive(Debug)]
-pub(super) struct Packed {
-    pub scheme: Scheme,
-    pub codes: Stored,
+struct Packed {
+    codes: Stored,
     scales: Stored,
 }
 
-const BLOCK_LEN: usize = 32;
-const E2M1: [f32; 16] = [
-    0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0,
-];
+pub fn scheme() -> Choice {
+    Ok(Box::new(Mxfp4))
+}
 
-impl Scheme {
-    /// Refuses a scheme that is not read: its weights, taken as plain ones, would lose their scales.
-    pub fn of(config: &Config) -> Result<Option<Self>> {
-        let Some(Value::Object(packing)) = config.settings.get("quantization_config") else {
-            return Ok(None);
-        };
-        match packing.get("quant_method").and_then(Value::as_str) {
-            Some("mxfp4") => Ok(Some(Self::Mxfp4)),
-            other => Err(Error::invalid(
-                &config.label,
-                format!(
-                    "the weights are already quantized with {}, which is not read",
-                    other.unwrap_or("an unnamed scheme")
-                ),
-                "Convert the unquantized model. If these weights are plain, remove quantization_config.",
-            )),
-        }
+impl Scheme for Mxfp4 {
+    fn name(&self) -> &'static str {
+        "MXFP4"
     }
 
-    /// What follows a weight's name in the names of its codes and of its scales.
-    pub fn suffixes(self) -> [&'static str; 2] {
-        match self {
-            Self::Mxfp4 => ["_blocks", "_scales"],
-        }
+    fn weight_of(&self, entry: &Entry) -> Option<String> {
+        entry.name.strip_suffix("_blocks").map(String::from)
     }
 
-    /// The type that holds the same values, as long as each block stays together.
-    pub fn lossless_type(self) -> TensorType {
-        match self {
-            Self::Mxfp4 => TensorType::MXFP4,
+    fn unpack(&self, weight: &str, codes: &Entry, parts: &mut Parts) -> Result<Tensor, Fault> {
+        let scales = parts.required(&format!("{weight}_scales"))?;
+        if [codes.dtype, scales.dtype] != [Dtype::U8; 2] {
+            let cause = "it and its scales are not both of the type U8";
+            return Err(cause.to_owned().into());
         }
+        let codes = (codes.bytes()?, &*codes.shape);
+        Ok(unpack(codes, (scales.bytes()?, &scales.shape))?)
     }
+}
 
-    /// The weight, from each part's place and shape.
-    pub fn unpack(
-        self,
-        (codes, codes_shape): (Stored, &[u64]),
-        (scales, scales_shape): (Stored, &[u64]),
-    ) -> Result<Tensor, ShapeError> {
-        match *codes_shape {
-            [experts, rows, blocks, 16] if scales_shape == [experts, rows, blocks] => {
-                let packed = Packed {
-                    scheme: self,
-                    codes,
-                    scales,
-                };
-                let row_len = blocks.saturating_mul(BLOCK_LEN as u64);
-                // Blocks run along the inputs, which transformers makes the outer axis.
-                Tensor::computed(packed, vec![experts, rows, row_len])?.permute(&[0, 2, 1])
-            }
-            _ => Err(format!(
-                "its shape {codes_shape:?} and that of its scales, {scales_shape:?}, are not those \
-                 of MXFP4"
-            )),
+/// The weight, from each part's place and shape.
+fn unpack(
+    (codes, codes_shape): (Stored, &[u64]),
+    (scales, scales_shape): (Stored, &[u64]),
+) -> Result<Tensor, ShapeError> {
+    match *codes_shape {
+        [experts, rows, blocks, 16] if scales_shape == [experts, rows, blocks] => {
+            let shape = vec![experts, rows, blocks.saturating_mul(BLOCK_LEN as u64)];
+            // Blocks run along the inputs, which transformers makes the outer axis.
+            Tensor::computed(Packed { codes, scales }, shape)?.permute(&[0, 2, 1])
         }
+        _ => Err(format!(
+            "its shape {codes_shape:?} and that of its scales, {scales_shape:?}, are not those of \
+             MXFP4"
+        )),
     }
 }
 
@@ -94,7 +72,7 @@ impl Computed for Packed {
     }
 
     fn lossless_type(&self) -> Option<TensorType> {
-        Some(self.scheme.lossless_type())
+        Some(TensorType::MXFP4)
     }
 
     fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
@@ -110,21 +88,12 @@ impl Computed for Packed {
         let codes = reader.read_bytes(&self.codes, start / 2, out.len() / 2)?;
         let blocks = codes.as_chunks::<{ BLOCK_LEN / 2 }>().0.iter().zip(scales);
         for (out, (codes, exponent)) in out.as_chunks_mut::<BLOCK_LEN>().0.iter_mut().zip(blocks) {
-            let scale = power_of_two(exponent);
+            let scale = e8m0(exponent);
             for (pair, byte) in out.as_chunks_mut().0.iter_mut().zip(codes) {
                 *pair = [byte & 15, byte >> 4].map(|code| scale * E2M1[usize::from(code)]);
             }
         }
         Ok(())
-    }
-}
-
-/// An E8M0 number.
-fn power_of_two(exponent: u8) -> f32 {
-    match exponent {
-        0 => f32::MIN_POSITIVE / 2.0,
-        u8::MAX => f32::NAN,
-        _ => f32::from_bits(u32::from(exponent) << 23),
     }
 }
 
@@ -160,7 +129,7 @@ mod tests {
     /// One expert, with its blocks along the rows again.
     fn matrix(rows: u64, blocks: u64) -> Tensor {
         let (codes, scales) = ([1, rows, blocks, 16], [1, rows, blocks]);
-        let unpacked = Scheme::Mxfp4.unpack((part(0), &codes), (part(1), &scales));
+        let unpacked = unpack((part(0), &codes), (part(1), &scales));
         unpacked.unwrap().permute(&[0, 2, 1]).unwrap()
     }
 

@@ -1,0 +1,129 @@
+//! Weights that their publisher quantized, and stored as codes beside their scales.
+//!
+//! Each stands under the name and in the shape that transformers gives it when it unpacks it, so
+//! architecture files need not know of packing. A scheme only says how its parts fit together:
+//! `codes` and `transposed` turn bits into numbers, and `scaled` applies the scales.
+
+mod awq;
+mod bitsandbytes;
+mod codes;
+mod compressed_tensors;
+mod fp8;
+mod gptq;
+mod mxfp4;
+mod parts;
+mod scaled;
+mod settings;
+mod transposed;
+
+use std::collections::BTreeMap;
+
+use self::parts::{Fault, Parts};
+pub(super) use self::settings::scheme_of;
+use super::entry::{Entries, Entry};
+use super::lookups::look_up;
+use super::{Storage, Tensor};
+use crate::error::{Error, Problems, Result};
+use crate::report::Reporter;
+
+/// These say how to round activations and the KV cache while the model runs, and no weight
+/// depends on them.
+const RUN_TIME_SCALES: &[&str] = &[
+    "activation_scale",
+    "down_proj_activation_scale",
+    "gate_up_proj_activation_scale",
+    "input_global_scale",
+    "input_scale",
+    "input_scale_ub",
+    "input_zero_point",
+    "k_scale",
+    "k_zero_point",
+    "kv_scale",
+    "output_scale",
+    "output_zero_point",
+    "prob_scale",
+    "q_scale",
+    "q_zero_point",
+    "v_scale",
+    "v_zero_point",
+];
+
+pub(super) trait Scheme: Sync {
+    /// What messages call it.
+    fn name(&self) -> &'static str;
+
+    /// If `entry` holds the codes of a weight, that weight's name.
+    fn weight_of(&self, entry: &Entry) -> Option<String>;
+
+    /// Describes a weight, taking each of its other parts from `parts`.
+    fn unpack(&self, weight: &str, codes: &Entry, parts: &mut Parts) -> Result<Tensor, Fault>;
+}
+
+/// Takes each packed weight's parts out of `entries`, and returns the weights. A scale that is left
+/// over stays an entry, which no architecture has a rule for.
+pub(super) fn unpack_all(
+    scheme: &dyn Scheme,
+    entries: &mut Entries,
+    storage: &dyn Storage,
+    reporter: &dyn Reporter,
+) -> Result<BTreeMap<String, Tensor>> {
+    let packed = (entries.values()).filter_map(|entry| Some((scheme.weight_of(entry)?, entry)));
+    let unpacked = look_up(packed, |(weight, codes)| {
+        let mut parts = Parts::new(entries, storage);
+        let tensor = parts.required(&codes.name).and_then(|codes| {
+            match *weight != codes.name && entries.contains_key(weight) {
+                true => Err(format!("{weight} is there too").into()),
+                false => scheme.unpack(weight, codes, &mut parts),
+            }
+        });
+        let tensor = match tensor {
+            Ok(tensor) => Ok(tensor),
+            Err(Fault::Unreadable(error)) => return Err(error),
+            Err(Fault::Misfit(cause)) => Err(Error::invalid(
+                format!("{}: tensor {}", storage.describe(codes.file), codes.name),
+                format!("cannot be read as {}: {cause}", scheme.name()),
+                "Download the model again, or convert the unquantized one.",
+            )),
+        };
+        Ok((weight.clone(), tensor, parts.into_taken()))
+    })?;
+
+    let (mut weights, mut problems) = (BTreeMap::new(), Problems::default());
+    for (weight, tensor, taken) in unpacked {
+        weights.extend(problems.keep(tensor).map(|tensor| (weight, tensor)));
+        for name in taken {
+            entries.remove(&name);
+        }
+    }
+    problems.into_result()?;
+
+    let before = entries.len();
+    entries.retain(|name, _| !RUN_TIME_SCALES.iter().any(|&end| last_part(name) == end));
+    let lossy = weights.values().filter(|weight| !is_kept_packed(weight));
+    let mut said = match lossy.count() {
+        0 => Vec::new(),
+        count => vec![format!(
+            "{count} weights were already quantized with {} and are decoded; quantizing them again \
+             adds a second loss, so prefer the unquantized model if there is one",
+            scheme.name()
+        )],
+    };
+    if let dropped @ 1.. = before - entries.len() {
+        said.push(format!(
+            "{dropped} scales of activations or the KV cache are not needed"
+        ));
+    }
+    if !said.is_empty() {
+        reporter.note(&said.join("; "));
+    }
+    Ok(weights)
+}
+
+fn last_part(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(_, last)| last)
+}
+
+/// Whether a GGUF type holds the values as they are stored.
+fn is_kept_packed(weight: &Tensor) -> bool {
+    (weight.before_reordering()).is_some_and(|stored| stored.lossless_type().is_some())
+}

@@ -1,0 +1,108 @@
+//! Finds which scheme a model was quantized with.
+
+use std::fmt::Display;
+
+use serde_json::Value;
+
+use super::scaled::Block;
+use super::{Scheme, awq, bitsandbytes, compressed_tensors, fp8, gptq, mxfp4};
+use crate::error::{Error, Result};
+use crate::source::{Config, Repository};
+
+const KEYS: [&str; 2] = ["quantization_config", "compression_config"];
+/// The files that quantizers write beside config.json, each with a key that marks it as theirs.
+const SIDE_FILES: [(&str, &str, &str); 3] = [
+    ("quantize_config.json", "bits", "gptq"),
+    ("quant_config.json", "w_bit", "awq"),
+    ("hf_quant_config.json", "quantization", "modelopt"),
+];
+
+/// A scheme, or else the name of what is not read.
+pub type Choice = std::result::Result<Box<dyn Scheme>, String>;
+
+/// Refuses a scheme that is not read: its weights, taken as plain ones, would lose their scales.
+pub fn scheme_of(repository: &dyn Repository, config: &Config) -> Result<Option<Box<dyn Scheme>>> {
+    let own = (KEYS.iter()).find_map(|&key| config.settings.get(key)?.as_object());
+    let mut found = own.map(|own| (config.label.clone(), Value::Object(own.clone())));
+    for (file, mark, method) in SIDE_FILES {
+        let named = (found.as_ref()).and_then(|(_, own)| text(own, &["quant_method"]));
+        if named.is_some_and(|named| named != method) {
+            continue;
+        }
+        let Some(mut side) = (repository.json_object(file)?).filter(|s| s.contains_key(mark))
+        else {
+            continue;
+        };
+        side.entry("quant_method").or_insert(method.into());
+        // config.json wins, but some savers leave out of it what they do not know.
+        if let Some((_, Value::Object(own))) = &found {
+            side.extend(own.clone());
+        }
+        let label = found.map_or_else(|| repository.describe(file), |(label, _)| label);
+        found = Some((label, Value::Object(side)));
+    }
+    let Some((label, settings)) = found else {
+        return Ok(None);
+    };
+    let is_set = |key: &str| settings[key] == true;
+    let choice = match text(&settings, &["quant_method"]).as_deref() {
+        Some("auto-round") => auto_round(&settings),
+        Some("awq") => awq::scheme(&settings),
+        Some("bitsandbytes") => bitsandbytes::scheme(),
+        None if is_set("load_in_4bit") || is_set("load_in_8bit") => bitsandbytes::scheme(),
+        Some("compressed-tensors") => compressed_tensors::scheme(&settings),
+        Some("fp8" | "mxfp8") => fp8::transformers(&settings),
+        Some("fbgemm_fp8") => fp8::fbgemm(),
+        Some("gptq") => gptq::scheme(&settings),
+        Some("modelopt") => fp8::modelopt(&settings),
+        Some("mxfp4") => mxfp4::scheme(),
+        Some(other) => Err(other.into()),
+        None if config.settings.contains_key("quantization") => Err("MLX".into()),
+        None => Err("an unnamed scheme".into()),
+    };
+    choice.map(Some).map_err(|name| {
+        Error::invalid(
+            label,
+            format!("the weights are already quantized with {name}, which is not read"),
+            "Convert the unquantized model. If these weights are plain, remove the quantization settings.",
+        )
+    })
+}
+
+/// It has no layout of its own.
+fn auto_round(settings: &Value) -> Choice {
+    let variant = |what: &dyn Display| Err(format!("auto-round ({what})"));
+    for key in ["rotation_config", "spinquant_config"] {
+        if is_filled(&settings[key]) {
+            return variant(&key);
+        }
+    }
+    if let Some(other) = text(settings, &["data_type"]).filter(|ty| !ty.starts_with("int")) {
+        return variant(&other);
+    }
+    let format = text(settings, &["packing_format", "backend"]);
+    match format.as_deref().unwrap_or("auto") {
+        "auto" | "auto_round:auto_gptq" | "auto_round:gptq" => gptq::with_zeros(settings, true),
+        "auto_round" | "auto_round:gptqmodel" => gptq::with_zeros(settings, false),
+        "auto_round:auto_awq" | "auto_round:awq" => awq::with_version(settings, "gemm"),
+        other => variant(&other),
+    }
+}
+
+/// The first of `keys` that holds text, in lower case.
+pub fn text(settings: &Value, keys: &[&str]) -> Option<String> {
+    (keys.iter()).find_map(|&key| Some(settings[key].as_str()?.to_lowercase()))
+}
+
+pub fn is_filled(setting: &Value) -> bool {
+    setting.as_object().is_some_and(|map| !map.is_empty())
+}
+
+/// From a pair of sizes, or from the size of a group within a row.
+pub fn block(setting: &Value) -> Option<Block> {
+    let size = |value: &Value| value.as_u64().filter(|&size| size > 0);
+    match setting.as_array().map(Vec::as_slice) {
+        Some([rows, columns]) => Some([size(rows)?, size(columns)?]),
+        _ => Some([1, size(setting)?]),
+    }
+}
