@@ -37,6 +37,7 @@ fn names_and_values_in_a_gguf_file() {
         "edit in.gguf out.gguf --set general.name=a",
         "edit in.gguf --remove evil",
         "tokenize in.gguf a",
+        "run in.gguf a",
     ] {
         defused(workspace.run(line));
         defused(workspace.run(&format!("{line} --json")));

@@ -239,6 +239,11 @@ fn a_chat_template() {
         (format!("{{{{ a{} }}}}", ".a".repeat(400_000)), ended),
         (grown(1, "n"), ended),
         (grown(60, "[n.v, n.v]"), ended),
+        // This one takes only time.
+        (
+            "{{ ('a' * 2999999).strip('b' * 2999999 ~ 'a') }}".into(),
+            ended,
+        ),
     ] as [(String, _); _]
     {
         workspace.write("t.jinja", &template);
