@@ -7,7 +7,7 @@ use super::produce::accept;
 use crate::arch::Library;
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{Layout, Metadata, Value, keys, split};
-use crate::pipeline::{self, Rewrite};
+use crate::pipeline::{self, PendingFile, Rewrite};
 use crate::report::Reporter;
 use crate::source::GgufModel;
 use crate::text;
@@ -81,7 +81,10 @@ pub fn edit(edit: &Edit, reporter: &dyn Reporter) -> Result<Edited> {
             pipeline::refuse_unsafe_destination(path, &inputs)?;
         }
         pipeline::make_room(files.iter().map(|(path, len)| (&**path, *len)), reporter)?;
-        pipeline::rewrite(&rewrites, edit.verify, reporter)?;
+        let pending = pipeline::rewrite(&rewrites, edit.verify, reporter)?;
+        // Windows does not replace a file that is open.
+        drop(model);
+        PendingFile::commit_all(pending)?;
         findings.extend(edit.verify.then(|| Finding {
             check: "tensor bytes",
             outcome: Outcome::Passed,

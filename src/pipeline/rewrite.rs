@@ -34,11 +34,16 @@ impl Rewrite<'_> {
         Ok(())
     }
 
-    fn compare(&self, file: &PendingFile, reporter: &dyn Reporter) -> Result<()> {
+    fn read_back(
+        &self,
+        file: &PendingFile,
+        with_data: bool,
+        reporter: &dyn Reporter,
+    ) -> Result<()> {
         let (original, written) = (self.original, GgufFile::open(file.temporary_path())?);
         let mut is_same = Layout::over(&written, &written.metadata).header == self.layout.header;
         let [mut ours, mut theirs] = [(); 2].map(|()| vec![0; CHUNK_BYTES as usize]);
-        for (start, len) in self.chunks() {
+        for (start, len) in self.chunks().take_while(|_| with_data) {
             original.read_at(&mut theirs[..len], original.data_start + start)?;
             written.read_at(&mut ours[..len], written.data_start + start)?;
             is_same &= ours[..len] == theirs[..len];
@@ -54,8 +59,12 @@ impl Rewrite<'_> {
     }
 }
 
-/// No file gets its name until all are written and, with `compare`, have been read back.
-pub fn rewrite(rewrites: &[Rewrite], compare: bool, reporter: &dyn Reporter) -> Result<()> {
+/// Writes each file under a temporary name. Its header is read back, and with `compare` its data.
+pub fn rewrite(
+    rewrites: &[Rewrite],
+    compare: bool,
+    reporter: &dyn Reporter,
+) -> Result<Vec<PendingFile>> {
     let create = |rewrite: &Rewrite| PendingFile::with_header(&rewrite.path, &rewrite.layout);
     let files: Vec<PendingFile> = rewrites.iter().map(create).collect::<Result<_>>()?;
     let each = |label, step: &dyn Fn(&Rewrite, &PendingFile) -> Result<()>| {
@@ -67,8 +76,6 @@ pub fn rewrite(rewrites: &[Rewrite], compare: bool, reporter: &dyn Reporter) -> 
     output::while_flushing(&files, || {
         each("copying", &|r, file| r.copy_data(file, reporter))
     })?;
-    if compare {
-        each("comparing", &|r, file| r.compare(file, reporter))?;
-    }
-    PendingFile::commit_all(files)
+    each("comparing", &|r, file| r.read_back(file, compare, reporter))?;
+    Ok(files)
 }

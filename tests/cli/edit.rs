@@ -193,6 +193,8 @@ fn mistakes_are_refused_and_change_nothing() {
             .run(&format!("edit in.gguf {options}"))
             .fails(&[cause]);
     }
+    let unreadable = format!("edit in.gguf --no-verify --set {}:u8=1", "k".repeat(65_536));
+    workspace.run(&unreadable).fails(&["limit of 65535"]);
     for options in ["", "--set name", "--set a:int=1"] {
         workspace.run(&format!("edit in.gguf {options}")).exits(2);
     }
