@@ -16,6 +16,7 @@ mod gguf;
 mod job;
 mod loader;
 mod matrix;
+mod measure;
 mod parallel;
 mod pipeline;
 mod plan;
@@ -24,6 +25,7 @@ mod quant;
 mod report;
 mod source;
 mod text;
+mod vector;
 mod verify;
 mod vocab;
 

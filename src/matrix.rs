@@ -97,12 +97,6 @@ pub fn add_scaled(sum: &mut [f32], term: &[f32], factor: f32) {
     }
 }
 
-/// The first, if several are equal.
-pub fn index_of_largest(values: &[f32]) -> usize {
-    let largest = values.iter().copied().fold(f32::MIN, f32::max);
-    values.iter().position(|&x| x == largest).unwrap_or(0)
-}
-
 /// Sets `out` to the product, or adds the product to it, on this thread.
 pub fn multiply(out: MatMut<f32>, accumulation: Accum, left: MatRef<f32>, right: MatRef<f32>) {
     faer::linalg::matmul::matmul(out, accumulation, left, right, 1.0, Par::Seq);

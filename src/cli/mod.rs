@@ -4,8 +4,11 @@ mod archs;
 mod calibration;
 mod convert;
 mod edit;
+mod eval;
+mod imatrix;
 mod inspect;
 mod options;
+mod plot;
 mod quantize;
 mod run;
 mod signals;
@@ -51,6 +54,10 @@ enum Command {
     Verify(verify::Arguments),
     /// Continue a prompt, to see that a GGUF file talks
     Run(run::Arguments),
+    /// Measure what GGUF files lose against a reference: perplexity and KL divergence
+    Eval(eval::Arguments),
+    /// Make an importance matrix, for --imatrix or llama-quantize
+    Imatrix(imatrix::Arguments),
     /// Show the keys and tensors of a GGUF file
     Inspect(inspect::Arguments),
     /// Set or remove keys of a GGUF file, or replace its chat template
@@ -88,6 +95,8 @@ fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         None => convert::run(arguments.convert, terminal),
         Some(Command::Quantize(arguments)) => quantize::run(*arguments, terminal),
         Some(Command::Verify(arguments)) => verify::run(arguments, terminal),
+        Some(Command::Eval(arguments)) => eval::run(arguments, terminal),
+        Some(Command::Imatrix(arguments)) => imatrix::run(arguments, terminal),
         Some(Command::Run(arguments)) => run::run(arguments, terminal),
         Some(Command::Archs(arguments)) => archs::run(arguments, terminal),
         Some(Command::Edit(arguments)) => edit::run(arguments, terminal),

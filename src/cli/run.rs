@@ -48,7 +48,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     terminal.print("")?;
     if completion.stopped_by == Stop::Context {
         terminal.note("the model's context is full");
-    } else if completion.stopped_by == Stop::StopToken && completion.text.is_empty() {
+    } else if completion.stopped_by == Stop::Token && completion.text.is_empty() {
         terminal.note("the first token was a stop token; a chat model may need --chat");
     }
     Ok(())

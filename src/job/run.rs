@@ -14,9 +14,11 @@ use crate::error::{Error, Result};
 use crate::gguf::keys::tokenizer::CHAT_TEMPLATE;
 use crate::loader::forward::Pass;
 use crate::loader::tokenizer::{self, EncodeOptions, TokenId, Tokenizer, TokenizerError};
-use crate::matrix::{Matrix, index_of_largest};
+use crate::matrix::Matrix;
+use crate::pipeline;
 use crate::plan::Model;
 use crate::report::Reporter;
+use crate::vector::index_of_largest;
 use crate::verify::render_chat;
 
 const MAX_LOGIT_BYTES: usize = 1 << 30;
@@ -46,7 +48,8 @@ pub struct Completion {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stop {
-    StopToken,
+    #[serde(rename = "stop_token")]
+    Token,
     Limit,
     Context,
 }
@@ -73,7 +76,7 @@ pub fn complete(
         return Err(Error::invalid("the prompt", cause, "Give a shorter one."));
     };
     if let Some(path) = &prompting.logits {
-        refuse_logits(path, prompt_len * decoder.vocabulary_len)?;
+        refuse_logits(path, prompt_len * decoder.vocabulary_len, &file.inputs)?;
     }
     let most = prompting.most_tokens.min(room);
     let steps = most * TOKENS_PER_STEP;
@@ -120,14 +123,14 @@ pub fn complete(
         let id = index_of_largest(&logits.values) as TokenId;
         ids.push(id);
         if vocabulary.stop_tokens().contains(&id) {
-            break Stop::StopToken;
+            break Stop::Token;
         }
         if vocabulary.token_type(id).is_some_and(|ty| !ty.is_hidden()) {
             add(&vocabulary.piece(id).unwrap_or_default(), false)?;
         }
     };
     // A character that the limit cut in two is left out.
-    add(&[], stopped_by == Stop::StopToken)?;
+    add(&[], stopped_by == Stop::Token)?;
     Ok(Completion {
         prompt_ids,
         ids,
@@ -191,7 +194,8 @@ fn as_users_turn(prompt: &str, model: &Model, tokenizer: &dyn Tokenizer) -> Resu
     }
 }
 
-fn refuse_logits(path: &Path, count: usize) -> Result<()> {
+fn refuse_logits(path: &Path, count: usize, inputs: &[PathBuf]) -> Result<()> {
+    pipeline::refuse_unusable_destination(path, inputs)?;
     let refuse = |cause: &str, remedy| Err(Error::invalid(path.display(), cause, remedy));
     if count > MAX_LOGIT_BYTES / 4 {
         let [size, limit] = [4 * count, MAX_LOGIT_BYTES].map(|bytes| HumanBytes(bytes as u64));
@@ -219,5 +223,5 @@ fn save_logits(path: &Path, ids: &[TokenId], logits: &Matrix) -> Result<()> {
     ];
     let tensors = tensors.map(|(name, view)| (name, view.expect("the bytes fit the shape")));
     let bytes = safetensors::serialize(tensors, None).expect("the header is small");
-    std::fs::write(path, bytes).map_err(Error::io(path, "write"))
+    pipeline::write_whole(path, &bytes)
 }

@@ -2,14 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::Result;
+use super::draft::{Draft, Source};
+use crate::arch::Library;
+use crate::error::{Error, Result};
+use crate::gguf::split;
 use crate::loader::forward::{Decoder, StoredWeights};
 use crate::plan::Model;
+use crate::report::{Reporter, Silent};
 use crate::source::{GgufModel, Storage};
+use crate::vocab::SourceTokenizer;
 
 pub(super) struct Runnable {
     pub model: Model,
-    /// No output may replace one of these.
+    /// Its files of weights.
     pub inputs: Vec<PathBuf>,
     storage: Box<dyn Storage>,
 }
@@ -24,6 +29,50 @@ impl Runnable {
             inputs: Vec::from_iter(file.parts().iter().map(|part| part.path.clone())),
             storage: Box::new(file),
         })
+    }
+
+    /// `prepare` sees the model before any weights are downloaded, so that it can refuse early.
+    pub fn open<T>(
+        source: &Source,
+        library: &Library,
+        reporter: &dyn Reporter,
+        prepare: impl FnOnce(&Model) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        let path = &source.location;
+        // A mistyped file name must not be looked up on the Hub.
+        if !path.is_dir() && (path.exists() || split::has_gguf_ending(path)) {
+            if source.revision.is_some() {
+                let remedy = "Leave out --revision.";
+                return Err(Error::invalid(
+                    path.display(),
+                    "a file has no revisions",
+                    remedy,
+                ));
+            }
+            let file = Self::from_file(path)?;
+            return prepare(&file.model).map(|prepared| (file, prepared));
+        }
+        let repository = &*source.open(reporter)?;
+        let mut draft = Draft::open(repository, library, false, reporter)?;
+        let tokenizer = SourceTokenizer::open(repository)?;
+        draft.add_vocabulary(&tokenizer, None)?;
+        draft.apply_rules(&tokenizer)?;
+        drop(tokenizer);
+        let outline = draft.model(&Silent)?;
+        Decoder::require_support(&outline.label, &outline.metadata)?;
+        let prepared = prepare(&outline)?;
+        let files = draft.fetch_weights()?;
+        let runnable = Self {
+            model: draft.model(&Silent)?,
+            inputs: files.paths().cloned().collect(),
+            storage: Box::new(files),
+        };
+        Ok((runnable, prepared))
+    }
+
+    pub fn byte_len(&self) -> Result<u64> {
+        let len = |path: &PathBuf| Ok(path.metadata().map_err(Error::io(path, "read"))?.len());
+        self.inputs.iter().map(len).sum()
     }
 
     /// For sequences of at most `longest` tokens.

@@ -1,15 +1,20 @@
 //! Cuts a text into sequences of equal length, the same ones that llama-perplexity and
 //! llama-imatrix take.
 
+use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
+use std::path::Path;
 
-use super::tokenizer::{self, EncodeOptions, TokenId};
+use super::tokenizer::{self, EncodeOptions, TokenId, TokenizerError};
 use crate::error::{Error, Result};
 use crate::gguf::Metadata;
+use crate::text;
 
 /// Unless the model's context is shorter.
 const CHUNK_LEN: u64 = 512;
 const LEAST_CHUNK_LEN: u64 = 8;
+/// Encoding takes some tens of bytes of memory for each byte of text.
+const MAX_ENCODED_BYTES: usize = 16 << 20;
 
 /// What is read, and what messages and metadata call it.
 pub struct Text {
@@ -27,25 +32,41 @@ pub struct Chunks {
 impl Chunks {
     /// The first `most` chunks, by the tokenizer of the model that `label` names.
     pub fn cut(text: &Text, most: NonZeroUsize, label: &str, metadata: &Metadata) -> Result<Self> {
-        let tokenize = || {
-            let tokenizer = tokenizer::load(metadata)?;
-            let options = EncodeOptions {
-                add_special: true,
-                parse_special: false,
-            };
-            let (opening, _) = tokenizer.vocabulary().added_tokens()?;
-            Ok((tokenizer.encode(&text.content, options)?, opening))
-        };
-        let (mut tokens, opening) =
-            tokenize().map_err(|error: tokenizer::TokenizerError| error.about(label))?;
         let context = metadata
             .architecture_key("context_length")
             .and_then(|len| len.as_u64());
         let len = context
             .unwrap_or(CHUNK_LEN)
             .clamp(LEAST_CHUNK_LEN, CHUNK_LEN) as usize;
-        if tokens.len() < len {
-            let cause = match text.content.trim().is_empty() {
+        let about = |error: TokenizerError| error.about(label);
+        let tokenizer = tokenizer::load(metadata).map_err(about)?;
+        let (opening, _) = tokenizer.vocabulary().added_tokens().map_err(about)?;
+        let options = EncodeOptions {
+            add_special: true,
+            parse_special: false,
+        };
+        // A chunk to spare keeps the place where the text is cut from changing any token in use.
+        let enough = most.get().saturating_add(1).saturating_mul(len);
+        let mut bytes = enough;
+        let mut tokens = loop {
+            bytes = bytes.saturating_mul(6).min(MAX_ENCODED_BYTES);
+            let start = &text.content[..text.content.floor_char_boundary(bytes)];
+            let is_whole = start.len() == text.content.len();
+            if !is_whole && enough > MAX_ENCODED_BYTES {
+                return Err(text.too_long());
+            }
+            let tokens = tokenizer
+                .encode(&start.replace("\r\n", "\n"), options)
+                .map_err(about)?;
+            if is_whole || tokens.len() >= enough {
+                break tokens;
+            } else if bytes == MAX_ENCODED_BYTES {
+                return Err(text.too_long());
+            }
+        };
+        let is_blank = text.content.trim().is_empty();
+        if is_blank || tokens.len() < len {
+            let cause = match is_blank {
                 true => "it holds no text".into(),
                 false => format!(
                     "it has only {} tokens, and one chunk takes {len}",
@@ -67,5 +88,33 @@ impl Chunks {
 
     pub fn count(&self) -> usize {
         self.tokens.len() / self.len
+    }
+}
+
+impl Display for Chunks {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let plural = if self.count() == 1 { "" } else { "s" };
+        write!(out, "{} chunk{plural} of {} tokens", self.count(), self.len)
+    }
+}
+
+impl Text {
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self {
+            label: path.display().to_string(),
+            content: text::read_text(path)?,
+        })
+    }
+
+    fn too_long(&self) -> Error {
+        let cause = format!(
+            "no more than {} MiB of a text can be used",
+            MAX_ENCODED_BYTES >> 20
+        );
+        Error::invalid(
+            &self.label,
+            cause,
+            "Take its start with --chunks, such as --chunks 200.",
+        )
     }
 }

@@ -9,10 +9,12 @@ mod edit;
 mod encoder_settings;
 mod encodings;
 mod escapes;
+mod eval;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(feature = "hub")]
 mod hub_faults;
+mod imatrix;
 mod importance;
 mod inputs;
 #[cfg(unix)]
@@ -23,6 +25,7 @@ mod pickle;
 mod quantize;
 #[cfg(feature = "hub")]
 mod remote;
+mod run;
 mod support;
 mod tokenize;
 #[cfg(feature = "hub")]

@@ -1,6 +1,6 @@
 //! What an architecture's name decides, beyond what its keys and tensors show.
 
-use super::exponential::exp;
+use crate::vector;
 
 pub struct Family {
     pub name: &'static str,
@@ -103,17 +103,19 @@ pub const FAMILIES: &[Family] = &[
 ];
 
 impl Activation {
-    #[inline]
-    pub fn apply(self, x: f32) -> f32 {
+    pub fn apply(self, values: &mut [f32]) {
+        let values = values.iter_mut();
         match self {
-            Self::Silu => x * sigmoid(x),
+            Self::Silu => values.for_each(|x| *x *= sigmoid(*x)),
             // (1 + tanh(y)) / 2 is sigmoid(2y).
-            Self::Gelu => x * sigmoid(1.595_769_2 * (x + 0.044_715 * x * x * x)),
+            Self::Gelu => {
+                values.for_each(|x| *x *= sigmoid(1.595_769_2 * (*x + 0.044_715 * x.powi(3))))
+            }
         }
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + exp(-x))
+    1.0 / (1.0 + vector::exp(-x))
 }

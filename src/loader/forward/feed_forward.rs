@@ -72,16 +72,15 @@ impl Pass<'_> {
         );
         let mut hidden = self.project(&up, inputs, len)?;
         match gate {
-            None => hidden.change_rows(self.threads, |_, row| {
-                row.iter_mut().for_each(|x| *x = activation.apply(*x));
-            }),
+            None => hidden.change_rows(self.threads, |_, row| activation.apply(row)),
             Some(gate) => {
                 for (block, hidden) in hidden.values.chunks_mut(GATED_TOKENS * len).enumerate() {
                     let tokens = (block * GATED_TOKENS..).take(hidden.len() / len);
                     let mut gates = self.project(&gate, &inputs.select(tokens), len)?;
                     gates.change_rows(self.threads, |token, row| {
+                        activation.apply(row);
                         for (gate, up) in row.iter_mut().zip(&hidden[token * len..]) {
-                            *gate = activation.apply(*gate) * up;
+                            *gate *= up;
                         }
                     });
                     hidden.copy_from_slice(&gates.values);

@@ -7,11 +7,12 @@ mod attention;
 mod cost;
 mod decoder;
 mod experts;
-mod exponential;
 mod family;
 mod feed_forward;
 mod operations;
 mod rope;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::num::NonZeroUsize;

@@ -4,10 +4,9 @@ use faer::Accum;
 
 use super::Pass;
 use super::decoder::misfit;
-use super::exponential::exp;
 use crate::error::{Error, Result};
 use crate::matrix::{self, Block, Matrix, add_scaled};
-use crate::parallel;
+use crate::{parallel, vector};
 
 /// A thread decodes this many rows of weights, and multiplies this many tokens by them.
 const STRIP_ROWS: usize = 512;
@@ -155,12 +154,11 @@ impl Pass<'_> {
         states.change_rows(self.threads, |_, row| {
             for run in row.chunks_exact_mut(len) {
                 let mean = if centres {
-                    run.iter().sum::<f32>() / len as f32
+                    vector::sum_of(run, |x| x) as f32 / len as f32
                 } else {
                     0.0
                 };
-                let variance =
-                    run.iter().map(|x| (x - mean) * (x - mean)).sum::<f32>() / len as f32;
+                let variance = vector::sum_of(run, |x| (x - mean) * (x - mean)) as f32 / len as f32;
                 let scale = (variance + epsilon).sqrt().recip();
                 for ((x, gain), bias) in run.iter_mut().zip(&gains).zip(&bias) {
                     *x = (*x - mean) * scale * gain + bias;
@@ -176,8 +174,10 @@ fn bias_of(weight: &str) -> String {
 }
 
 pub fn softmax(values: &mut [f32]) {
-    let largest = values.iter().copied().fold(f32::MIN, f32::max);
-    values.iter_mut().for_each(|x| *x = exp(*x - largest));
-    let scale = values.iter().sum::<f32>().recip();
+    let largest = vector::largest(values);
+    values
+        .iter_mut()
+        .for_each(|x| *x = vector::exp(*x - largest));
+    let scale = vector::sum_of(values, |x| x).recip() as f32;
     values.iter_mut().for_each(|x| *x *= scale);
 }

@@ -1,0 +1,73 @@
+//! `convert imatrix`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::Args;
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::options::{LibraryOption, ThreadOption};
+use super::terminal::Terminal;
+use crate::calibrate::USUAL_CHUNKS;
+use crate::error::Result;
+use crate::job::{self, Gathered, Gathering, Source};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A GGUF file, a folder or a Hub id
+    model: PathBuf,
+    /// The text to run the model on [default: a built-in one]
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+    /// The most chunks of 512 tokens to run
+    #[arg(long, value_name = "N", default_value_t = USUAL_CHUNKS)]
+    chunks: NonZeroUsize,
+    /// The file to write
+    #[arg(short, long, value_name = "OUT", default_value = "imatrix.gguf")]
+    output: PathBuf,
+    /// A branch, tag or commit on the Hub [default: main]
+    #[arg(long)]
+    revision: Option<String>,
+    #[command(flatten)]
+    library: LibraryOption,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    threads: ThreadOption,
+}
+
+pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
+    let gathering = Gathering {
+        model: Source {
+            location: arguments.model,
+            revision: arguments.revision,
+            adapter: None,
+        },
+        library: arguments.library.open()?,
+        text: arguments.text,
+        most_chunks: arguments.chunks,
+        output: arguments.output,
+        threads: arguments.threads.count(),
+    };
+    let Gathered {
+        entries,
+        chunks,
+        bytes,
+    } = job::gather_importance(&gathering, terminal)?;
+    let path = gathering.output.to_string_lossy();
+    if arguments.json {
+        return terminal.print_json(&json!({
+            "path": path,
+            "bytes": bytes,
+            "entries": entries,
+            "chunks": chunks.count(),
+            "chunk_size": chunks.len,
+        }));
+    }
+    let size = HumanBytes(bytes);
+    terminal.print(&format!(
+        "wrote {path}: {size}\n  {entries} entries, from {chunks}"
+    ))
+}

@@ -1,0 +1,84 @@
+//! From a model and a text to an importance matrix.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use super::draft::Source;
+use super::runnable::Runnable;
+use crate::arch::Library;
+use crate::calibrate;
+use crate::error::{Result, abridged};
+use crate::loader::chunks::{Chunks, Text};
+use crate::loader::forward::Pass;
+use crate::measure::{self, Importance};
+use crate::pipeline;
+use crate::plan::Model;
+use crate::report::Reporter;
+
+pub struct Gathering {
+    pub model: Source,
+    pub library: Library,
+    /// `None` for the built-in text.
+    pub text: Option<PathBuf>,
+    pub most_chunks: NonZeroUsize,
+    pub output: PathBuf,
+    pub threads: NonZeroUsize,
+}
+
+pub struct Gathered {
+    pub entries: usize,
+    pub chunks: Chunks,
+    pub bytes: u64,
+}
+
+pub fn gather_importance(gathering: &Gathering, reporter: &dyn Reporter) -> Result<Gathered> {
+    let (output, threads) = (&gathering.output, gathering.threads);
+    pipeline::refuse_unsafe_destination(output, gathering.text.as_slice())?;
+    let text = match &gathering.text {
+        Some(path) => Text::read(path)?,
+        None => calibrate::builtin_text(),
+    };
+    let cut =
+        |model: &Model| Chunks::cut(&text, gathering.most_chunks, &model.label, &model.metadata);
+    let (model, chunks) = Runnable::open(&gathering.model, &gathering.library, reporter, cut)?;
+    pipeline::refuse_unsafe_destination(output, &model.inputs)?;
+    let (decoder, weights) = model.load(chunks.len)?;
+
+    let mut cost = decoder.cost(
+        &weights,
+        chunks.tokens.len(),
+        measure::batch_len(&chunks),
+        0,
+    );
+    let sizes = decoder.matrix_sizes(&weights).into_iter();
+    // The sums, and the file that is made of them.
+    cost.bytes += 8.0 * sizes.map(|size| size.count * size.columns).sum::<f64>();
+    reporter.note(&format!("{chunks} will take {}", cost.forecast(threads)));
+
+    let pass = Pass {
+        decoder: &decoder,
+        weights: &weights,
+        threads,
+        observer: None,
+    };
+    reporter.start_steps("running", (chunks.count() * decoder.layer_count) as u64);
+    let importance = Importance::gather(pass, &chunks, reporter)?;
+    reporter.finish();
+    let idle = importance.partly_idle();
+    if !idle.is_empty() {
+        reporter.warn(&format!(
+            "no token chose some experts of {}; more chunks or a more varied text may reach them",
+            abridged(idle)
+        ));
+    }
+    let entries = importance.entry_count();
+    // The path's folders stay private.
+    let dataset = Path::new(&text.label).file_name().unwrap_or_default();
+    let file = importance.into_file(&dataset.to_string_lossy(), &chunks);
+    pipeline::write_whole(output, &file)?;
+    Ok(Gathered {
+        entries,
+        chunks,
+        bytes: file.len() as u64,
+    })
+}

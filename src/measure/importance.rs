@@ -1,0 +1,122 @@
+//! Gathers an importance matrix, and lays it out as llama-imatrix does.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use crate::error::{Error, Result};
+use crate::gguf::{Layout, Metadata, Strings, TensorInfo};
+use crate::loader::chunks::Chunks;
+use crate::loader::forward::{MatrixName, Pass};
+use crate::matrix::{Matrix, add_scaled};
+use crate::quant::{self, TensorType};
+use crate::report::Reporter;
+
+/// By the name of the tensor that each entry describes.
+pub struct Importance(BTreeMap<String, Entry>);
+
+/// Has a row of sums and a count for each expert, or for the one matrix.
+#[derive(Default)]
+struct Entry {
+    /// Of each column's squared inputs.
+    sums: Matrix,
+    counts: Vec<u64>,
+}
+
+impl Importance {
+    /// Reports one step for each layer of each chunk.
+    pub fn gather(pass: Pass, chunks: &Chunks, reporter: &dyn Reporter) -> Result<Self> {
+        let entries = Mutex::new(BTreeMap::<String, Entry>::new());
+        let observe = |inputs: &Matrix, users: &[MatrixName]| {
+            let sums = column_squares(inputs);
+            let mut entries = entries.lock().expect("no holder panics");
+            // As llama-imatrix does, this leaves out the head.
+            for user in users.iter().filter(|user| user.tensor != pass.decoder.head) {
+                let entry = entries.entry(user.tensor.clone()).or_default();
+                entry.add(user.expert.unwrap_or(0), &sums, inputs.row_count());
+            }
+            Ok(())
+        };
+        let observer = Some(&observe as _);
+        for batch in super::batches(chunks) {
+            let count = (batch.len() / chunks.len) as u64;
+            Pass { observer, ..pass }.run(batch, chunks.len, &|| reporter.advance(count))?;
+        }
+        let entries = entries.into_inner().expect("no holder panics");
+        let overflows = |(_, entry): &(_, &Entry)| !quant::all_finite(&entry.sums.values);
+        match entries.iter().find(overflows) {
+            None => Ok(Self(entries)),
+            Some((name, _)) => Err(Error::invalid(
+                &pass.decoder.label,
+                format!("the inputs of {name} are too large to sum"),
+                "The weights are damaged. Download them again, or use an earlier checkpoint.",
+            )),
+        }
+    }
+
+    pub fn entry_count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The tensors that have an expert which no token chose.
+    pub fn partly_idle(&self) -> Vec<&String> {
+        let entries = self.0.iter().filter(|(_, entry)| entry.counts.contains(&0));
+        entries.map(|(name, _)| name).collect()
+    }
+
+    /// The whole GGUF file.
+    pub fn into_file(self, dataset: &str, chunks: &Chunks) -> Vec<u8> {
+        let mut metadata = Metadata::default();
+        metadata.set("general.type", "imatrix");
+        metadata.set("imatrix.datasets", Strings::from_iter([dataset]));
+        metadata.set("imatrix.chunk_count", chunks.count() as u32);
+        metadata.set("imatrix.chunk_size", chunks.len as u32);
+
+        let (mut infos, mut tensors) = (Vec::new(), Vec::new());
+        for (name, Entry { sums, counts }) in self.0 {
+            let counts = Matrix {
+                row_len: 1,
+                values: counts.iter().map(|&count| count as f32).collect(),
+            };
+            for (ending, matrix) in [("in_sum2", sums), ("counts", counts)] {
+                let shape = [matrix.row_count() as u64, matrix.row_len as u64];
+                infos.push(TensorInfo {
+                    name: format!("{name}.{ending}"),
+                    // ggml leaves out an outer axis of length 1.
+                    shape: shape[usize::from(shape[0] == 1)..].to_vec(),
+                    ty: TensorType::F32,
+                    offset: 0,
+                });
+                tensors.push(matrix.values);
+            }
+        }
+        let layout = Layout::new(&metadata, &mut infos);
+        let mut bytes = layout.header;
+        bytes.reserve_exact(layout.file_len as usize - bytes.len());
+        for (info, values) in infos.iter().zip(tensors) {
+            bytes.resize(info.offset as usize, 0);
+            bytes.extend(values.into_iter().flat_map(f32::to_le_bytes));
+        }
+        bytes.resize(layout.file_len as usize, 0);
+        bytes
+    }
+}
+
+impl Entry {
+    fn add(&mut self, expert: usize, sums: &[f32], count: usize) {
+        if expert >= self.counts.len() {
+            self.counts.resize(expert + 1, 0);
+            self.sums.row_len = sums.len();
+            self.sums.values.resize((expert + 1) * sums.len(), 0.0);
+        }
+        add_scaled(self.sums.row_mut(expert), sums, 1.0);
+        self.counts[expert] += count as u64;
+    }
+}
+
+fn column_squares(inputs: &Matrix) -> Vec<f32> {
+    let mut sums = vec![0.0; inputs.row_len];
+    for row in inputs.rows() {
+        sums.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x);
+    }
+    sums
+}

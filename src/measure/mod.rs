@@ -1,0 +1,24 @@
+//! What is learnt from running a model on a text: how well it predicts, and what its matrices see.
+
+mod estimate;
+mod importance;
+mod scores;
+
+pub use estimate::Estimate;
+pub use importance::Importance;
+pub use scores::{Divergence, Predictions, Scores, scored_positions};
+
+use crate::loader::chunks::Chunks;
+use crate::loader::tokenizer::TokenId;
+
+/// Chunks that are run together: enough that decoding the weights is a small part of the work.
+const BATCH_CHUNKS: usize = 8;
+
+/// In tokens.
+pub fn batch_len(chunks: &Chunks) -> usize {
+    BATCH_CHUNKS.min(chunks.count()) * chunks.len
+}
+
+pub fn batches(chunks: &Chunks) -> impl Iterator<Item = &[TokenId]> {
+    chunks.tokens.chunks(batch_len(chunks))
+}
