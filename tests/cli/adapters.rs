@@ -183,6 +183,14 @@ fn what_cannot_be_merged_is_refused_by_name() {
 }
 
 #[test]
+fn a_clone_without_git_lfs() {
+    let workspace = TinyAdapter::new().workspace();
+    let pointer = "version https://git-lfs.github.com/spec/v1\n";
+    workspace.write("tune/adapter_model.safetensors", pointer);
+    workspace.run(MERGE).fails(&["tune: Git LFS pointers"]);
+}
+
+#[test]
 fn the_adapters_template_wins_and_the_bases_fills_in() {
     let workspace = TinyAdapter::new().workspace();
     let keys = || {

@@ -9,9 +9,10 @@ import torch
 from cases import all_cases
 from judges import MAX_LOGIT_ERROR, convert, inspect, load, relative_error
 from models import VOCABULARY_SIZE, logit_error, random_ids, source_logits, to_f32
+from safetensors.torch import save_file
 from transformers import AutoTokenizer
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 CASES = all_cases()
 LINEAR = {"target_modules": "all-linear"}
@@ -42,6 +43,7 @@ EXPORTED = {
     "grouped-qkv": ("falcon", LINEAR),
     "split-gate": ("glm4", LINEAR),
     "reordered-columns": ("qwen35", LINEAR),
+    "one-row": ("qwen35moe", {"target_modules": ["shared_expert_gate", "in_proj_z"]}),
     "gemma": ("gemma3", LINEAR),
 }
 ONLY_MERGED = {
@@ -98,12 +100,13 @@ def build(case, settings, tmp_path, **saving):
 
 @pytest.mark.parametrize("name", EXPORTED | ONLY_MERGED)
 def test_a_merge_matches_peft(name, tmp_path):
-    base, adapter, adapted = build(*(EXPORTED | ONLY_MERGED)[name], tmp_path)
+    case, settings = (EXPORTED | ONLY_MERGED)[name]
+    base, adapter, adapted = build(case, settings, tmp_path)
     gguf = to_f32(base, "--lora", adapter)
-    error = logit_error(adapted, gguf)
+    error = CASES[case].error(adapted, gguf)
     print(f"{name}: {error:.5f}")
     assert error < MAX_LOGIT_ERROR
-    agrees = logit_error(adapted.merge_and_unload(), gguf) < MAX_LOGIT_ERROR
+    agrees = CASES[case].error(adapted.merge_and_unload(), gguf) < MAX_LOGIT_ERROR
     assert agrees == (name not in PEFT_MERGES_OTHERWISE)
     if name.startswith("kept-tied"):
         assert "output.weight" not in [tensor["name"] for tensor in inspect(gguf)["tensors"]]
@@ -172,8 +175,6 @@ def test_other_methods_are_refused_by_name(case, config, named, tmp_path):
 
 def test_an_adapter_for_each_expert(tmp_path):
     """As peft saved them while transformers kept a module for each expert."""
-    from safetensors.torch import save_file
-
     base, adapter = tmp_path / "base", tmp_path / "adapter"
     model = CASES["qwen3moe"].build(base)
     down = model.model.layers[1].mlp.experts.down_proj.data

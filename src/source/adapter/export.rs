@@ -19,7 +19,8 @@ const EMBEDDING: &str = "token_embd.weight";
 const ADAPTABLE: &str = "token_embd output attn_q attn_k attn_v attn_qkv attn_output attn_o \
     attn_gate cross_attn_q cross_attn_k cross_attn_v cross_attn_o ffn_gate ffn_up ffn_down \
     ffn_gate_inp ffn_gate_exps ffn_up_exps ffn_down_exps ffn_gate_shexp ffn_up_shexp \
-    ffn_down_shexp ssm_in ssm_out ssm_x ssm_dt ssm_ba ssm_alpha ssm_beta in_proj out_proj";
+    ffn_down_shexp ffn_gate_inp_shexp ssm_in ssm_out ssm_x ssm_dt ssm_ba ssm_alpha ssm_beta \
+    in_proj out_proj";
 /// Those among them that it ignores in one architecture.
 const UNADAPTABLE: &[(&str, &str)] = &[("deepseek2", "output attn_q attn_k attn_v")];
 const BATCH_LEN: u64 = 1 << 16;
@@ -140,6 +141,7 @@ fn are_equal(one: &Tensor, other: &Tensor, storage: &dyn Storage) -> Result<bool
 /// Rows by rank and columns by rank, for a matrix or for each expert's.
 fn factorize(tensor: &Tensor, updates: &[&Update]) -> Option<[Tensor; 2]> {
     let (count, rows, columns) = match *tensor.shape() {
+        [columns] => (1, 1, columns),
         [rows, columns] => (1, rows, columns),
         [count, rows, columns] => (count, rows, columns),
         _ => return None,
@@ -175,7 +177,7 @@ fn factorize(tensor: &Tensor, updates: &[&Update]) -> Option<[Tensor; 2]> {
                 false => Tensor::concat(parts, 1)?.pad(1, rank),
             }
         });
-        let outer = &tensor.shape()[..tensor.shape().len() - 2];
+        let outer = &tensor.shape()[..tensor.shape().len().saturating_sub(2)];
         Tensor::stack(&joined.collect::<Result<Vec<_>, _>>()?)?
             .reshape([outer, &[len, rank]].concat())
     };

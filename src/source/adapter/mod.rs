@@ -13,7 +13,7 @@ pub use merge::{BaseModel, Changes};
 
 use self::overlay::Overlay;
 use self::settings::Settings;
-use super::{Repository, open_repository};
+use super::{Repository, open_repository, shards};
 use crate::error::{Error, Result};
 use crate::report::Reporter;
 
@@ -37,6 +37,7 @@ impl<'a> Adapter<'a> {
         let config = repository.json_object(CONFIG)?;
         let config = config.ok_or_else(|| lacks(CONFIG))?;
         let settings = Settings::parse(config, &repository.describe(CONFIG))?;
+        shards::refuse_lfs_pointers(&*repository)?;
         let weight_file = WEIGHT_FILES.into_iter().find(|name| repository.has(name));
         Ok(Self {
             weight_file: weight_file.ok_or_else(|| lacks(WEIGHT_FILES[0]))?,
