@@ -319,6 +319,22 @@ fn each_scheme_is_decoded() {
     }
 }
 
+#[cfg(feature = "hub")]
+#[test]
+fn parts_stream_from_the_hub() {
+    use crate::support::hub_workspace::{HubWorkspace, ID};
+
+    for packed in [gptq(4, "gptq"), bnb_4bit()] {
+        let (setup, saved) = (HubWorkspace::new(), packed.saved());
+        let names = model(Dtype::BF16).files().into_keys();
+        let files = names.map(|name| (name.clone(), saved.read(&format!("model/{name}"))));
+        setup.hub.publish(ID, "main", files.collect());
+        (setup.run(&format!("--model {ID} out.gguf --outtype f32 --remote"))).succeeds();
+        let found = setup.workspace.tensors("out.gguf")["blk.0.ffn_up.weight"].floats();
+        assert!(found == packed.plain);
+    }
+}
+
 #[test]
 fn settings_are_found_wherever_they_are_kept() {
     let second = json!({"bits": 4, "checkpoint_format": "gptq_v2"});

@@ -148,15 +148,17 @@ fn safetensors_come_first() {
 
 #[cfg(feature = "hub")]
 #[test]
-fn from_the_hub_planning_downloads_no_weights() {
+fn pickles_come_from_the_hub_and_planning_downloads_none() {
     use crate::support::hub_workspace::{HubWorkspace, ID};
 
     let (setup, model) = (HubWorkspace::new(), TinyModel::llama());
     setup.hub.publish(ID, "main", files(&model, archive, 2));
     setup.run(&format!("--model {ID} --dry-run")).succeeds();
     assert!(!setup.downloads().iter().any(|name| name.ends_with(".bin")));
-    (setup.run(&format!("--model {ID} out.gguf --outtype f32"))).succeeds();
-    assert_output_is(&setup.workspace, &model);
+    for flag in ["--remote", ""] {
+        (setup.run(&format!("--model {ID} out.gguf --outtype f32 {flag}"))).succeeds();
+        assert_output_is(&setup.workspace, &model);
+    }
 }
 
 #[test]

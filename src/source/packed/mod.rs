@@ -127,3 +127,6 @@ fn last_part(name: &str) -> &str {
 fn is_kept_packed(weight: &Tensor) -> bool {
     (weight.before_reordering()).is_some_and(|stored| stored.lossless_type().is_some())
 }
+
+#[cfg(test)]
+mod tests;
