@@ -2,15 +2,18 @@
 
 import copy
 import json
+import os
+import sys
 
 import peft
 import pytest
 import torch
 from cases import all_cases
-from judges import MAX_LOGIT_ERROR, convert, inspect, load, relative_error
+from judges import MAX_LOGIT_ERROR, ROOT, convert, inspect, load, relative_error, run
 from models import VOCABULARY_SIZE, logit_error, random_ids, source_logits, to_f32
+from packers import PACKERS
 from safetensors.torch import save_file
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
@@ -171,6 +174,39 @@ def test_other_methods_are_refused_by_name(case, config, named, tmp_path):
     base, adapter = tmp_path / "base", tmp_path / "adapter"
     peft.get_peft_model(CASES[case].build(base), config).save_pretrained(adapter)
     assert named in convert("--model", base, "--lora", adapter, "--dry-run", status=1).stderr
+
+
+def test_a_pickled_adapter(tmp_path):
+    base, adapter, adapted = build("llama", LINEAR, tmp_path, safe_serialization=False)
+    assert (adapter / "adapter_model.bin").exists()
+    assert logit_error(adapted, to_f32(base, "--lora", adapter)) < MAX_LOGIT_ERROR
+
+
+PACK = """
+import pathlib, sys, packers
+packers.CASES = {sys.argv[2]: packers.CASES[sys.argv[2]]}
+packers.main(pathlib.Path(sys.argv[1]))
+"""
+
+
+def test_qlora(tmp_path):
+    """The judge is peft on the weights as bitsandbytes unpacks them."""
+    case, adapter, exported = "bnb-nf4-double", tmp_path / "adapter", tmp_path / "adapter.gguf"
+    path = {"PYTHONPATH": str(PACKERS), "TORCHDYNAMO_DISABLE": "1"}
+    run(
+        [sys.executable, "-c", PACK, tmp_path, case],
+        env=os.environ | path,
+        cwd=ROOT / "tests/oracle",
+    )
+    base = tmp_path / case / "packed"
+    adapted = trained(
+        AutoModelForCausalLM.from_pretrained(base.with_name("plain")), adapter, LINEAR
+    )
+    assert logit_error(adapted, to_f32(base, "--lora", adapter)) < MAX_LOGIT_ERROR
+    convert("--model", base, "--lora", adapter, "--lora-only", exported)
+    plain = to_f32(base)
+    assert logit_error(adapted, plain) > 10 * MAX_LOGIT_ERROR
+    assert logit_error(adapted, plain, lora_path=str(exported)) < MAX_LOGIT_ERROR
 
 
 def test_an_adapter_for_each_expert(tmp_path):
