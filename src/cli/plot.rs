@@ -1,5 +1,7 @@
 //! Draws each file's size against its divergence.
 
+use std::ops::Range;
+
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
@@ -54,7 +56,11 @@ fn draw(
     let margin = 0.15 * (largest - smallest).max(0.1 * largest);
     let sizes = (smallest - margin).max(0.0)..largest + margin;
     let (least, most) = extremes(points.iter().flat_map(|point| point.divergence));
-    let divergences = (least / 2.0..most.min(f32::MAX.into()) * 2.0).log_scale();
+    let span = least / 2.0..most.min(f32::MAX.into()) * 2.0;
+    let divergences = span
+        .clone()
+        .log_scale()
+        .with_key_points(round_numbers(span));
 
     canvas.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&canvas)
@@ -69,7 +75,6 @@ fn draw(
         .y_desc("mean KL divergence (lower is better)")
         .x_label_formatter(&short)
         .y_label_formatter(&short)
-        .y_labels(20)
         .label_style(FONT)
         .bold_line_style(BLACK.mix(0.1))
         .light_line_style(TRANSPARENT)
@@ -109,6 +114,15 @@ fn draw(
         canvas.draw_text(&point.label, &style, (start, row))?;
     }
     Ok(canvas.present()?)
+}
+
+/// Marks for a logarithmic axis. plotters' own are either too few or run into each other.
+fn round_numbers(span: Range<f64>) -> Vec<f64> {
+    let is_wide = span.end / span.start > 1e5;
+    let digits: &[f64] = if is_wide { &[1.0] } else { &[1.0, 2.0, 5.0] };
+    let numbers =
+        (-7..7).flat_map(|power| digits.iter().map(move |digit| digit * 10f64.powi(power)));
+    numbers.filter(|number| span.contains(number)).collect()
 }
 
 fn extremes(values: impl Iterator<Item = f64>) -> (f64, f64) {

@@ -42,6 +42,13 @@ def test_logits_and_greedy_steps_match_transformers(case, tmp_path):
     assert steps == wanted.tolist()
 
 
+def test_a_wrong_key_shows(tmp_path):
+    model = CASES["llama"].build(tmp_path)
+    gguf = to_f32(tmp_path, "--override-kv", "llama.rope.freq_base=float:5000")
+    ids, logits, _ = run(gguf, "-n", 0)
+    assert relative_error(logits, source_logits(model, ids)) > 10 * MAX_LOGIT_ERROR
+
+
 @pytest.mark.parametrize("case", ["llama", "gemma3", "gpt2"])
 def test_a_quantized_file_agrees_with_llama_cpp(case, tmp_path):
     model = CASES[case].build(tmp_path)
