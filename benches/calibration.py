@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--chunks", type=int, default=32, help="of the calibration text")
     add("--text-chunks", type=int, default=8, help="of each other text")
     add("--threads", type=int, default=os.cpu_count())
-    add("--built-in", action="store_true", help="add the first preset, on the built-in text")
+    add("--built-in", action="store_true", help="add a run on the built-in text")
     add("--target-size", action="store_true", help="add a file of the first preset's size")
     return parser.parse_args()
 
@@ -61,27 +61,29 @@ class Benchmark:
             self.step(title, [*quantize, preset, options.threads], output)
             self.files[title] = output
 
-    def run_own(self, title: str, name: str, *arguments: object) -> Path:
-        output = self.work / f"{name}.gguf"
-        command = [BINARY, "--model", self.options.model, output, *arguments]
-        command += ["--chunks", self.options.chunks, "--threads", self.options.threads]
-        self.step(title, command, output)
-        self.files[title] = output
-        return output
+    def run_own(self, title: str, name: str, presets: list[str], *arguments: object) -> list[Path]:
+        """Writes all the presets in one run, as the peer makes one matrix for all."""
+        options, output = self.options, self.work / f"{name}.gguf"
+        command = [BINARY, "--model", options.model, output, *arguments]
+        command += ["--outtype", ",".join(presets)] if presets else []
+        self.step(title, [*command, "--chunks", options.chunks, "--threads", options.threads], output)
+        return [output.with_stem(f"{name}-{p}") for p in presets] if presets[1:] else [output]
 
     def run_all(self) -> None:
-        options, first = self.options, self.options.presets[0]
+        options, presets = self.options, self.options.presets
         calibrate = ["--calibrate", options.calibration]
         self.run_peer()
-        for preset in options.presets:
-            title = f"--calibrate {preset}"
-            ours = self.run_own(title, f"ours-{preset}", "--outtype", preset, *calibrate)
-            assert types(ours) == types(self.files[f"llama-quantize {preset}"])
+        ours = self.run_own("--calibrate", "ours", presets, *calibrate)
+        for preset, file in zip(presets, ours, strict=True):
+            assert types(file) == types(self.files[f"llama-quantize {preset}"])
+            self.files[f"--calibrate {preset}"] = file
         if options.built_in:
-            self.run_own(f"built-in text {first}", "built-in", "--outtype", first, "--calibrate")
+            files = self.run_own("built-in text", "built-in", presets, "--calibrate")
+            self.files |= {f"built-in text {p}": f for p, f in zip(presets, files, strict=True)}
         if options.target_size:
-            size = self.files[f"--calibrate {first}"].stat().st_size
-            self.run_own("--target-size", "target", "--target-size", size, *calibrate)
+            size = ["--target-size", ours[0].stat().st_size]
+            [file] = self.run_own("--target-size", "target", [], *size, *calibrate)
+            self.files["--target-size"] = file
 
     def divergence(self, file: Path, text: Path) -> str:
         chunks = self.options.text_chunks

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::gguf::DEFAULT_ALIGNMENT;
 use crate::loader::forward::EMBEDDING;
 use crate::plan::{Model, ModelTensor, Plan, PlanOptions, Preset, Splitting};
+use crate::quant::ScaledRows;
 use crate::quant::TensorType::{self, *};
 
 /// From the smallest up.
@@ -189,7 +190,7 @@ impl Menu {
 fn offered_types(tensor: &ModelTensor, floor: f64, unquantized: &Preset) -> Vec<TensorType> {
     let usable = |ty: &TensorType| {
         // The codebook types need an importance matrix, which an embedding does not have.
-        let is_codebook = !crate::quant::ScaledRows::supports(*ty);
+        let is_codebook = !ScaledRows::supports(*ty);
         tensor.data.row_len().is_multiple_of(ty.block_len() as u64)
             && bits(*ty) >= floor
             && !(is_codebook && tensor.name == EMBEDDING)

@@ -17,7 +17,7 @@ use crate::quant::ScaledRows;
 
 /// Correlations are shrunk by at least this share. Trusted in full, they fit the calibration text
 /// and harm text of another kind.
-const LEAST_SHRINKAGE: f32 = 0.15;
+const LEAST_SHRINKAGE: f32 = 0.2;
 /// They are halved again where there is only this share of a token for each column.
 const HALVING_TOKENS: f32 = 0.25;
 /// A weight is aimed at most this many levels from itself. A few inputs can be thousands of times

@@ -18,10 +18,11 @@ pub use budget::{Budget, Menu};
 
 use crate::error::{Result, abridged};
 use crate::loader::chunks::{Chunks, Text};
-use crate::loader::forward::{Cost, Decoder, EMBEDDING, MatrixName, Pass, StoredWeights};
+use crate::loader::forward::{Cost, Decoder, MatrixName, Pass, StoredWeights};
 use crate::matrix::Matrix;
 use crate::pipeline::GuidedWriter;
 use crate::plan::Model;
+use crate::quant::ScaledRows;
 use crate::report::Reporter;
 use crate::source::Storage;
 use statistic::Statistic;
@@ -93,11 +94,7 @@ impl<'a> Calibration<'a> {
                 return Ok(());
             }
             let statistic = Statistic::of(inputs, &types, self.threads);
-            if !statistic.has_feedback()
-                && types
-                    .iter()
-                    .any(|&ty| crate::quant::ScaledRows::supports(ty))
-            {
+            if !statistic.has_feedback() && types.iter().any(|&ty| ScaledRows::supports(ty)) {
                 starved
                     .lock()
                     .expect("no holder panics")

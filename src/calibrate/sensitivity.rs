@@ -10,9 +10,9 @@ use std::sync::Mutex;
 use super::Calibration;
 use super::statistic::Statistic;
 use crate::error::{Error, Result};
-use crate::loader::forward::{Cost, EMBEDDING, MatrixName, Pass, Weights};
+use crate::loader::forward::{Cost, EMBEDDING, MatrixName, Pass, Weights, softmax};
 use crate::loader::tokenizer::TokenId;
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, add_scaled};
 use crate::parallel;
 use crate::pipeline::{GUIDED_ROWS, RowEncoder};
 use crate::quant::{self, TensorType};
@@ -259,7 +259,7 @@ impl<'a> Quantized<'a> {
                 encode(ty, &sample.values, &mut bytes)?;
                 quant::decode(ty, &bytes, &mut errors.values)
                     .expect("what is encoded can be decoded");
-                crate::matrix::add_scaled(&mut errors.values, &sample.values, -1.0);
+                add_scaled(&mut errors.values, &sample.values, -1.0);
                 *loss += statistic.loss(errors);
                 Ok(())
             },
@@ -298,8 +298,7 @@ struct Reference {
 impl Reference {
     fn new(logits: Matrix) -> Self {
         let mut probabilities = logits.clone();
-        (probabilities.values.chunks_exact_mut(logits.row_len))
-            .for_each(crate::loader::forward::softmax);
+        (probabilities.values.chunks_exact_mut(logits.row_len)).for_each(softmax);
         Self {
             logits,
             probabilities,

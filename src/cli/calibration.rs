@@ -12,9 +12,11 @@ use crate::error::Result;
 use crate::gguf::split;
 use crate::loader::chunks::Text;
 use crate::plan::CalibrationOptions;
-use crate::text;
 
 const HEADING: &str = "Calibration";
+
+/// All their activations are held at once.
+const MAX_CHUNKS: usize = 1024;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("calibrated").multiple(true).conflicts_with("imatrix"))]
@@ -25,6 +27,7 @@ pub struct CalibrationFlags {
     calibrate: Option<Option<PathBuf>>,
     /// Use this many chunks of 512 tokens [default: 32]
     #[arg(long, value_name = "N", help_heading = HEADING, requires = "calibrated")]
+    #[arg(value_parser = chunk_count)]
     chunks: Option<NonZeroUsize>,
     /// Calibrate, and choose each tensor's type to fit this size, such as 4.5G
     #[arg(long, value_name = "SIZE", help_heading = HEADING, groups = ["calibrated", "budget"])]
@@ -66,10 +69,15 @@ fn read(path: &Path) -> Result<Text> {
              --calibrate last or before another flag"
         ));
     }
-    Ok(Text {
-        label: path.display().to_string(),
-        content: text::read_text(path)?,
-    })
+    Text::read(path)
+}
+
+fn chunk_count(text: &str) -> Result<NonZeroUsize, String> {
+    let count = text
+        .parse()
+        .ok()
+        .filter(|count: &NonZeroUsize| count.get() <= MAX_CHUNKS);
+    count.ok_or(format!("expected a number from 1 to {MAX_CHUNKS}"))
 }
 
 fn bits_per_weight(text: &str) -> Result<f64, &'static str> {

@@ -6,6 +6,8 @@ pub const FILE_TYPE: &str = "general.file_type";
 pub const NAME: &str = "general.name";
 pub const QUANTIZATION_VERSION: &str = "general.quantization_version";
 
+pub const CALIBRATION_METHOD: &str = "quantize.calibration.method";
+
 pub const SPLIT_COUNT: &str = "split.count";
 pub const SPLIT_INDEX: &str = "split.no";
 pub const SPLIT_TENSOR_COUNT: &str = "split.tensors.count";

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use super::model::Model;
 use crate::error::Result;
-use crate::gguf::Metadata;
+use crate::gguf::{Metadata, keys};
 use crate::loader::chunks::{Chunks, Text};
 use crate::loader::forward::Decoder;
 use crate::report::Reporter;
 
 const KEYS: [&str; 3] = [
-    "quantize.calibration.method",
+    keys::CALIBRATION_METHOD,
     "quantize.calibration.text",
     "quantize.calibration.token_count",
 ];

@@ -72,7 +72,7 @@ fn scale<S: Simd, B: Tiled>(simd: S, rows: Rows) -> Result<ScaledRows, CodecErro
 }
 
 impl ScaledRows {
-    /// Whether each of the type's weights has a code of its own, among several evenly known levels.
+    /// True of the legacy types, the K-quants and IQ4.
     pub fn supports(ty: TensorType) -> bool {
         with_simd!(dispatch::level(), simd => scaler(simd, ty).is_some())
     }

@@ -8,6 +8,9 @@ use crate::quant::TensorType::{self, *};
 /// The error of a whole tensor, relative to its norm. Zeros would give 1.
 pub const MAX_TENSOR_ERROR: f64 = 0.97;
 
+/// Error feedback aims a weight up to a step away on purpose, and then rounds by half a step.
+pub const CALIBRATED_SLACK: f64 = 1.5 * 1.5;
+
 /// The squared error that `ty` allows on a row: one whole step on every weight, which is twice
 /// what rounding can cause.
 pub fn allowed_squared_error(ty: TensorType, source: &[f32]) -> f64 {

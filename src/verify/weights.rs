@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use super::{Finding, Objections, Outcome, squeezed, tolerance};
 use crate::arch::{OUTPUT, TOKEN_EMBEDDING};
 use crate::error::Result;
+use crate::gguf::keys;
 use crate::parallel;
 use crate::plan::Model;
 use crate::quant::{self, TensorType};
@@ -44,6 +45,8 @@ struct Subject<'a> {
     ty: TensorType,
     stored: Tensor,
     source: Option<&'a Tensor>,
+    /// Multiplies the error that a row may have.
+    slack: f64,
 }
 
 #[derive(Clone, Default)]
@@ -143,6 +146,7 @@ fn subjects<'a>(
     if let Some(&embedding) = sources.get(TOKEN_EMBEDDING) {
         sources.entry(OUTPUT).or_insert(embedding);
     }
+    let is_calibrated = file.metadata().get(keys::CALIBRATION_METHOD).is_some();
     file.tensors()
         .zip(file.tensor_infos())
         .map(move |((name, stored), info)| {
@@ -154,6 +158,11 @@ fn subjects<'a>(
                 ty: info.ty,
                 stored,
                 source,
+                slack: if is_calibrated && info.ty.is_quantized() {
+                    tolerance::CALIBRATED_SLACK
+                } else {
+                    1.0
+                },
             }
         })
 }
@@ -272,7 +281,7 @@ impl<'a> Comparer<'a> {
                 if !quant::all_finite(found) {
                     tally.not_finite.record(row);
                 } else if source.is_some() {
-                    tally.compare(row, subject.ty, found, wanted);
+                    tally.compare(row, subject, found, wanted);
                     if is_zero && tolerance::is_visible(subject.ty, wanted) {
                         tally.zeroed.record(row);
                     }
@@ -297,7 +306,8 @@ impl<'a> Comparer<'a> {
 }
 
 impl Tally {
-    fn compare(&mut self, row: u64, ty: TensorType, found: &[f32], wanted: &[f32]) {
+    fn compare(&mut self, row: u64, subject: &Subject, found: &[f32], wanted: &[f32]) {
+        let Subject { ty, slack, .. } = *subject;
         let (mut error, mut norm, mut overlap) = (0.0, 0.0, 0.0);
         for (&found, &wanted) in found.iter().zip(wanted) {
             error += (f64::from(found) - f64::from(wanted)).powi(2);
@@ -305,7 +315,9 @@ impl Tally {
             overlap += f64::from(found) * f64::from(wanted);
         }
         // The error is NaN if the source has one.
-        if error.is_nan() || (error > 0.0 && error > tolerance::allowed_squared_error(ty, wanted)) {
+        if error.is_nan()
+            || (error > 0.0 && error > slack * tolerance::allowed_squared_error(ty, wanted))
+        {
             self.too_far.record(row);
         }
         // Rows too small for the type to hold say nothing about the tensor.

@@ -109,7 +109,7 @@ fn an_expert_that_sees_no_token_is_rounded_plainly() {
     workspace
         .run(&line)
         .succeeds()
-        .says(&["blk.1.ffn_up_exps.weight[2]", "too few"]);
+        .says(&["blk.1.ffn_down_exps.weight[2]", "too few"]);
     workspace.run("verify out.gguf --model model").succeeds();
 }
 
@@ -130,6 +130,8 @@ fn bad_requests_are_refused_and_write_nothing() {
         .says(&["where the calibration text goes"]);
     for flags in [
         "--outtype Q4_0 --chunks 2",
+        "--outtype Q4_0 --calibrate --chunks 1025",
+        "--outtype Q4_0 --calibrate --remote",
         "--outtype Q4_0 --calibrate --imatrix text.txt",
         "--outtype Q4_0 --target-bpw 5",
         "--target-bpw 5 --target-size 1M",
