@@ -1,9 +1,12 @@
 //! Small valid inputs, for the fuzzer to change.
 
 use std::fs;
+use std::io::{Cursor, Write};
 use std::path::Path;
 
 use serde_json::json;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 use super::NEXT_FILE;
 use crate::gguf::{Array, Layout, Metadata, Strings, TensorInfo, Value, keys, split};
@@ -108,7 +111,8 @@ pub fn arch() -> Vec<Vec<u8>> {
 fn weights(tensors: &[(impl AsRef<str>, &str, &[usize])]) -> Vec<u8> {
     let (mut header, mut end) = (json!({}), 0);
     for (name, dtype, shape) in tensors {
-        let bits: usize = dtype.trim_matches(char::is_alphabetic).parse().unwrap();
+        let mut numbers = dtype.split(|c: char| !c.is_ascii_digit());
+        let bits: usize = numbers.find_map(|number| number.parse().ok()).unwrap();
         let start = end;
         end += shape.iter().product::<usize>() * bits / 8;
         header[name.as_ref()] =
@@ -134,31 +138,146 @@ pub fn llama_weights() -> Vec<u8> {
 }
 
 pub fn shards() -> Vec<Vec<u8>> {
-    let folder = |files: &[(&str, &[u8])]| {
-        let file = |(name, bytes): &(&str, &[u8])| [name.as_bytes(), b"\n", bytes].concat();
-        Vec::from_iter(files.iter().map(file)).join(NEXT_FILE)
-    };
     let first = weights(&[("a", "F32", &[2, 1]), ("b", "BF16", &[])]);
     let second = weights(&[("c", "F16", &[3])]);
-    let packed = weights(&[("w_blocks", "U8", &[1, 1, 16]), ("w_scales", "U8", &[1, 1])]);
-    let index = br#"{"weight_map": {"a": "model-1.safetensors", "c": "model-2.safetensors"}}"#;
     let numbered = [
         ("model-1.safetensors", &*first),
         ("model-2.safetensors", &second),
     ];
+    let index = br#"{"weight_map": {"a": "model-1.safetensors", "c": "model-2.safetensors"}}"#;
     let index = ("model.safetensors.index.json", &index[..]);
-    let mxfp4 = br#"{"quantization_config": {"quant_method": "mxfp4"}}"#;
-    vec![
+    let mut seeds = vec![
         folder(&[numbered[0], numbered[1], index]),
         folder(&numbered),
         folder(&[
             index,
             ("model.safetensors", &super::safetensors_file(&first)),
         ]),
-        folder(&[("config.json", mxfp4), ("model.safetensors", &packed)]),
+    ];
+    seeds.extend(packed());
+    seeds.extend(pickled().map(|file| folder(&[("pytorch_model.bin", &file)])));
+    seeds
+}
+
+fn folder(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let file = |(name, bytes): &(&str, &[u8])| [name.as_bytes(), b"\n", bytes].concat();
+    Vec::from_iter(files.iter().map(file)).join(NEXT_FILE)
+}
+
+/// One small weight in each scheme.
+fn packed() -> Vec<Vec<u8>> {
+    // `last` takes the place of the last bytes of the data.
+    let seed = |settings, tensors: &[(&str, &str, &[usize])], last: &[u8]| {
+        let config = json!({"quantization_config": settings}).to_string();
+        let mut file = weights(tensors);
+        file.splice(file.len() - last.len().., last.iter().copied());
         folder(&[
-            ("a.safetensors", b"version https://git-lfs"),
-            ("pytorch_model.bin", b""),
-        ]),
+            ("config.json", config.as_bytes()),
+            ("model.safetensors", &file),
+        ])
+    };
+    let method = |name: &str| json!({"quant_method": name, "bits": 4});
+    let compressed = |format: &str, weights| {
+        let groups = json!({"0": {"weights": weights}});
+        json!({"quant_method": "compressed-tensors", "format": format, "config_groups": groups})
+    };
+    let state = br#"{"shape": [2, 8], "blocksize": 8}"#;
+    vec![
+        seed(
+            method("mxfp4"),
+            &[
+                ("m.w_blocks", "U8", &[1, 1, 16]),
+                ("m.w_scales", "U8", &[1, 1]),
+            ],
+            b"",
+        ),
+        seed(
+            method("gptq"),
+            &[
+                ("m.qweight", "I32", &[1, 8]),
+                ("m.qzeros", "I32", &[2, 1]),
+                ("m.scales", "F16", &[2, 8]),
+                ("m.g_idx", "I32", &[8]),
+            ],
+            &[0; 32],
+        ),
+        seed(
+            method("awq"),
+            &[
+                ("m.qweight", "I32", &[4, 1]),
+                ("m.qzeros", "I32", &[2, 1]),
+                ("m.scales", "F16", &[2, 8]),
+            ],
+            b"",
+        ),
+        seed(
+            json!({"quant_method": "fp8", "weight_block_size": [2, 3]}),
+            &[
+                ("m.weight", "F8_E4M3", &[3, 4]),
+                ("m.weight_scale_inv", "F32", &[2, 2]),
+            ],
+            b"",
+        ),
+        seed(
+            compressed("pack-quantized", json!({"num_bits": 4, "symmetric": true})),
+            &[
+                ("m.weight_packed", "I32", &[2, 1]),
+                ("m.weight_scale", "F16", &[2, 2]),
+                ("m.weight_shape", "I64", &[2]),
+            ],
+            &[2u64, 8].map(u64::to_le_bytes).concat(),
+        ),
+        seed(
+            compressed("nvfp4-pack-quantized", json!({"type": "float"})),
+            &[
+                ("m.weight_packed", "U8", &[2, 8]),
+                ("m.weight_scale", "F8_E4M3", &[2, 1]),
+                ("m.weight_global_scale", "F32", &[1]),
+            ],
+            b"",
+        ),
+        seed(
+            method("bitsandbytes"),
+            &[("m.weight", "I8", &[2, 3]), ("m.SCB", "F32", &[2])],
+            b"",
+        ),
+        seed(
+            json!({"load_in_4bit": true}),
+            &[
+                ("m.weight", "U8", &[8, 1]),
+                ("m.weight.absmax", "F32", &[2]),
+                ("m.weight.quant_map", "F32", &[16]),
+                (
+                    "m.weight.quant_state.bitsandbytes__nf4",
+                    "U8",
+                    &[state.len()],
+                ),
+            ],
+            state,
+        ),
     ]
+}
+
+/// A transposed matrix of 2 by 3, in both formats of `torch.save`.
+fn pickled() -> [Vec<u8>; 2] {
+    let pickle: &[u8] = b"\x80\x02}q\0(U\x01actorch._utils\n_rebuild_tensor_v2\n\
+        ((U\x07storagectorch\nFloatStorage\nU\x010U\x03cpuK\x06tQ\
+        K\0(K\x02K\x03t(K\x01K\x02t\x89ccollections\nOrderedDict\n)RtRu.";
+    let storage = [0x3C; 24];
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    for (name, bytes) in [("m/data.pkl", pickle), ("m/data/0", &storage)] {
+        archive.start_file(name, stored).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    let start =
+        b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.\x80\x02M\xe9\x03.\x80\x02}.";
+    let legacy = [
+        start,
+        pickle,
+        b"\x80\x02]U\x010a.",
+        &6u64.to_le_bytes(),
+        &storage,
+    ];
+    [archive.finish().unwrap().into_inner(), legacy.concat()]
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use crate::arch::{Expectation, Library, Recipe, Thoroughness};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gguf::{GgufFile, Layout};
 use crate::report::Silent;
 use crate::source::importance::ImportanceMatrix;
@@ -22,7 +22,7 @@ pub struct Target {
     pub name: &'static str,
     /// Takes an input, and a folder to write it to.
     pub run: fn(&[u8], &Path) -> Result<()>,
-    /// Inputs to start from. The first is accepted.
+    /// Inputs to start from. They are valid, except for built-in architectures.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
@@ -142,8 +142,10 @@ fn shards(mut input: &[u8], scratch: &Path) -> Result<()> {
     let folder = Folder::open(&root)?;
     let checkpoint = Checkpoint::open(&folder, &Config::read(&folder)?, &Silent)?;
     for name in checkpoint.names() {
-        // A tensor that was accepted lies within its file.
-        read_ends(&checkpoint.tensor(name)?, &checkpoint).unwrap();
+        match read_ends(&checkpoint.tensor(name)?, &checkpoint) {
+            Err(error @ Error::Io { .. }) => panic!("a tensor lies outside its file: {error}"),
+            result => result?,
+        }
     }
     Ok(())
 }
@@ -171,12 +173,14 @@ fn split_once<'a>(bytes: &'a [u8], separator: &[u8]) -> (&'a [u8], &'a [u8]) {
 }
 
 #[test]
-fn every_seed_runs_and_the_first_of_each_target_is_accepted() {
+fn the_seeds_are_valid() {
     let scratch = tempfile::tempdir().unwrap();
     for target in TARGETS {
         for (index, seed) in (target.seeds)().iter().enumerate() {
             if let Err(error) = (target.run)(seed, scratch.path()) {
-                assert!(index > 0, "{}: {error}", target.name);
+                // Most architectures need other tensors than a Llama's.
+                let may_fail = target.name == "arch" && index > 0;
+                assert!(may_fail, "{} {index}: {error}", target.name);
             }
         }
     }
