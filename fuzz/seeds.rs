@@ -186,8 +186,8 @@ fn packed() -> Vec<Vec<u8>> {
         seed(
             method("mxfp4"),
             &[
-                ("m.w_blocks", "U8", &[1, 1, 16]),
-                ("m.w_scales", "U8", &[1, 1]),
+                ("m.w_blocks", "U8", &[1, 1, 1, 16]),
+                ("m.w_scales", "U8", &[1, 1, 1]),
             ],
             b"",
         ),

@@ -1,6 +1,11 @@
 //! Input past each limit in `docs/limits.md` is refused, by that limit.
 
+use std::fs::{self, File};
+use std::io::Write;
+
 use serde_json::json;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 use crate::support::{RawGguf, TinyModel, Workspace};
 
@@ -86,6 +91,31 @@ fn a_models_files() {
         let workspace = Workspace::with(&TinyModel::llama());
         workspace.write(&format!("model/{name}"), bytes);
         workspace.run(CONVERT).fails(&[name]);
+    }
+}
+
+#[test]
+fn a_pickle() {
+    let dictionary = |items: &[u8]| [b"}(", items, b"u."].concat();
+    let long_name = [b"X", &1025u32.to_le_bytes()[..], &[b'a'; 1025], b"N"].concat();
+    for (pickle, cause) in [
+        (vec![0; (32 << 20) + 1], "limit of 33554432 bytes"),
+        (vec![b'('; (4 << 20) + 1], "limit of 4194304 opcodes"),
+        (
+            dictionary(&b"NN".repeat(131_073)),
+            "limit of 131072 tensors",
+        ),
+        (dictionary(&long_name), "not a name"),
+    ] {
+        let workspace = Workspace::with(&TinyModel::llama());
+        fs::remove_file(workspace.path("model/model.safetensors")).unwrap();
+        let file = File::create(workspace.path("model/pytorch_model.bin")).unwrap();
+        let mut archive = ZipWriter::new(file);
+        let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        archive.start_file("saved/data.pkl", stored).unwrap();
+        archive.write_all(&pickle).unwrap();
+        archive.finish().unwrap();
+        workspace.run(CONVERT).fails(&["pytorch_model.bin", cause]);
     }
 }
 
