@@ -1,10 +1,16 @@
 //! Turns a Hugging Face model into a quantized GGUF file, and checks the result.
 //!
-//! `docs/code.md` gives the order of the modules: each uses only those before it.
+//! [`convert`] and [`quantize`] write files, [`Gguf`] opens one, and [`Tokenizer`] gives the ids
+//! that llama.cpp would. `examples/tour.rs` uses all four.
+//!
+//! Calls block until they are done. They print nothing, start no process and set no signal handler.
+
+// `docs/code.md` gives the order of the modules: each uses only those before it.
 
 // The fuzzer's build leaves the program out, which saves most of its compile time.
 #![cfg_attr(fuzzing, allow(unused))]
 
+mod api;
 mod arch;
 mod calibrate;
 mod cli;
@@ -29,6 +35,8 @@ mod vector;
 mod verify;
 mod vocab;
 
+#[cfg(not(fuzzing))]
+pub use api::{Error, ErrorKind, Gguf, Options, Report, Tensor, Tokenizer, convert, quantize};
 #[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use cli::run_command_line;

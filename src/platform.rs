@@ -73,3 +73,43 @@ pub fn limit_memory(bytes: u64) {
 
 #[cfg(windows)]
 pub fn limit_memory(_: u64) {}
+
+#[cfg(unix)]
+pub fn symlink(target: &str, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
+/// Few users may make links there.
+#[cfg(windows)]
+pub fn symlink(_: &str, _: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// On Ctrl-C or SIGTERM, calls `clean_up` with a function that ends the process.
+///
+/// The process then dies of the signal itself, by which a shell knows to stop its loop. SIGHUP is
+/// left alone, since a handler for it would undo `nohup`.
+#[cfg(unix)]
+pub fn on_stop_signal(clean_up: fn(&dyn Fn())) {
+    use signal_hook::consts::{SIGINT, SIGTERM};
+    use signal_hook::iterator::Signals;
+    use signal_hook::low_level::emulate_default_handler;
+
+    let (registered, wait) = std::sync::mpsc::channel::<()>();
+    // The thread registers, so that signals are never caught with no one to act on them.
+    let watch = move || {
+        let signals = Signals::new([SIGINT, SIGTERM]);
+        drop(registered);
+        if let Some(signal) = signals.ok().and_then(|mut caught| caught.forever().next()) {
+            clean_up(&|| drop(emulate_default_handler(signal)));
+        }
+    };
+    std::thread::Builder::new().spawn(watch).ok();
+    wait.recv().ok();
+}
+
+#[cfg(windows)]
+pub fn on_stop_signal(clean_up: fn(&dyn Fn())) {
+    const STATUS_CONTROL_C_EXIT: i32 = 0xC000_013A_u32 as i32;
+    ctrlc::set_handler(move || clean_up(&|| std::process::exit(STATUS_CONTROL_C_EXIT))).ok();
+}

@@ -38,5 +38,5 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
                 .map(|reason| format!("  not proven: {reason}")),
         );
     }
-    terminal.print(&lines.join("\n"))
+    terminal.print_wrapped(&lines.join("\n"))
 }

@@ -1,75 +1,140 @@
-//! `convert --model SOURCE`.
+//! `convert --model SOURCE`, and `convert SOURCE` as convert_hf_to_gguf.py has it.
 
 use std::path::PathBuf;
 use std::time::Instant;
 
-use clap::Args;
+use clap::{Args, Subcommand};
 
 use super::options::{LibraryOption, OutputOptions, Presets, output_name, presets};
-use super::summary;
+use super::script::{self, ScriptFlags};
 use super::terminal::Terminal;
+use super::{Command, refuse_mistyped_command, refuse_stray_word, summary, wrong_usage};
 use crate::error::Result;
 use crate::job::{self, Conversion, OutputName, Source};
+use crate::plan::Authorship;
+
+const SOURCE: &str = "Source";
+const CONTENTS: &str = "Contents";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A model's folder, or its id on the Hugging Face Hub
-    #[arg(long, value_name = "SOURCE", required = true)]
-    model: Option<PathBuf>,
+    /// The model, unless --model names it. The output then goes into its folder
+    #[arg(value_name = "SOURCE")]
+    first: Option<PathBuf>,
     /// The file to write, or a folder for it [default: NAME-TYPE.gguf]
     #[arg(value_name = "OUT.gguf")]
-    output: Option<PathBuf>,
-    /// Such as Q4_K_M, or several with commas [default: the source's 16-bit type]
-    #[arg(long, value_name = "TYPE", value_parser = presets)]
+    second: Option<PathBuf>,
+    /// A model's folder, or its id on the Hugging Face Hub
+    #[arg(long, value_name = "SOURCE")]
+    model: Option<PathBuf>,
+    /// Such as Q4_K_M, or several with commas [default: auto, the source's 16-bit type]
+    #[arg(long, value_name = "TYPE", value_parser = outtype)]
     outtype: Option<Presets>,
+    /// In place of OUT.gguf; {ftype} and {FTYPE} stand for the type
+    #[arg(long, value_name = "PATH")]
+    outfile: Option<PathBuf>,
+
     /// A branch, tag or commit on the Hub [default: main]
-    #[arg(long)]
+    #[arg(long, value_name = "REV", help_heading = SOURCE)]
     revision: Option<String>,
     /// Stream the weights from the Hub instead of storing them
-    #[arg(long, conflicts_with = "calibrated")]
+    #[arg(long, help_heading = SOURCE, conflicts_with = "calibrated")]
     remote: bool,
     /// Merge this PEFT adapter, a folder or Hub id, into the model
-    #[arg(long, value_name = "ADAPTER")]
+    #[arg(long, value_name = "ADAPTER", help_heading = SOURCE)]
     lora: Option<PathBuf>,
-    /// Write the adapter alone, for llama.cpp's --lora
-    #[arg(long, conflicts_with_all = ["vocab_only", "imatrix", "calibrated", "prune_layers"])]
-    lora_only: bool,
     #[command(flatten)]
     library: LibraryOption,
-    /// Force this pre-tokenizer name
-    #[arg(long, value_name = "NAME")]
-    pre: Option<String>,
+
     /// Write the tokenizer and keys, without tensors
-    #[arg(long, conflicts_with = "calibrated")]
+    #[arg(long, help_heading = CONTENTS, conflicts_with_all = ["calibrated", "modelfile"])]
     vocab_only: bool,
+    /// Write the adapter alone, for llama.cpp's --lora
+    #[arg(long, help_heading = CONTENTS)]
+    #[arg(conflicts_with_all = ["vocab_only", "imatrix", "calibrated", "prune_layers", "modelfile"])]
+    lora_only: bool,
+    /// The name that the file gives the model
+    #[arg(long, value_name = "NAME", help_heading = CONTENTS)]
+    model_name: Option<String>,
+    /// Take general.author and other general.* keys from this JSON file
+    #[arg(long, value_name = "FILE", help_heading = CONTENTS)]
+    metadata: Option<PathBuf>,
+    /// Force this pre-tokenizer name
+    #[arg(long, value_name = "NAME", help_heading = CONTENTS)]
+    pre: Option<String>,
+
     #[command(flatten)]
     options: OutputOptions,
+    #[command(flatten)]
+    script: ScriptFlags,
+}
+
+fn outtype(names: &str) -> Result<Presets, String> {
+    match names.eq_ignore_ascii_case("auto") {
+        true => Ok(Presets(Vec::new())),
+        false => presets(names),
+    }
 }
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
+    if arguments.script.print_supported_models {
+        return script::print_supported_models(&arguments.library.open()?);
+    }
+    let (location, name) = (arguments.places()).unwrap_or_else(|message| wrong_usage(&message));
+    let (metadata, model_name) = (arguments.metadata, arguments.model_name);
     let conversion = Conversion {
         source: Source {
-            location: arguments.model.expect("clap requires it"),
+            location,
             revision: arguments.revision,
             adapter: arguments.lora,
         },
         library: arguments.library.open()?,
         forced_pre: arguments.pre,
+        authorship: Authorship::read(metadata.as_deref(), model_name, terminal)?,
+        names_as_script: arguments.model.is_none(),
         vocab_only: arguments.vocab_only,
         adapter_only: arguments.lora_only,
         remote: arguments.remote,
     };
-    let json = arguments.options.json;
-    let presets = arguments
-        .outtype
-        .map(|presets| presets.0)
-        .unwrap_or_default();
-    let name = arguments
-        .output
-        .map_or(Ok(OutputName::Usual), |path| output_name(path.as_ref()));
-    let name = name.unwrap_or_else(|message| super::wrong_usage(&message));
-    let production = arguments.options.production(presets, name)?;
+    let style = arguments.options.style;
+    let presets = arguments.outtype.map_or(Vec::new(), |presets| presets.0);
+    let mut production = arguments.options.production(presets, name)?;
+    production.other_inputs.extend(metadata);
     let produced = job::convert(&conversion, &production, terminal)?;
-    summary::show(&produced, production.dry_run, json, started, terminal)
+    summary::show(&produced, &production, style, started, terminal)
+}
+
+impl Arguments {
+    /// The source and the output.
+    fn places(&self) -> Result<(PathBuf, OutputName), String> {
+        if let Some(first) = &self.first {
+            if !first.is_dir() && Command::has_subcommand(&first.to_string_lossy()) {
+                return Err(format!("the command {first:?} must come before its flags"));
+            } else if self.model.is_none() && !self.remote {
+                refuse_stray_word(first);
+            } else if self.second.is_some() {
+                refuse_mistyped_command(first);
+            }
+        }
+        let mut paths = [&self.model, &self.first, &self.second]
+            .into_iter()
+            .flatten();
+        let source = (paths.next()).ok_or("name a model's folder or Hub id with --model")?;
+        let name = match (paths.next(), paths.next(), &self.outfile) {
+            (None, _, None) if self.model.is_some() => OutputName::Usual,
+            (None, _, None) => script::usual_place(source, self.remote),
+            (None, _, Some(folder)) if folder.is_dir() => OutputName::Given(folder.clone()),
+            (None, _, Some(pattern)) => OutputName::pattern(pattern)?,
+            (Some(path), None, None) => output_name(path.as_ref())?,
+            _ => return Err("name one model and at most one output".into()),
+        };
+        let name = match name {
+            OutputName::Given(path) if self.vocab_only && self.model.is_none() && path.is_dir() => {
+                OutputName::Untyped(path)
+            }
+            name => name,
+        };
+        Ok((source.clone(), name))
+    }
 }

@@ -71,6 +71,9 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
             "checks": findings,
         }));
     }
+    if terminal.is_quiet && !edit.dry_run {
+        return Ok(());
+    }
     let mut lines = Vec::new();
     for Change { key, before, after } in &changes {
         lines.extend(
@@ -92,7 +95,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         lines.push(format!("{verb} {}: {}", path.display(), HumanBytes(*bytes)));
     }
     lines.extend(check_lines(&findings));
-    terminal.print(&lines.join("\n"))
+    terminal.print_wrapped(&lines.join("\n"))
 }
 
 fn setting(entry: &str) -> Result<Setting, String> {

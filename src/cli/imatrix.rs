@@ -66,6 +66,9 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
             "chunk_size": chunks.len,
         }));
     }
+    if terminal.is_quiet {
+        return Ok(());
+    }
     let size = HumanBytes(bytes);
     terminal.print(&format!(
         "wrote {path}: {size}\n  {entries} entries, from {chunks}"

@@ -72,7 +72,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
             "{count} tensors, {weights} weights, {bits_per_weight:.2} bits per weight"
         ));
     }
-    terminal.print(&lines.join("\n"))
+    terminal.print_wrapped(&lines.join("\n"))
 }
 
 /// The type, and the start of the value.

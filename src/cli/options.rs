@@ -5,7 +5,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use fancy_regex::Regex;
 
 use super::calibration::CalibrationFlags;
@@ -53,17 +53,30 @@ impl LibraryOption {
     }
 }
 
-#[derive(Args)]
-pub struct OutputOptions {
-    /// Print the plan and the exact size, and write nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Skip the checks of the result
-    #[arg(long)]
-    no_verify: bool,
+#[derive(Args, Clone, Copy)]
+pub struct Style {
     /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
+    /// Also print each tensor's type, and what each check found
+    #[arg(long)]
+    pub verbose: bool,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("split").multiple(true))]
+pub struct OutputOptions {
+    /// Also write OUT.Modelfile, for `ollama create`
+    #[arg(long)]
+    modelfile: bool,
+    /// Print the plan and the exact size, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Skip the checks of the result
+    #[arg(long)]
+    no_verify: bool,
+    #[command(flatten)]
+    pub style: Style,
     #[command(flatten)]
     pub threads: ThreadOption,
 
@@ -110,12 +123,15 @@ pub struct OutputOptions {
     #[arg(long, value_name = "KEY=TYPE:VALUE", help_heading = CHANGES, value_parser = key_override)]
     override_kv: Vec<(String, Value)>,
 
-    /// Split into parts of at most this size, such as 500M or 4G
-    #[arg(long, value_name = "SIZE", help_heading = SPLIT, value_parser = byte_size, group = "split")]
-    split_max_size: Option<NonZeroU64>,
-    /// Split into parts of at most this many tensors
+    /// Split into parts of at most this size, such as 500M or 4G; 0 for no limit
+    #[arg(long, value_name = "SIZE", help_heading = SPLIT, value_parser = size_limit, group = "split")]
+    split_max_size: Option<u64>,
+    /// Split into parts of at most this many tensors; 0 for no limit
     #[arg(long, value_name = "N", help_heading = SPLIT, group = "split")]
-    split_max_tensors: Option<NonZeroUsize>,
+    split_max_tensors: Option<usize>,
+    /// Put only the keys in the first part
+    #[arg(long, help_heading = SPLIT, group = "split")]
+    no_tensor_first_split: bool,
     /// Write only part K, counted from 1
     #[arg(long, value_name = "K", help_heading = SPLIT, requires = "split")]
     only_split: Option<NonZeroUsize>,
@@ -164,7 +180,18 @@ impl OutputOptions {
         for (key, value) in self.override_kv {
             key_overrides.set(key, value);
         }
-        let by_size = self.split_max_size.map(Splitting::MaxBytes);
+        let splitting = match (
+            self.split_max_size.and_then(NonZeroU64::new),
+            self.split_max_tensors.and_then(NonZeroUsize::new),
+            self.no_tensor_first_split,
+        ) {
+            (None, None, false) => Splitting::None,
+            (bytes, tensors, empty_first) => Splitting::Limited {
+                bytes,
+                tensors,
+                empty_first,
+            },
+        };
         let options = PlanOptions {
             types,
             importance: self.imatrix.map(|path| ImportanceOptions {
@@ -176,9 +203,7 @@ impl OutputOptions {
             allow_requantize: false,
             prune_layers: self.prune_layers.into_iter().map(u64::from).collect(),
             key_overrides,
-            splitting: by_size
-                .or(self.split_max_tensors.map(Splitting::MaxTensors))
-                .unwrap_or_default(),
+            splitting,
             only_part: self.only_split,
         };
         Ok(Production {
@@ -190,6 +215,7 @@ impl OutputOptions {
             threads: self.threads.count(),
             dry_run: self.dry_run,
             verify: !self.no_verify,
+            modelfile: self.modelfile,
         })
     }
 }
@@ -215,7 +241,7 @@ pub fn presets(names: &str) -> Result<Presets, String> {
         let preset = Preset::named(name).ok_or_else(|| {
             format!(
                 "{name:?} is not a type; the valid ones are {}",
-                preset_names()
+                Preset::names()
             )
         })?;
         if presets.iter().all(|earlier| earlier.name != preset.name) {
@@ -223,10 +249,6 @@ pub fn presets(names: &str) -> Result<Presets, String> {
         }
     }
     Ok(Presets(presets))
-}
-
-pub fn preset_names() -> String {
-    Vec::from_iter(Preset::all().map(|preset| preset.name.as_str())).join(", ")
 }
 
 /// Whether a word is spelt like `Q4_K_M`, `IQ2_S` or `F16`, rather than like a path.
@@ -309,6 +331,13 @@ fn key_override(entry: &str) -> Result<(String, Value), String> {
         key.into(),
         value.ok_or(format!("{text:?} is not a valid {kind}"))?,
     ))
+}
+
+fn size_limit(text: &str) -> Result<u64, String> {
+    match text.trim_end_matches(['K', 'M', 'G']).parse() {
+        Ok(0u64) => Ok(0),
+        _ => byte_size(text).map(NonZeroU64::get),
+    }
 }
 
 /// In powers of 1000, as llama-gguf-split counts.

@@ -7,21 +7,14 @@ use std::time::Instant;
 
 use clap::Args;
 
-use super::options::{OutputOptions, output_name, preset_names, presets, resembles_type};
+use super::options::{OutputOptions, output_name, presets, resembles_type};
 use super::terminal::Terminal;
-use super::{summary, wrong_usage};
+use super::{help, summary, wrong_usage};
 use crate::error::Result;
-
 use crate::job::{self, OutputName};
 use crate::plan::{Preset, Splitting};
 
-const USAGE: &str = "convert quantize [OPTIONS] TYPE [IN.gguf] [OUT.gguf]
-       convert quantize [OPTIONS] IN.gguf [OUT.gguf] TYPE [THREADS]
-       convert quantize [OPTIONS] --like OTHER.gguf [IN.gguf] [OUT.gguf]
-       convert quantize [OPTIONS] --target-size SIZE [IN.gguf] [OUT.gguf]";
-
 #[derive(Args)]
-#[command(override_usage = USAGE)]
 pub struct Arguments {
     /// TYPE is such as Q4_K_M, or several with commas. Without IN, the one unquantized GGUF file
     /// in this folder is taken
@@ -30,11 +23,12 @@ pub struct Arguments {
     /// Accept tensors that are already quantized, at a loss in quality
     #[arg(long)]
     allow_requantize: bool,
-    /// Split the output as the input is split
-    #[arg(long, help_heading = "Split files", group = "split")]
-    keep_split: bool,
     #[command(flatten)]
     options: OutputOptions,
+    /// Split the output as the input is split
+    #[arg(long, help_heading = "Split files", group = "split")]
+    #[arg(conflicts_with_all = ["split_max_size", "split_max_tensors", "no_tensor_first_split"])]
+    keep_split: bool,
 }
 
 struct Words {
@@ -53,7 +47,7 @@ pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let input = words
         .input
         .map_or_else(|| job::find_unquantized(terminal), Ok)?;
-    let json = arguments.options.json;
+    let style = arguments.options.style;
     arguments.options.threads.threads = arguments.options.threads.threads.or(words.threads);
     let mut production = arguments.options.production(words.presets, words.name)?;
     production.options.allow_requantize = arguments.allow_requantize;
@@ -61,11 +55,12 @@ pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
         production.options.splitting = Splitting::Keep;
     }
     let produced = job::quantize(&input, &production, terminal)?;
-    summary::show(&produced, production.dry_run, json, started, terminal)
+    summary::show(&produced, &production, style, started, terminal)
 }
 
 /// The place of the type tells the two orders apart.
 fn interpret(words: &[OsString], has_types: bool) -> Result<Words, String> {
+    let usage = help::quantize_usage();
     let parsed = |word: &OsString| presets(&word.to_string_lossy()).map(|presets| presets.0);
     // Before anything else, since the thread count after a mistyped type reads as a type's number.
     for word in words.iter().filter(|word| resembles_type(word)) {
@@ -86,18 +81,18 @@ fn interpret(words: &[OsString], has_types: bool) -> Result<Words, String> {
         ),
         None if has_types => (Vec::new(), words, &[][..], OutputName::Usual),
         None => {
-            let valid = preset_names();
+            let valid = Preset::names();
             return Err(format!(
-                "the type is missing; the valid ones are {valid}\n\nUsage: {USAGE}"
+                "the type is missing; the valid ones are {valid}\n\nUsage: {usage}"
             ));
         }
     };
     if paths.len() > 2 || after.len() > 1 {
-        return Err(format!("there are too many arguments\n\nUsage: {USAGE}"));
+        return Err(format!("there are too many arguments\n\nUsage: {usage}"));
     }
     let threads = after.first().map(|word| {
         let count = word.to_string_lossy().parse();
-        count.map_err(|_| format!("{word:?} is not a number of threads\n\nUsage: {USAGE}"))
+        count.map_err(|_| format!("{word:?} is not a number of threads\n\nUsage: {usage}"))
     });
     Ok(Words {
         presets,

@@ -6,19 +6,27 @@ use std::sync::Mutex;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use terminal_size::{Width, terminal_size_of};
 
 use crate::error::{Error, Result};
 use crate::report::Reporter;
 
 const BAR: &str = "{msg:.24} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
 const STEP_BAR: &str = "{msg:.24} {wide_bar} {percent}%, {eta} left";
+const MOST_INDENT: usize = 16;
 
-#[derive(Default)]
 pub struct Terminal {
+    /// No notes, no progress, and no account of files that were written.
+    pub is_quiet: bool,
     bar: Mutex<Option<ProgressBar>>,
 }
 
 impl Terminal {
+    pub fn new(is_quiet: bool) -> Self {
+        let bar = Mutex::default();
+        Self { is_quiet, bar }
+    }
+
     /// Prints the next part of a result at once.
     pub fn print_part(&self, text: &str) -> Result<()> {
         write_out(|out| write!(out, "{}", defused(text)))
@@ -27,6 +35,12 @@ impl Terminal {
     /// Prints a result, and a line end after it.
     pub fn print(&self, text: &str) -> Result<()> {
         write_out(|out| writeln!(out, "{}", defused(text)))
+    }
+
+    /// As `print`, for text that is there to be read.
+    pub fn print_wrapped(&self, text: &str) -> Result<()> {
+        let width = terminal_size_of(io::stdout()).map(|(width, _)| width);
+        write_out(|out| writeln!(out, "{}", wrapped(defused(text), width)))
     }
 
     pub fn print_json(&self, value: &impl Serialize) -> Result<()> {
@@ -42,11 +56,18 @@ impl Terminal {
     }
 
     fn say(&self, kind: &str, message: &str) {
-        // There is nowhere to report that stderr is closed.
-        let write = || drop(writeln!(io::stderr(), "{kind}: {}", defused(message)));
+        let write = || write_err(&format!("{kind}: {message}"));
         match &*self.bar() {
             Some(bar) => bar.suspend(write),
             None => write(),
+        }
+    }
+
+    fn start_bar(&self, template: &str, label: &str, total: u64) {
+        if !self.is_quiet {
+            let style = ProgressStyle::with_template(template).expect("the template is valid");
+            let bar = ProgressBar::new(total).with_style(style);
+            *self.bar() = Some(bar.with_message(defused(label)));
         }
     }
 
@@ -57,7 +78,9 @@ impl Terminal {
 
 impl Reporter for Terminal {
     fn note(&self, message: &str) {
-        self.say("note", message);
+        if !self.is_quiet {
+            self.say("note", message);
+        }
     }
 
     fn warn(&self, message: &str) {
@@ -65,15 +88,11 @@ impl Reporter for Terminal {
     }
 
     fn start(&self, label: &str, total_bytes: u64) {
-        let style = ProgressStyle::with_template(BAR).expect("the template is valid");
-        let bar = ProgressBar::new(total_bytes).with_style(style);
-        *self.bar() = Some(bar.with_message(defused(label)));
+        self.start_bar(BAR, label, total_bytes);
     }
 
     fn start_steps(&self, label: &str, total_steps: u64) {
-        let style = ProgressStyle::with_template(STEP_BAR).expect("the template is valid");
-        let bar = ProgressBar::new(total_steps).with_style(style);
-        *self.bar() = Some(bar.with_message(defused(label)));
+        self.start_bar(STEP_BAR, label, total_steps);
     }
 
     fn advance(&self, bytes: u64) {
@@ -95,6 +114,33 @@ pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.map_err(Error::io(Path::new("standard output"), "write")),
     }
+}
+
+/// Writes lines to stderr. There is nowhere to report that it is closed.
+pub fn write_err(text: &str) {
+    let width = terminal_size_of(io::stderr()).map(|(width, _)| width);
+    writeln!(io::stderr(), "{}", wrapped(defused(text), width)).ok();
+}
+
+/// Breaks long lines at spaces, so that paths and flags stay whole. A file has no width, and gets
+/// each message on one line, where `grep` finds it.
+fn wrapped(text: String, width: Option<Width>) -> String {
+    let Some(Width(width)) = width else {
+        return text;
+    };
+    let fill = |line: &str| {
+        // Under the line's second column, if it has one near its start.
+        let second_column = line.find("  ").filter(|&at| at < MOST_INDENT);
+        let second_column =
+            second_column.map_or(0, |at| line.len() - line[at..].trim_start().len());
+        let indent = " ".repeat(second_column.clamp(2, MOST_INDENT));
+        let options = textwrap::Options::new(width.into())
+            .subsequent_indent(&indent)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        textwrap::fill(line, options)
+    };
+    Vec::from_iter(text.split('\n').map(fill)).join("\n")
 }
 
 /// Names and values come from strangers' files, and must not steer the terminal.
@@ -126,5 +172,20 @@ fn steers_the_terminal(character: char) -> bool {
             true
         }
         _ => character.is_control(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_break_at_spaces_and_only_on_a_terminal() {
+        let text = "note: pass --allow-requantize or not\npassed   ids: all of them match";
+        assert_eq!(wrapped(text.into(), None), text);
+        assert_eq!(
+            wrapped(text.into(), Some(Width(22))),
+            "note: pass\n  --allow-requantize\n  or not\npassed   ids: all of\n         them match"
+        );
     }
 }

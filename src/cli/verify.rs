@@ -63,7 +63,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
             "tensors": Vec::from_iter(tensors),
         }))?;
     } else {
-        terminal.print(&describe(&verdict))?;
+        terminal.print_wrapped(&describe(&verdict))?;
     }
     match verdict
         .findings
@@ -82,21 +82,18 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     }
 }
 
-fn describe(verdict: &Verdict) -> String {
-    let line = |Finding {
-                    check,
-                    outcome,
-                    detail,
-                }: &Finding| {
-        let outcome = match outcome {
-            Outcome::Passed => "passed",
-            Outcome::Warned => "warning",
-            Outcome::Failed => "FAILED",
-            Outcome::NotChecked => "not checked",
-        };
-        format!("{outcome:11}  {check}: {detail}")
+pub fn finding_line(finding: &Finding) -> String {
+    let outcome = match finding.outcome {
+        Outcome::Passed => "passed",
+        Outcome::Warned => "warning",
+        Outcome::Failed => "FAILED",
+        Outcome::NotChecked => "not checked",
     };
-    let mut lines: Vec<String> = verdict.findings.iter().map(line).collect();
+    format!("{outcome:11}  {}: {}", finding.check, finding.detail)
+}
+
+fn describe(verdict: &Verdict) -> String {
+    let mut lines = Vec::from_iter(verdict.findings.iter().map(finding_line));
     let worst = verdict
         .errors
         .iter()

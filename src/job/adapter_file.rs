@@ -28,7 +28,8 @@ pub(super) fn export(
     if !production.dry_run {
         inputs.push(adapter.fetch()?);
     }
-    let (model, storage) = draft.into_adapter(ty)?;
+    let (mut model, storage) = draft.into_adapter(ty)?;
+    conversion.authorship.apply(&mut model.metadata);
     let name = ModelName::of(repository).file_stem(0) + "-LoRA.gguf";
     let mut plan = production.plan(model, &[preset], name.as_ref(), &inputs, reporter)?;
     if plan.outputs.iter().any(|output| output.part_count > 1) {

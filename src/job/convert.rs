@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::adapter_file;
 use super::draft::{Draft, Source};
 use super::produce::{Produced, Production, accept, check_structure};
+use super::{adapter_file, script_name};
 use crate::arch::Library;
 use crate::error::{Problems, Result};
-use crate::plan::{Model, ModelName, Preset};
+use crate::gguf::keys;
+use crate::plan::{Authorship, Model, ModelName, Preset, size_label};
 use crate::report::{Reporter, Silent};
 use crate::source::{OpenFiles, Repository, Storage};
 use crate::verify;
@@ -17,6 +18,9 @@ pub struct Conversion {
     pub source: Source,
     pub library: Library,
     pub forced_pre: Option<String>,
+    pub authorship: Authorship,
+    /// Choose the usual name as convert_hf_to_gguf.py does.
+    pub names_as_script: bool,
     pub vocab_only: bool,
     /// Write the adapter instead of the merged model.
     pub adapter_only: bool,
@@ -40,10 +44,18 @@ pub fn convert(
     problems.keep(draft.add_vocabulary(&tokenizer, conversion.forced_pre.as_deref()));
     problems.keep(draft.apply_rules(&tokenizer));
     problems.into_result()?;
+    let authorship = with_fitting_name(&conversion.authorship, &tokenizer, reporter);
 
     let plan = |draft: &Draft, inputs: &[PathBuf], reporter: &dyn Reporter| {
-        let model = draft.model(reporter)?;
-        let stem = ModelName::of(repository).file_stem(model.weight_count());
+        let mut model = draft.model(reporter)?;
+        authorship.apply(&mut model.metadata);
+        let (name, weight_count) = (ModelName::of(repository), model.weight_count());
+        let stem = if conversion.names_as_script {
+            let size = (!conversion.vocab_only).then(|| size_label(weight_count));
+            script_name::stem(&name.file_stem(0), &conversion.authorship.keys, size)
+        } else {
+            name.file_stem(weight_count)
+        };
         let ending = if conversion.vocab_only {
             "-vocab.gguf"
         } else {
@@ -84,6 +96,24 @@ pub fn convert(
         findings.extend(production.write(&mut plan, &*files, &inputs, reporter)?);
     }
     Ok(Produced { plan, findings })
+}
+
+fn with_fitting_name(
+    given: &Authorship,
+    tokenizer: &SourceTokenizer,
+    reporter: &dyn Reporter,
+) -> Authorship {
+    let mut authorship = given.clone();
+    if let Some(name) = given.keys.text(keys::NAME) {
+        let fitting = tokenizer.fit_model_name(name);
+        if fitting != name {
+            reporter.note(&format!(
+                "the model is named {fitting:?}, since llama.cpp tokenizes otherwise when a name says Phi-3"
+            ));
+        }
+        authorship.keys.set(keys::NAME, fitting);
+    }
+    authorship
 }
 
 /// A checkpoint has no GGUF types to copy, so COPY also means its own 16-bit type.

@@ -11,12 +11,33 @@ use crate::report::Reporter;
 pub enum OutputName {
     /// A file, or a folder to put the usual name in.
     Given(PathBuf),
+    /// A file whose name has placeholders for the type.
+    Pattern(PathBuf),
     Usual,
+    /// The usual name without a type, in this folder.
+    Untyped(PathBuf),
     /// llama-quantize's `ggml-model-TYPE.gguf`, on which its users' scripts rely.
     LlamaQuantize,
 }
 
+/// As Python's `str.format` reads them in convert_hf_to_gguf.py's `--outfile`.
+const LOWER_CASE_PLACEHOLDERS: [&str; 4] = ["{ftype}", "{outtype}", "{}", "{0}"];
+const UPPER_CASE_PLACEHOLDERS: [&str; 2] = ["{FTYPE}", "{OUTTYPE}"];
+
 impl OutputName {
+    /// The error is a lower-case clause.
+    pub fn pattern(path: &Path) -> Result<Self, String> {
+        let [one, other] = ["a", "b"].map(|label| filled(path, label));
+        match one {
+            Some(plain) if Some(&plain) == other.as_ref() => Ok(Self::Given(plain)),
+            Some(_) => Ok(Self::Pattern(path.into())),
+            None => Err(format!(
+                "{path:?} has a brace that is not part of {{ftype}} or {{FTYPE}}; double it to \
+                 keep it in the name"
+            )),
+        }
+    }
+
     /// `usual` is the usual path without a type. `label` stands in for the presets' names.
     pub(super) fn targets(
         &self,
@@ -30,6 +51,9 @@ impl OutputName {
             }
             Self::Given(path) if presets.len() == 1 => path.clone(),
             Self::Given(path) => split::with_suffix(path, label),
+            Self::Pattern(path) => filled(path, label).expect("`pattern` has tried it"),
+            Self::Untyped(folder) if presets.len() == 1 => folder.join(usual),
+            Self::Untyped(folder) => split::with_suffix(&folder.join(usual), label),
             Self::Usual => split::with_suffix(usual, label),
             Self::LlamaQuantize => split::with_suffix(&usual.with_file_name("ggml-model"), label),
         };
@@ -43,8 +67,29 @@ impl OutputName {
     }
 }
 
+/// Only the file's own name has placeholders.
+fn filled(pattern: &Path, label: &str) -> Option<PathBuf> {
+    let name = pattern.file_name().and_then(|name| name.to_str());
+    let Some(mut rest) = name.filter(|name| name.contains(['{', '}'])) else {
+        return Some(pattern.into());
+    };
+    let (lower, upper) = (label.to_lowercase(), label.to_uppercase());
+    let mut meanings = vec![("{{", "{"), ("}}", "}")];
+    meanings.extend(LOWER_CASE_PLACEHOLDERS.map(|placeholder| (placeholder, &*lower)));
+    meanings.extend(UPPER_CASE_PLACEHOLDERS.map(|placeholder| (placeholder, &*upper)));
+    let mut name = String::new();
+    while let Some(at) = rest.find(['{', '}']) {
+        let (spelt, meant) = meanings
+            .iter()
+            .find(|(spelt, _)| rest[at..].starts_with(spelt))?;
+        name.extend([&rest[..at], meant]);
+        rest = &rest[at + spelt.len()..];
+    }
+    Some(pattern.with_file_name(name + rest))
+}
+
 /// `model-BF16-00001-of-00002.gguf` gives `model.gguf`.
-pub(super) fn without_type(input: &Path) -> PathBuf {
+pub fn without_type(input: &Path) -> PathBuf {
     let whole = split::whole_path(input).unwrap_or(input.into());
     let stem = whole.file_stem().and_then(|stem| stem.to_str());
     match stem.and_then(|stem| stem.rsplit_once(['-', '.'])) {

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use super::{OutputName, calibration};
+use super::{OutputName, calibration, modelfile};
 use crate::arch::Library;
 use crate::calibrate::Budget;
 use crate::error::{Error, Problems, Result};
@@ -26,6 +26,8 @@ pub struct Production {
     pub threads: NonZeroUsize,
     pub dry_run: bool,
     pub verify: bool,
+    /// Write one for Ollama beside each output.
+    pub modelfile: bool,
 }
 
 pub struct Produced {
@@ -53,6 +55,9 @@ impl Production {
             Some(budget) => calibration::plan_within(budget, model, self, usual_name)?,
         };
         calibration::refuse_if_idle(&plan)?;
+        if self.modelfile {
+            modelfile::refuse_unfit(&plan)?;
+        }
         if !self.dry_run {
             self.check_destinations(&plan, inputs, reporter)?;
         }
@@ -71,6 +76,9 @@ impl Production {
         }
         if self.budget.is_some() {
             pipeline::refuse_unusable_destination(&calibration::types_path(plan), &inputs)?;
+        }
+        if self.modelfile {
+            modelfile::check_destinations(plan, &inputs)?;
         }
         let sizes = plan.files().map(|file| (&*file.path, file.layout.file_len));
         pipeline::make_room(sizes, reporter)
@@ -118,6 +126,9 @@ impl Production {
         PendingFile::commit_all(pending)?;
         if self.budget.is_some() {
             calibration::save_types(plan, reporter)?;
+        }
+        if self.modelfile {
+            modelfile::save(plan, reporter)?;
         }
         Ok(findings)
     }

@@ -19,7 +19,7 @@ use crate::pipeline;
 use crate::plan::Model;
 use crate::report::Reporter;
 use crate::vector::index_of_largest;
-use crate::verify::render_chat;
+use crate::verify::render_conversation;
 
 const MAX_LOGIT_BYTES: usize = 1 << 30;
 /// A lone token decodes every weight for itself, and so costs as much as this many of a batch.
@@ -187,7 +187,7 @@ fn as_users_turn(prompt: &str, model: &Model, tokenizer: &dyn Tokenizer) -> Resu
     let [bos, eos] = [vocabulary.bos(), vocabulary.eos()].map(|id| {
         String::from_utf8_lossy(id.and_then(|id| vocabulary.text(id)).unwrap_or_default())
     });
-    match render_chat(template, &[prompt], &bos, &eos) {
+    match render_conversation(template, None, &[prompt], &bos, &eos) {
         Ok(turn) if turn.trim().is_empty() => Err(refuse("its chat template gives no text".into())),
         Ok(turn) => Ok(turn),
         Err(error) => Err(refuse(format!("its chat template fails: {error}"))),

@@ -12,9 +12,14 @@ use crate::gguf::{DEFAULT_ALIGNMENT, Layout, Metadata, TensorInfo, split};
 pub enum Splitting {
     #[default]
     None,
-    /// Of tensor data, as llama-gguf-split counts. A larger tensor gets a part of its own.
-    MaxBytes(NonZeroU64),
-    MaxTensors(NonZeroUsize),
+    /// A part ends at whichever limit it meets first.
+    Limited {
+        /// Of tensor data, as llama-gguf-split counts. A larger tensor gets a part of its own.
+        bytes: Option<NonZeroU64>,
+        tensors: Option<NonZeroUsize>,
+        /// The first part has the keys alone.
+        empty_first: bool,
+    },
     /// As the input is split.
     Keep,
 }
@@ -75,8 +80,15 @@ fn divide(model: &Model, tensors: &[TensorInfo], splitting: Splitting) -> Vec<Ra
         let size = tensor.byte_len().next_multiple_of(DEFAULT_ALIGNMENT);
         let begins_part = match splitting {
             Splitting::None => false,
-            Splitting::MaxBytes(most) => index > start && bytes + size > most.get(),
-            Splitting::MaxTensors(most) => index - start == most.get(),
+            Splitting::Limited { empty_first, .. } if index == 0 => empty_first,
+            Splitting::Limited {
+                bytes: most_bytes,
+                tensors: most_tensors,
+                ..
+            } => {
+                most_bytes.is_some_and(|most| bytes + size > most.get())
+                    || most_tensors.is_some_and(|most| index - start == most.get())
+            }
             Splitting::Keep => input_part(index) > ranges.len(),
         };
         if begins_part {

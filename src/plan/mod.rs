@@ -1,6 +1,7 @@
 //! Decides everything about the output before a byte is written: each key, and each tensor's
 //! name, shape, type, file and offset.
 
+mod authorship;
 mod calibration;
 mod files;
 mod general;
@@ -9,6 +10,7 @@ mod model;
 mod overrides;
 mod preset;
 mod prune;
+mod purpose;
 mod roles;
 mod types;
 
@@ -16,12 +18,14 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+pub use authorship::Authorship;
 pub use calibration::CalibrationOptions;
 pub use files::{OutputFile, Splitting};
 pub use general::{ModelName, general_keys, size_label};
 pub use importance::ImportanceOptions;
 pub use model::{Model, ModelTensor};
 pub use preset::{Preset, tensor_type_named};
+pub use purpose::Purpose;
 pub use roles::{is_quantizable, split_layer};
 pub use types::TypeOptions;
 

@@ -52,6 +52,11 @@ impl Preset {
         by_name.or_else(|| Self::with_id(name.parse().ok()?))
     }
 
+    /// For messages.
+    pub fn names() -> String {
+        Vec::from_iter(Self::all().map(|preset| preset.name.as_str())).join(", ")
+    }
+
     pub fn with_id(id: u64) -> Option<&'static Self> {
         Self::all().find(|preset| preset.id.map(u64::from) == Some(id))
     }

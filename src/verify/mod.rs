@@ -8,7 +8,10 @@ mod weights;
 
 pub use correspondence::check_correspondence;
 pub use structure::check_structure;
-pub use tokenizer::{RENDERER_ARGUMENT, check_tokenizer, render_chat, serve_as_renderer};
+pub use tokenizer::{
+    RENDERED_DATE, RENDERER_ARGUMENT, allow_renderer, check_tokenizer, render_conversation,
+    serve_as_renderer,
+};
 pub use weights::{Coverage, Original, TensorError, check_weights};
 
 /// A file's tensors, by name.

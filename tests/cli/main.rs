@@ -5,6 +5,7 @@ mod arch_fields;
 mod arch_files;
 mod calibration;
 mod convert;
+mod drop_in;
 mod edit;
 mod encoder_settings;
 mod encodings;
@@ -19,7 +20,10 @@ mod importance;
 mod inputs;
 #[cfg(unix)]
 mod interruptions;
+mod library;
 mod limits;
+mod manners;
+mod modelfile;
 mod packed;
 mod pickle;
 mod quantize;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{platform, text};
 
 const TREE_FORMAT: u32 = 1;
 
@@ -133,13 +133,9 @@ impl Cache {
         let pointer = self.snapshot(commit).join(name);
         fs::create_dir_all(pointer.parent().unwrap_or(&self.root))?;
         fs::remove_file(&pointer).ok();
-        #[cfg(unix)]
-        {
-            let up = "../".repeat(name.split('/').count() + 1);
-            let target = format!("{up}blobs/{}", entry.blob_name());
-            if std::os::unix::fs::symlink(target, &pointer).is_ok() {
-                return Ok(());
-            }
+        let up = "../".repeat(name.split('/').count() + 1);
+        if platform::symlink(&format!("{up}blobs/{}", entry.blob_name()), &pointer).is_ok() {
+            return Ok(());
         }
         // As huggingface_hub does where there are no symbolic links.
         fs::rename(self.blob(entry), pointer)

@@ -3,7 +3,7 @@
 use fancy_regex::Regex;
 
 use super::ids::explain;
-use super::isolation::render;
+use super::isolation::{obstacle, render};
 use super::{Outcome, Subject, Verdict};
 use crate::gguf::keys::tokenizer as keys;
 use crate::vocab::compare::{AS_PROMPT, Cause, Comparison, Sample};
@@ -28,6 +28,10 @@ pub fn check(subject: &Subject) -> Vec<Verdict> {
     let Some(template) = template else {
         return verdicts;
     };
+    if let Some(cause) = obstacle() {
+        verdicts.push((Outcome::NotChecked, cause.into()));
+        return verdicts;
+    }
     let vocabulary = subject.runtime.vocabulary();
     let [bos, eos] = [vocabulary.bos(), vocabulary.eos()]
         .map(|id| id.map(|id| subject.token(id)).unwrap_or_default());

@@ -6,6 +6,7 @@
 
 use std::io::{self, Read, Write};
 use std::process::{self, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -20,13 +21,42 @@ const MOST_TEMPLATE_BYTES: usize = 1 << 20;
 const MOST_MEMORY_BYTES: u64 = 256 << 20;
 const MOST_TIME: Duration = Duration::from_secs(10);
 
+static IS_ALLOWED: AtomicBool = AtomicBool::new(false);
+
+/// Declares that this program serves as the renderer. Another's, which has this crate as a library,
+/// does not, and must never be started again.
+pub fn allow_renderer() {
+    IS_ALLOWED.store(true, Ordering::Relaxed);
+}
+
+/// Why no template can be rendered, if so.
+pub fn obstacle() -> Option<&'static str> {
+    let cause = "only the command line runs templates, as in `convert verify`";
+    (!IS_ALLOWED.load(Ordering::Relaxed)).then_some(cause)
+}
+
 /// The prompt for `turns`, which alternate between the user and the assistant, or why it has none.
 pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<String, String> {
+    render_conversation(template, None, turns, bos, eos)
+}
+
+/// As `render`, perhaps with a system message first.
+pub fn render_conversation(
+    template: &str,
+    system: Option<&str>,
+    turns: &[&str],
+    bos: &str,
+    eos: &str,
+) -> Result<String, String> {
+    if let Some(cause) = obstacle() {
+        return Err(cause.into());
+    }
     if template.len() > MOST_TEMPLATE_BYTES {
         let limit = MOST_TEMPLATE_BYTES >> 20;
         return Err(format!("it is longer than the limit of {limit} MiB"));
     }
-    let request = serde_json::to_vec(&(template, turns, bos, eos)).expect("it is plain data");
+    let request =
+        serde_json::to_vec(&(template, system, turns, bos, eos)).expect("it is plain data");
     let answer = ask(&request).map_err(|error| format!("no process can be started: {error}"))?;
     serde_json::from_slice(&answer).unwrap_or_else(|_| {
         Err(format!(
@@ -59,10 +89,10 @@ pub fn serve_as_renderer(mut input: impl Read, mut output: impl Write) -> io::Re
     })?;
     let mut request = Vec::new();
     input.read_to_end(&mut request)?;
-    let (template, turns, bos, eos): (String, Vec<String>, String, String) =
+    let (template, system, turns, bos, eos): (String, Option<String>, Vec<String>, String, String) =
         serde_json::from_slice(&request)?;
     let turns = Vec::from_iter(turns.iter().map(String::as_str));
-    let answer = render_here(&template, &turns, &bos, &eos)
+    let answer = render_here(&template, system.as_deref(), &turns, &bos, &eos)
         .map_err(|error| format!("{:.1000}", error.to_string()));
     output.write_all(&serde_json::to_vec(&answer)?)?;
     output.flush()

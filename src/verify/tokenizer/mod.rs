@@ -9,7 +9,8 @@ mod roles;
 mod runtimes;
 mod tokens;
 
-pub use isolation::{RENDERER_ARGUMENT, render as render_chat, serve_as_renderer};
+pub use isolation::{RENDERER_ARGUMENT, allow_renderer, render_conversation, serve_as_renderer};
+pub use render::RENDERED_DATE;
 
 use super::{Finding, Outcome};
 use crate::gguf::Metadata;

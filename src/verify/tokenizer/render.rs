@@ -12,8 +12,17 @@ const MOST_PROMPT_BYTES: usize = 1 << 20;
 /// Low enough for the stack of any thread.
 const MOST_NESTED_CALLS: usize = 100;
 
+/// What a template is told the date is, in whatever format it asks.
+pub const RENDERED_DATE: &str = "1 January 2025";
+
 /// In this process. For a model's template, use `isolation::render`.
-pub fn render_here(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<String, Error> {
+pub fn render_here(
+    template: &str,
+    system: Option<&str>,
+    turns: &[&str],
+    bos: &str,
+    eos: &str,
+) -> Result<String, Error> {
     let mut environment = Environment::new();
     let mut syntax = SyntaxConfig::builder();
     environment.set_syntax(syntax.trim_blocks(true).lstrip_blocks(true).build()?);
@@ -26,12 +35,11 @@ pub fn render_here(template: &str, turns: &[&str], bos: &str, eos: &str) -> Resu
         !value.is_none() && value.try_iter().is_ok()
     });
     environment.add_function("raise_exception", raise_exception);
-    // The date has no bearing on what is checked.
-    environment.add_function("strftime_now", |_: Rest<Value>| "1 January 2025");
+    environment.add_function("strftime_now", |_: Rest<Value>| RENDERED_DATE);
 
     let roles = ["user", "assistant"].into_iter().cycle();
-    let messages = roles
-        .zip(turns)
+    let messages = (system.iter().map(|text| ("system", text)))
+        .chain(roles.zip(turns))
         .map(|(role, text)| json!({"role": role, "content": text}));
     let variables = context! {
         messages => Serde(Vec::from_iter(messages)),
@@ -69,7 +77,7 @@ mod tests {
     use super::*;
 
     fn rendered(template: &str) -> Result<String, Error> {
-        render_here(template, &["<Hi>", "Yes"], "<s>", "</s>")
+        render_here(template, None, &["<Hi>", "Yes"], "<s>", "</s>")
     }
 
     #[test]

@@ -1,0 +1,170 @@
+//! Converting and quantizing.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::thread;
+
+use super::Error;
+use crate::arch::Library;
+use crate::error::{Error as Inner, Result as InnerResult};
+use crate::job::{self, Conversion, OutputName, Produced, Production, Source};
+use crate::plan::{ImportanceOptions, PlanOptions, Preset};
+use crate::report::Reporter;
+use crate::verify::Outcome;
+
+/// The settings of [`convert`] and [`quantize`]. The default suits most uses.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    threads: Option<NonZeroUsize>,
+    revision: Option<String>,
+    imatrix: Option<PathBuf>,
+}
+
+impl Options {
+    /// Worker threads; by default, and for 0, one for each core. The bytes do not depend on it.
+    #[must_use]
+    pub fn threads(mut self, count: usize) -> Self {
+        self.threads = NonZeroUsize::new(count);
+        self
+    }
+
+    /// A branch, tag or commit, for a source on the Hub.
+    #[must_use]
+    pub fn revision(mut self, revision: impl Into<String>) -> Self {
+        self.revision = Some(revision.into());
+        self
+    }
+
+    /// An importance matrix, as llama-imatrix writes it.
+    #[must_use]
+    pub fn imatrix(mut self, path: impl Into<PathBuf>) -> Self {
+        self.imatrix = Some(path.into());
+        self
+    }
+}
+
+/// What was written, and what the command line would have said about it.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    path: PathBuf,
+    notes: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Report {
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What was decided for the caller, and which checks were not made.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// How the file may behave otherwise than its source. Show these to the user.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+/// Turns a Hugging Face model into a checked GGUF file.
+///
+/// `source` is a folder or a Hub id. `output` is a file, or a folder to put the usual name in.
+/// `preset` is such as `Q4_K_M` or `F16`, or `COPY` for the source's own 16-bit type.
+pub fn convert(
+    source: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    preset: &str,
+    options: &Options,
+) -> Result<Report, Error> {
+    let conversion = Conversion {
+        source: Source {
+            location: source.as_ref().into(),
+            revision: options.revision.clone(),
+            adapter: None,
+        },
+        library: Library::open(&[]).map_err(Error)?,
+        forced_pre: None,
+        authorship: Default::default(),
+        names_as_script: false,
+        vocab_only: false,
+        adapter_only: false,
+        remote: false,
+    };
+    let production = production(output.as_ref(), preset, options).map_err(Error)?;
+    reported(|reporter| job::convert(&conversion, &production, reporter))
+}
+
+/// Writes an unquantized GGUF model in another type, and checks the result.
+///
+/// `output` and `preset` are as for [`convert`]; `COPY` keeps every tensor's type.
+pub fn quantize(
+    input: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    preset: &str,
+    options: &Options,
+) -> Result<Report, Error> {
+    let production = production(output.as_ref(), preset, options).map_err(Error)?;
+    reported(|reporter| job::quantize(input.as_ref(), &production, reporter))
+}
+
+fn production(output: &Path, preset: &str, options: &Options) -> InnerResult<Production> {
+    let preset = Preset::named(preset).ok_or_else(|| {
+        let remedy = format!("Give one of {}.", Preset::names());
+        Inner::invalid(format!("{preset:?}"), "not a type", remedy)
+    })?;
+    let threads = options.threads.or(thread::available_parallelism().ok());
+    Ok(Production {
+        presets: vec![preset],
+        name: OutputName::Given(output.into()),
+        options: PlanOptions {
+            importance: options.imatrix.clone().map(|path| ImportanceOptions {
+                path,
+                include: Vec::new(),
+                exclude: Vec::new(),
+            }),
+            ..Default::default()
+        },
+        budget: None,
+        other_inputs: Vec::from_iter(options.imatrix.clone()),
+        threads: threads.unwrap_or(NonZeroUsize::MIN),
+        dry_run: false,
+        verify: true,
+        modelfile: false,
+    })
+}
+
+fn reported(work: impl FnOnce(&dyn Reporter) -> InnerResult<Produced>) -> Result<Report, Error> {
+    let collector = Collector::default();
+    let Produced { plan, findings } = work(&collector).map_err(Error)?;
+    let mut report = collector.0.into_inner().expect("no holder panics");
+    report.path = plan.outputs[0].path.clone();
+    let unchecked = findings
+        .iter()
+        .filter(|finding| finding.outcome == Outcome::NotChecked);
+    (report.notes).extend(unchecked.map(|it| format!("{} not checked: {}", it.check, it.detail)));
+    Ok(report)
+}
+
+#[derive(Default)]
+struct Collector(Mutex<Report>);
+
+impl Reporter for Collector {
+    fn note(&self, message: &str) {
+        self.0
+            .lock()
+            .expect("no holder panics")
+            .notes
+            .push(message.into());
+    }
+
+    fn warn(&self, message: &str) {
+        self.0
+            .lock()
+            .expect("no holder panics")
+            .warnings
+            .push(message.into());
+    }
+}

@@ -1,0 +1,109 @@
+//! What is there only for scripts that were written for convert_hf_to_gguf.py.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use clap::{Arg, ArgAction, ArgMatches, Args};
+
+use super::{terminal, wrong_usage};
+use crate::arch::Library;
+use crate::error::Result;
+use crate::job::OutputName;
+
+const HEADING: &str = "For scripts written for convert_hf_to_gguf.py";
+const TAKES_A_VALUE: &str = "target-model-dir";
+
+/// Each flag of that program that this one lacks, and the way out.
+const LACKING: [(&str, &str); 10] = [
+    (
+        "bigendian",
+        "Leave it out, then swap the file's bytes with gguf-convert-endian, from Python's gguf package.",
+    ),
+    (
+        "mmproj",
+        "Leave it out to get the text model, and make the projector with convert_hf_to_gguf.py.",
+    ),
+    (
+        "mtp",
+        "Leave it out to get the main model, and make the draft with convert_hf_to_gguf.py.",
+    ),
+    ("dspark", "Make the draft with convert_hf_to_gguf.py."),
+    (TAKES_A_VALUE, "Make the draft with convert_hf_to_gguf.py."),
+    (
+        "mistral-format",
+        "Leave it out, and give the model in transformers' format, with config.json.",
+    ),
+    (
+        "disable-mistral-community-chat-template",
+        "Leave it out: only the model's own template is ever written.",
+    ),
+    (
+        "sentence-transformers-dense-modules",
+        "Leave it out to get the vectors before those modules, or use convert_hf_to_gguf.py.",
+    ),
+    (
+        "fuse-gate-up-exps",
+        "Leave it out: llama.cpp gives the same results from separate tensors.",
+    ),
+    (
+        "fp8-as-q8",
+        "Use --outtype Q8_0, or --tensor-type REGEX=Q8_0 for some tensors.",
+    ),
+];
+
+#[derive(Args)]
+pub struct ScriptFlags {
+    /// List the classes that can be converted, on stderr
+    #[arg(long, help_heading = HEADING)]
+    pub print_supported_models: bool,
+    /// Does nothing: memory use is always small
+    #[arg(long, help_heading = HEADING)]
+    use_temp_file: bool,
+    /// Does nothing
+    #[arg(long, help_heading = HEADING)]
+    no_lazy: bool,
+    /// Does nothing: prediction layers are always left out
+    #[arg(long, alias = "no-mtp", help_heading = HEADING)]
+    no_nextn: bool,
+}
+
+pub fn with_lacking_flags(command: clap::Command) -> clap::Command {
+    command.args(LACKING.map(|(name, _)| {
+        let action = match name {
+            TAKES_A_VALUE => ArgAction::Set,
+            _ => ArgAction::SetTrue,
+        };
+        Arg::new(name).long(name).action(action).hide(true)
+    }))
+}
+
+pub fn refuse_lacking_flags(matches: &ArgMatches) {
+    let given = Some(clap::parser::ValueSource::CommandLine);
+    for (name, remedy) in LACKING {
+        if matches.value_source(name) == given {
+            wrong_usage(&format!("--{name} is not supported\n  {remedy}"));
+        }
+    }
+}
+
+/// Where the output goes if it has no name.
+pub fn usual_place(source: &Path, remote: bool) -> OutputName {
+    if source.is_dir() {
+        return OutputName::Given(source.into());
+    }
+    let name = source.to_string_lossy().replace('/', "-") + "-{ftype}.gguf";
+    let pattern = OutputName::pattern(name.as_ref()).ok();
+    // An address, which that program does not take, would make a poor name.
+    (pattern.filter(|_| remote && !name.contains(':'))).unwrap_or(OutputName::Usual)
+}
+
+/// In that program's layout and on its stream, which is where scripts look.
+pub fn print_supported_models(library: &Library) -> Result<()> {
+    let families = library.families()?;
+    let classes = BTreeSet::from_iter(families.iter().flat_map(|family| &family.classes));
+    let list = String::from_iter(classes.iter().map(|class| format!("  - {class}\n")));
+    terminal::write_err(&format!(
+        "Supported models:\nTEXT models:\n{list}MMPROJ models:"
+    ));
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! What a model is for, as its keys tell a runtime.
+
+use super::Model;
+use crate::gguf::{Value, keys};
+
+/// llama.cpp's number for the pooling that gives scores.
+const RANK_POOLING: u64 = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Chat,
+    Completion,
+    Embedding,
+    Ranking,
+    Adapter,
+    Vocabulary,
+}
+
+impl Model {
+    pub fn purpose(&self) -> Purpose {
+        let keys = &self.metadata;
+        let pooling = keys
+            .architecture_key("pooling_type")
+            .and_then(Value::as_u64);
+        let is_encoder = keys.architecture_key("attention.causal") == Some(&Value::Bool(false))
+            || keys.architecture() == Some("t5encoder");
+        if keys.text("general.type") == Some("adapter") {
+            Purpose::Adapter
+        } else if self.tensors.is_empty() {
+            Purpose::Vocabulary
+        } else if pooling == Some(RANK_POOLING) {
+            Purpose::Ranking
+        } else if pooling.is_some() || is_encoder {
+            Purpose::Embedding
+        } else if keys.text(keys::tokenizer::CHAT_TEMPLATE).is_some() {
+            Purpose::Chat
+        } else {
+            Purpose::Completion
+        }
+    }
+}
