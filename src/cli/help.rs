@@ -18,6 +18,7 @@ const QUANTIZE_USAGE: &[&str] = &[
     "quantize [OPTIONS] --like OTHER.gguf [IN.gguf] [OUT.gguf]",
     "quantize [OPTIONS] --target-size SIZE [IN.gguf] [OUT.gguf]",
 ];
+const EDIT_USAGE: &[&str] = &["edit OPTIONS FILE [OUT.gguf]"];
 
 /// Each is shown by the command that it begins with. The rest are the conversion's.
 const EXAMPLES: &[&str] = &[
@@ -63,6 +64,7 @@ pub fn add_to(command: Command) -> Command {
     };
     (command.mut_subcommands(with_examples))
         .mut_subcommand("quantize", |it| it.override_usage(quantize_usage()))
+        .mut_subcommand("edit", |it| it.override_usage(usage(EDIT_USAGE)))
         .override_usage(usage(USAGE))
         .after_help(own)
         .max_term_width(WIDTH)

@@ -95,10 +95,10 @@ fn split_limits_combine_and_zero_is_none() {
         [8, 8, 5]
     );
     assert_eq!(counts("--no-tensor-first-split"), [0, 21]);
-    // The head and the embedding do not fit in one part.
+    // The head and the embedding take 67K each, so size ends their parts.
     assert_eq!(
         counts("--split-max-size 100K --split-max-tensors 5"),
-        [2, 5, 5, 5, 4]
+        [2, 4, 5, 5, 5]
     );
 
     workspace.run("model --outfile a.gguf").succeeds();

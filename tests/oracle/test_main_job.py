@@ -2,9 +2,6 @@
 
 import json
 import os
-import socket
-import subprocess
-import time
 import urllib.request
 
 import pytest
@@ -62,27 +59,6 @@ def test_answers_and_stops_in_the_newest_runtime(folder, name):
 def test_answers_in_llama_cpps_tools(folder, name):
     chat = ["--jinja", "--single-turn", "-p", QUESTION, "--temp", 0, "-n", 40, "-c", 512]
     assert "Paris" in tool("llama-completion", "-m", folder / name, *chat).stdout
-
-
-@pytest.fixture(scope="module")
-def ollama(tmp_path_factory):
-    """The environment of a server of our own, on loopback."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    home = tmp_path_factory.mktemp("ollama")
-    environment = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
-    with (home / "log").open("w") as log:
-        server = subprocess.Popen([OLLAMA, "serve"], env=environment, stdout=log, stderr=log)
-    try:
-        for _ in range(300):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
-        yield environment
-    finally:
-        server.terminate()
-        server.wait()
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -9,7 +9,6 @@ import gguf
 import pytest
 from judges import MAX_LOGIT_ERROR, OLLAMA, convert, load, run
 from models import edit_config, logit_error, tiny_model, to_f32
-from test_main_job import ollama  # noqa: F401
 from tokenizers import pre_tokenizers, processors
 from vocabularies import (
     DIGIT_GROUPS,
@@ -183,7 +182,7 @@ def test_verify_catches_sarvam_recoded_to_gpt2_bytes(tmp_path):
         pytest.param(sarvam, ["--pre", "default"], None, id="sarvam-with-scores"),
     ],
 )
-def test_ollama_gives_the_ids_unless_we_warn(tmp_path, ollama, build, options, read_as):  # noqa: F811
+def test_ollama_gives_the_ids_unless_we_warn(tmp_path, ollama, build, options, read_as):
     _, tokenizer = build(tmp_path)
     path = to_f32(tmp_path, *options)
     assert ("Ollama" in convert("verify", path).stdout) == bool(read_as)
