@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::parallel;
 use crate::plan::Plan;
 use crate::report::Reporter;
-use crate::source::{self, Storage};
+use crate::source::Storage;
 use worker::{Destination, Job, Worker};
 
 /// Weights in one job: enough that a write is large, few enough that threads finish together.
@@ -63,10 +63,7 @@ pub fn write(
     let new_worker = || Worker::new(plan, storage, reporter);
     let result = output::while_flushing(&files, || {
         parallel::for_each(threads, &jobs, new_worker, Worker::run)?;
-        let mut sources = plan.model.tensors.iter().filter_map(|t| t.data.origin());
-        (sources.next()).map_or(Ok(()), |stored| {
-            source::finish_reading(storage, stored.file)
-        })
+        storage.finish_reading()
     });
     reporter.finish();
     result.map(|()| files)

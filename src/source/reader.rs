@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::bands::{Bands, Word, WordMatrix};
+use super::samples::Samples;
 use super::strided::View;
 use super::tensor::{Map, Node, Stored, Tensor};
 use crate::error::{Error, Result};
@@ -19,6 +20,16 @@ pub trait Storage: Sync {
 
     /// What messages call the file.
     fn describe(&self, file: usize) -> String;
+
+    /// Where rows of computed tensors are kept, if reading their parts again is costly.
+    fn kept_values(&self) -> Option<&Samples<f32>> {
+        None
+    }
+
+    /// Fails if anything read so far proves not to be what the files hold.
+    fn finish_reading(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// One thread's access to tensor values.
@@ -68,7 +79,14 @@ impl<'a> Reader<'a> {
                     ));
                 }
             }
-            Node::Computed(values) => values.read(self, start, out)?,
+            Node::Computed(values) => match self.storage.kept_values() {
+                None => values.read(self, start, out)?,
+                Some(kept) if kept.recall(tensor.identity(), start, out) => {}
+                Some(kept) => {
+                    values.read(self, start, out)?;
+                    kept.offer(tensor.identity(), start, out);
+                }
+            },
             Node::Values(values) => out.copy_from_slice(&values[start as usize..][..out.len()]),
             Node::Zeros => out.fill(0.0),
             Node::View(source, view) => self.read_view(tensor, source, view, start, out)?,

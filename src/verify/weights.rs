@@ -13,11 +13,10 @@ use crate::parallel;
 use crate::plan::Model;
 use crate::quant::{self, TensorType};
 use crate::report::Reporter;
-use crate::source::{GgufModel, Reader, Storage, Tensor};
+use crate::source::{GgufModel, Reader, SAMPLED_ROWS, Storage, Tensor, sampled_rows};
 
 const BATCH_LEN: u64 = 1 << 16;
 const JOB_LEN: u64 = 1 << 22;
-const SAMPLED_ROWS: u64 = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Coverage {
@@ -171,11 +170,8 @@ fn row_ranges(tensor: &Tensor, coverage: Coverage) -> Vec<Range<u64>> {
     let Some(rows @ 1..) = tensor.len().checked_div(tensor.row_len()) else {
         return Vec::new();
     };
-    if coverage == Coverage::Sampled && rows > SAMPLED_ROWS {
-        let row = |sample| sample * (rows - 1) / (SAMPLED_ROWS - 1);
-        return (0..SAMPLED_ROWS)
-            .map(|sample| row(sample)..row(sample) + 1)
-            .collect();
+    if coverage == Coverage::Sampled {
+        return sampled_rows(rows).map(|row| row..row + 1).collect();
     }
     let step = JOB_LEN.div_ceil(tensor.row_len());
     (0..rows)
