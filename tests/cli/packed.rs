@@ -319,12 +319,48 @@ fn each_scheme_is_decoded() {
     }
 }
 
+#[test]
+fn symmetric_gptq_is_centred_however_its_zero_points_are_stored() {
+    // GPTQModel stored the 0.
+    for (bits, format, stored) in [
+        (4, "gptq", 7),
+        (4, "gptq", 8),
+        (4, "gptq_v2", 7),
+        (3, "gptq", 0),
+    ] {
+        let zeros = words(GROUPS, OUTPUTS, bits, |_, _| stored);
+        let mut packed = gptq(bits, format).with("qzeros", zeros);
+        packed.settings["sym"] = json!(true);
+        packed.plain = grid(OUTPUTS, INPUTS, |r, c| {
+            (code(r, c, bits) as f32 - (1 << (bits - 1)) as f32) * scale(r, shuffled_group(c))
+        });
+        packed.is_decoded_in(&packed.saved());
+    }
+    let mut mislabelled = gptq(4, "gptq");
+    mislabelled.settings["sym"] = json!(true);
+    mislabelled.is_decoded_in(&mislabelled.saved());
+
+    let mut ambiguous = gptq(3, "gptq");
+    ambiguous.settings["sym"] = json!(false);
+    ambiguous.settings["meta"] = json!({"quantizer": ["gptqmodel:2.2.0"]});
+    ambiguous.is_refused(&["GPTQModel's asymmetric 3 bits"]);
+}
+
+#[test]
+fn empty_settings_name_no_scheme_but_those_of_mlx_do() {
+    let mut model = TinyModel::llama();
+    model.config["quantization_config"] = json!({});
+    Workspace::with(&model).run(CONVERT).succeeds();
+    model.config["quantization"] = json!({"group_size": 64, "bits": 4});
+    Workspace::with(&model).run(CONVERT).fails(&["with MLX"]);
+}
+
 #[cfg(feature = "hub")]
 #[test]
 fn parts_stream_from_the_hub() {
     use crate::support::hub_workspace::{HubWorkspace, ID};
 
-    for packed in [gptq(4, "gptq"), bnb_4bit()] {
+    for packed in [gptq(4, "gptq"), bnb_4bit(), fp8()] {
         let (setup, saved) = (HubWorkspace::new(), packed.saved());
         let names = model(Dtype::BF16).files().into_keys();
         let files = names.map(|name| (name.clone(), saved.read(&format!("model/{name}"))));
@@ -392,8 +428,10 @@ fn the_default_type_is_that_of_the_plain_weights() {
 
 #[test]
 fn only_what_no_weight_depends_on_is_dropped() {
-    let packed = fp8().with("input_scale", list(1, |_| 2.0));
-    (packed.is_decoded_in(&packed.saved())).says(&["1 scales of activations"]);
+    for name in ["input_scale", "act_scale"] {
+        let packed = fp8().with(name, list(1, |_| 2.0));
+        (packed.is_decoded_in(&packed.saved())).says(&["1 scales of activations"]);
+    }
     (fp8().with("pre_quant_scale", list(INPUTS, |_| 2.0))).is_refused(&["pre_quant_scale"]);
     let plain = fp8().with("weight", halves(OUTPUTS, INPUTS, scale));
     plain.is_refused(&["weight_scale_inv"]);

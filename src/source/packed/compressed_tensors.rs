@@ -1,6 +1,9 @@
 //! compressed-tensors, which llm-compressor writes. Each module may have its own format, which
 //! the types and shapes of its parts show.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
+
 use ::safetensors::Dtype;
 use serde_json::Value;
 
@@ -26,7 +29,13 @@ const FORMATS: &[&str] = &[
     "pack-quantized",
 ];
 
-struct CompressedTensors(Vec<Group>);
+struct CompressedTensors {
+    groups: Vec<Group>,
+    shapes: Mutex<HashMap<Kind, [u64; 2]>>,
+}
+
+/// A weight's name without its numbers, and its packed shape.
+type Kind = (String, Vec<u64>);
 
 /// The settings that some modules share.
 struct Group {
@@ -59,7 +68,10 @@ pub fn scheme(settings: &Value) -> Choice {
     };
     let weights = groups.map(|group| &group["weights"]);
     let groups = weights.filter(|weights| weights.is_object()).map(group);
-    Ok(Box::new(CompressedTensors(groups.collect())))
+    Ok(Box::new(CompressedTensors {
+        groups: groups.collect(),
+        shapes: Mutex::default(),
+    }))
 }
 
 impl Scheme for CompressedTensors {
@@ -82,7 +94,8 @@ impl Scheme for CompressedTensors {
             _ if stored.name == weight => (codes::numbers(stored)?, None),
             _ => {
                 let shape = parts.required(&beside("shape"))?;
-                let (codes, bits) = self.integers(stored, read_shape(shape, parts)?)?;
+                let shape = self.shape_of(stored, shape, parts)?;
+                let (codes, bits) = self.integers(stored, shape)?;
                 (codes, Some(bits))
             }
         };
@@ -93,7 +106,7 @@ impl Scheme for CompressedTensors {
         }
 
         let is_float = !matches!(stored.dtype, Dtype::I8 | Dtype::I32);
-        let groups = Vec::from_iter(self.0.iter().filter(|group| {
+        let groups = Vec::from_iter(self.groups.iter().filter(|group| {
             group.is_float == is_float && packed_bits.is_none_or(|bits| bits == group.bits)
         }));
         // A part is missed only if every group that the module may be in has it.
@@ -122,10 +135,25 @@ impl Scheme for CompressedTensors {
 }
 
 impl CompressedTensors {
+    /// Read once for all layers and experts: on the Hub each read is a request, and a mixture has
+    /// tens of thousands of weights.
+    fn shape_of(&self, stored: &Entry, shape: &Entry, parts: &Parts) -> Result<[u64; 2], Fault> {
+        expect_shape(shape, &[2])?;
+        let kind = (
+            stored.name.replace(char::is_numeric, ""),
+            stored.shape.clone(),
+        );
+        let mut shapes = self.shapes.lock().expect("no holder panics");
+        if !shapes.contains_key(&kind) {
+            shapes.insert(kind.clone(), read_shape(shape, parts)?);
+        }
+        Ok(shapes[&kind])
+    }
+
     /// Signed codes, raised to be positive, in rows that are padded to whole words. Also their bits.
     fn integers(&self, stored: &Entry, shape: [u64; 2]) -> Result<(Tensor, u64), ShapeError> {
         let ([rows, words], [outputs, inputs]) = (word_shape(stored)?, shape);
-        let integer_groups = self.0.iter().filter(|group| !group.is_float);
+        let integer_groups = self.groups.iter().filter(|group| !group.is_float);
         let fits = |bits: &u64| {
             (1..=8).contains(bits)
                 && [rows, words] == [outputs, inputs.saturating_mul(*bits).div_ceil(32)]
@@ -142,7 +170,6 @@ impl CompressedTensors {
 }
 
 fn read_shape(entry: &Entry, parts: &Parts) -> Result<[u64; 2], Fault> {
-    expect_shape(entry, &[2])?;
     let bytes = parts.read_small(entry)?;
     let axis = |bytes: &[u8]| (bytes.iter().rev()).fold(0, |n, &byte| n << 8 | u64::from(byte));
     let (outputs, inputs) = bytes.split_at(bytes.len() / 2);

@@ -1,5 +1,7 @@
 //! GPTQ: integer codes packed along the inputs, with a zero and a scale for each group of inputs.
 
+use std::sync::OnceLock;
+
 use serde_json::Value;
 
 use super::Scheme;
@@ -7,15 +9,19 @@ use super::parts::{Fault, Parts, word_shape};
 use super::scaled::{Block, Scaled};
 use super::settings::{Choice, block, text};
 use super::transposed::{self, Field};
-use crate::source::Tensor;
+use crate::error::Result;
 use crate::source::entry::Entry;
+use crate::source::tensor::{Computed, Stored};
+use crate::source::{Reader, Tensor};
 
 const WIDTHS: [u64; 4] = [2, 3, 4, 8];
+const BATCH_LEN: u64 = 1 << 16;
 
 struct Gptq {
     group: Option<Block>,
     /// The first version of the format stores each zero point less one.
     zeros_less_one: bool,
+    is_symmetric: bool,
     /// Whether groups are not runs of inputs, so that `g_idx` is needed.
     is_reordered: bool,
 }
@@ -25,8 +31,17 @@ pub fn scheme(settings: &Value) -> Choice {
     let marlin = (settings["is_marlin_format"] == true).then_some("marlin");
     let mut named = formats.iter().flat_map(Option::as_deref).chain(marlin);
     let is_second = named.clone().any(|format| format == "gptq_v2");
+    // Its releases differ in what they subtract from such zero points, and only a symmetric model
+    // shows which was done.
+    let is_from_gptqmodel = settings["meta"]["quantizer"]
+        .to_string()
+        .contains("gptqmodel");
+    let is_ambiguous = is_from_gptqmodel && settings["bits"] == 3 && settings["sym"] == false;
     match named.find(|format| !["gptq", "gptq_v2"].contains(format)) {
         Some(other) => Err(format!("GPTQ in the {other} format")),
+        None if is_ambiguous && !is_second => {
+            Err("GPTQModel's asymmetric 3 bits in the gptq format".into())
+        }
         None => with_zeros(settings, !is_second),
     }
 }
@@ -37,6 +52,7 @@ pub fn with_zeros(settings: &Value, zeros_less_one: bool) -> Choice {
         _ => Ok(Box::new(Gptq {
             group: block(&settings["group_size"]),
             zeros_less_one,
+            is_symmetric: settings["sym"] == true,
             is_reordered: settings["desc_act"] == true && settings["static_groups"] != true,
         })),
     }
@@ -82,7 +98,57 @@ impl Scheme for Gptq {
             Some(index) => Scaled::indexed(codes, scales, index)?,
             None => Scaled::new(codes, scales, self.group.as_slice())?,
         };
-        let zeros = transposed::across(zeros, zeros_shape, field)?;
+        let mut zeros = transposed::across(zeros, zeros_shape, field)?;
+        if self.is_symmetric {
+            let shape = zeros.shape().to_vec();
+            let centred = Centred {
+                stored: zeros,
+                middle: f32::from(1u8 << (bits - 1)),
+                are_alike: OnceLock::new(),
+            };
+            zeros = Tensor::computed(centred, shape)?;
+        }
         Ok(scaled.with_zeros(zeros)?.into_tensor()?)
+    }
+}
+
+/// The zero points of a symmetric weight are the middle code, but quantizers store that in several
+/// ways, whatever format they name. If they differ, the weight is not symmetric after all.
+#[derive(Debug)]
+struct Centred {
+    stored: Tensor,
+    middle: f32,
+    are_alike: OnceLock<bool>,
+}
+
+impl Centred {
+    fn compare_all(&self, reader: &mut Reader) -> Result<bool> {
+        let (len, mut first, mut zeros) = (self.stored.len(), None, Vec::new());
+        for start in (0..len).step_by(BATCH_LEN as usize) {
+            zeros.resize(BATCH_LEN.min(len - start) as usize, 0.0);
+            reader.read(&self.stored, start, &mut zeros)?;
+            let first = *first.get_or_insert(zeros[0]);
+            if zeros.iter().any(|&zero| zero != first) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Computed for Centred {
+    fn origin(&self) -> Option<&Stored> {
+        self.stored.origin()
+    }
+
+    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
+        if self.are_alike.get().is_none() {
+            self.are_alike.set(self.compare_all(reader)?).ok();
+        }
+        match self.are_alike.get() {
+            Some(true) => out.fill(self.middle),
+            _ => reader.read(&self.stored, start, out)?,
+        }
+        Ok(())
     }
 }

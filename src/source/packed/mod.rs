@@ -29,6 +29,7 @@ use crate::report::Reporter;
 /// These say how to round activations and the KV cache while the model runs, and no weight
 /// depends on them.
 const RUN_TIME_SCALES: &[&str] = &[
+    "act_scale",
     "activation_scale",
     "down_proj_activation_scale",
     "gate_up_proj_activation_scale",

@@ -9,7 +9,8 @@ use super::{Scheme, awq, bitsandbytes, compressed_tensors, fp8, gptq, mxfp4};
 use crate::error::{Error, Result};
 use crate::source::{Config, Repository};
 
-const KEYS: [&str; 2] = ["quantization_config", "compression_config"];
+const MLX_KEY: &str = "quantization";
+const KEYS: [&str; 3] = ["quantization_config", "compression_config", MLX_KEY];
 /// The files that quantizers write beside config.json, each with a key that marks it as theirs.
 const SIDE_FILES: [(&str, &str, &str); 3] = [
     ("quantize_config.json", "bits", "gptq"),
@@ -22,8 +23,8 @@ pub type Choice = std::result::Result<Box<dyn Scheme>, String>;
 
 /// Refuses a scheme that is not read: its weights, taken as plain ones, would lose their scales.
 pub fn scheme_of(repository: &dyn Repository, config: &Config) -> Result<Option<Box<dyn Scheme>>> {
-    let own = (KEYS.iter()).find_map(|&key| config.settings.get(key)?.as_object());
-    let mut found = own.map(|own| (config.label.clone(), Value::Object(own.clone())));
+    let own = (KEYS.iter()).find_map(|&key| config.settings.get(key).filter(|own| is_filled(own)));
+    let mut found = own.map(|own| (config.label.clone(), own.clone()));
     for (file, mark, method) in SIDE_FILES {
         let named = (found.as_ref()).and_then(|(_, own)| text(own, &["quant_method"]));
         if named.is_some_and(|named| named != method) {
@@ -57,7 +58,7 @@ pub fn scheme_of(repository: &dyn Repository, config: &Config) -> Result<Option<
         Some("modelopt") => fp8::modelopt(&settings),
         Some("mxfp4") => mxfp4::scheme(),
         Some(other) => Err(other.into()),
-        None if config.settings.contains_key("quantization") => Err("MLX".into()),
+        None if config.settings.contains_key(MLX_KEY) => Err("MLX".into()),
         None => Err("an unnamed scheme".into()),
     };
     choice.map(Some).map_err(|name| {

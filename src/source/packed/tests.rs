@@ -33,18 +33,22 @@ impl Storage for Files {
     }
 }
 
+fn entry(name: String, dtype: Dtype, shape: Vec<u64>, file: usize) -> Entry {
+    Entry {
+        name,
+        dtype,
+        shape,
+        strides: None,
+        file,
+        offset: 0,
+    }
+}
+
 fn random_weight(scheme: Choice, parts: &[(&str, Dtype, &[u64])]) -> (Tensor, Files) {
     let mut random = fastrand::Rng::with_seed(1);
     let (mut entries, mut files) = (Entries::new(), Files::default());
     for (file, &(part, dtype, shape)) in parts.iter().enumerate() {
-        let entry = Entry {
-            name: format!("up.{part}"),
-            dtype,
-            shape: shape.into(),
-            strides: None,
-            file,
-            offset: 0,
-        };
+        let entry = entry(format!("up.{part}"), dtype, shape.into(), file);
         let group = |_| random.u32(..GROUPS as u32).to_le_bytes();
         files.parts.push(match part {
             "g_idx" => (0..INPUTS).flat_map(group).collect(),
@@ -118,4 +122,26 @@ fn the_rows_of_a_transposed_weight_share_their_reads() {
         }
         assert!(files.reads.into_inner() < weight.len() / 128);
     }
+}
+
+#[test]
+fn the_experts_of_a_mixture_share_one_read_of_their_shape() {
+    let parts = [
+        ("weight_shape", I64, vec![2]),
+        ("weight_packed", I32, vec![OUTPUTS, INPUTS / 4]),
+        ("weight_scale", F16, vec![OUTPUTS, GROUPS]),
+    ];
+    let mut entries = Entries::new();
+    for expert in 0..100 {
+        for (part, dtype, shape) in parts.clone() {
+            let entry = entry(format!("experts.{expert}.up.{part}"), dtype, shape, 0);
+            entries.insert(entry.name.clone(), entry);
+        }
+    }
+    let mut files = Files::default();
+    (files.parts).push([OUTPUTS, INPUTS].map(u64::to_le_bytes).concat());
+    let scheme = compressed_tensors::scheme(&json!({"config_groups": {"all": {"weights": {}}}}));
+    let weights = unpack_all(&*scheme.unwrap(), &mut entries, &files, &Silent).unwrap();
+    assert_eq!(weights["experts.99.up.weight"].shape(), [OUTPUTS, INPUTS]);
+    assert_eq!(files.reads.into_inner(), 1);
 }
