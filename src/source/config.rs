@@ -19,7 +19,11 @@ impl Config {
     pub fn read(repository: &dyn Repository) -> Result<Self> {
         shards::refuse_lfs_pointers(repository)?;
         let Some(mut settings) = repository.json_object(FILE)? else {
-            return Err(missing(repository));
+            return Err(Error::invalid(
+                repository.label(),
+                "it has no config.json",
+                "Name the folder or repository that holds the model in transformers' format.",
+            ));
         };
         if let Some(Value::Object(mut text)) = settings.remove("text_config") {
             // transformers writes a null here, which must not hide the outer setting.
@@ -44,19 +48,4 @@ impl Config {
     pub fn model_type(&self) -> Option<&str> {
         self.settings.get("model_type")?.as_str()
     }
-}
-
-fn missing(repository: &dyn Repository) -> Error {
-    let (cause, remedy) = if repository.has("adapter_config.json") {
-        (
-            "it is a PEFT adapter, not a whole model",
-            "Merge it into its base model with peft's merge_and_unload, and convert the result.",
-        )
-    } else {
-        (
-            "it has no config.json",
-            "Name the folder or repository that holds the model in transformers' format.",
-        )
-    };
-    Error::invalid(repository.label(), cause, remedy)
 }

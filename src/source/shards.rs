@@ -9,6 +9,8 @@ use crate::report::Reporter;
 const LFS_SIGNATURE: &[u8] = b"version https://git-lfs";
 /// The specification keeps a pointer file below this size.
 const LFS_MAX_BYTES: u64 = 1024;
+/// In peft's order of preference.
+pub const ADAPTER_FILES: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 
 /// The names that transformers gives to one format's files.
 struct Format {
@@ -144,9 +146,13 @@ fn unindexed_files(repository: &dyn Repository, format: &Format) -> Result<Vec<S
 pub fn refuse_lfs_pointers(repository: &dyn Repository) -> Result<()> {
     let mut pointers = Vec::new();
     let has_safetensors = (repository.files().keys()).any(|name| SAFETENSORS.is_usual_name(name));
+    let is_pickle_of_weights = |name: &str| {
+        PICKLES.is_usual_name(name)
+            || (name == ADAPTER_FILES[1] && !repository.has(ADAPTER_FILES[0]))
+    };
     for (name, &len) in repository.files() {
         let is_input = name.ends_with(".safetensors")
-            || (PICKLES.is_usual_name(name) && !has_safetensors)
+            || (is_pickle_of_weights(name) && !has_safetensors)
             || name.starts_with("tokenizer.");
         let pointer_sized = (LFS_SIGNATURE.len() as u64..LFS_MAX_BYTES).contains(&len);
         if is_input && pointer_sized && !name.contains('/') {

@@ -14,7 +14,7 @@ const RANK: usize = 4;
 pub struct TinyAdapter {
     pub config: Value,
     /// Holds the adapter's tensors alone.
-    weights: TinyModel,
+    pub weights: TinyModel,
 }
 
 impl TinyAdapter {
@@ -188,6 +188,35 @@ fn a_clone_without_git_lfs() {
     let pointer = "version https://git-lfs.github.com/spec/v1\n";
     workspace.write("tune/adapter_model.safetensors", pointer);
     workspace.run(MERGE).fails(&["tune: Git LFS pointers"]);
+    let [from, to] = ["safetensors", "bin"].map(|e| format!("tune/adapter_model.{e}"));
+    std::fs::rename(workspace.path(&from), workspace.path(&to)).unwrap();
+    workspace.run(MERGE).fails(&["tune: Git LFS pointers"]);
+}
+
+#[test]
+fn a_vision_tower_is_left_out_under_its_old_and_new_names() {
+    const MODULE: &str = "encoder.layers.0.self_attn.q_proj";
+    let mut base = TinyModel::llama();
+    base.add(
+        &format!("vision_tower.vision_model.{MODULE}.weight"),
+        &[8, 8],
+    );
+    let rules =
+        "schema = 1\nextends = 'llama'\nclasses = ['Seeing']\n[drop]\n'vision_tower.*' = {}";
+    base.config["architectures"] = json!(["Seeing"]);
+    for tower in ["model.vision_tower.vision_model", "model.vision_tower"] {
+        let adapter = TinyAdapter::new()
+            .with(&format!("{tower}.{MODULE}.lora_A.weight"), &[RANK, 8])
+            .with(&format!("{tower}.{MODULE}.lora_B.weight"), &[8, RANK]);
+        let workspace = adapter.workspace();
+        workspace.save("model", &base);
+        workspace.write("arch/seeing.toml", rules);
+        workspace
+            .run(&format!("{MERGE} --arch-dir arch"))
+            .succeeds();
+        let export = workspace.run(&format!("{EXPORT} --arch-dir arch"));
+        export.succeeds().says(&[tower, "left out"]);
+    }
 }
 
 #[test]

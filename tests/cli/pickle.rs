@@ -161,6 +161,21 @@ fn pickles_come_from_the_hub_and_planning_downloads_none() {
     }
 }
 
+#[cfg(feature = "hub")]
+#[test]
+fn a_pickled_adapter_streams_from_the_hub() {
+    use crate::support::hub_workspace::{HubWorkspace, ID};
+
+    let (setup, adapter) = (HubWorkspace::new(), crate::adapters::TinyAdapter::new());
+    let (pickle, storage) = state_dict(&adapter.weights, 0, 1);
+    let [config, _] = adapter.files();
+    let weights = ("adapter_model.bin".into(), archive(&pickle, &storage));
+    (setup.hub).publish("acme/tune", "main", [config, weights].into());
+    let line = format!("--model {ID} --lora acme/tune out.gguf --outtype f32 --remote");
+    setup.run(&line).succeeds();
+    assert_output_is(&setup.workspace, &adapter.merged());
+}
+
 #[test]
 fn damaged_and_hostile_files_are_refused() {
     let model = TinyModel::llama();

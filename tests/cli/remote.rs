@@ -133,6 +133,8 @@ fn an_adapter_on_the_hub_finds_its_base_there() {
     let setup = HubWorkspace::new();
     let mut adapter = TinyAdapter::new();
     adapter.config["base_model_name_or_path"] = ID.into();
+    // As Unsloth once saved them.
+    adapter.config["revision"] = "unsloth".into();
     setup
         .hub
         .publish("acme/tune", "main", adapter.files().into());

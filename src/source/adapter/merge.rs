@@ -82,7 +82,7 @@ impl Adapter<'_> {
 }
 
 struct Names<'a> {
-    bare: &'a dyn Fn(&str) -> String,
+    bare: Box<dyn Fn(&str) -> String + 'a>,
     /// From bare names to the checkpoint's.
     actual: BTreeMap<String, String>,
     embedding: Option<String>,
@@ -93,7 +93,8 @@ struct Names<'a> {
 
 impl<'a> Names<'a> {
     fn new(checkpoint: &Checkpoint, base: &'a BaseModel) -> Self {
-        let bare = &*base.bare;
+        // transformers 5 drops a level from the names of a vision tower as it loads one.
+        let bare = |name: &str| (base.bare)(&name.replace("tower.vision_model.", "tower."));
         let mut actual: BTreeMap<String, String> =
             (checkpoint.names().map(|name| (bare(name), name.into()))).collect();
         let stored = |names: &[&str]| names.iter().find_map(|n| actual.get(&bare(n)).cloned());
@@ -111,7 +112,7 @@ impl<'a> Names<'a> {
         let [embedding, head] = found;
         let tied = embedding.clone().zip(head.clone()).filter(|_| is_tied);
         Self {
-            bare,
+            bare: Box::new(bare),
             actual,
             embedding,
             head,

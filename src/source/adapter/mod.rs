@@ -13,13 +13,12 @@ pub use merge::{BaseModel, Changes};
 
 use self::overlay::Overlay;
 use self::settings::Settings;
-use super::{Repository, open_repository, shards};
+use super::shards::{self, ADAPTER_FILES};
+use super::{Repository, open_repository};
 use crate::error::{Error, Result};
 use crate::report::Reporter;
 
 const CONFIG: &str = "adapter_config.json";
-/// In peft's order of preference.
-const WEIGHT_FILES: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 const NAME_THE_BASE: &str = "Name the base model too: --model BASE --lora ADAPTER.";
 
 pub struct Adapter<'a> {
@@ -38,9 +37,9 @@ impl<'a> Adapter<'a> {
         let config = config.ok_or_else(|| lacks(CONFIG))?;
         let settings = Settings::parse(config, &repository.describe(CONFIG))?;
         shards::refuse_lfs_pointers(&*repository)?;
-        let weight_file = WEIGHT_FILES.into_iter().find(|name| repository.has(name));
+        let weight_file = ADAPTER_FILES.into_iter().find(|name| repository.has(name));
         Ok(Self {
-            weight_file: weight_file.ok_or_else(|| lacks(WEIGHT_FILES[0]))?,
+            weight_file: weight_file.ok_or_else(|| lacks(ADAPTER_FILES[0]))?,
             repository,
             settings,
         })
@@ -88,7 +87,7 @@ fn is_only_an_adapter(repository: &dyn Repository) -> bool {
     let holds_model = |name: &String| {
         (name.ends_with(".safetensors") || name.starts_with("pytorch_model"))
             && !name.contains('/')
-            && name != WEIGHT_FILES[0]
+            && name != ADAPTER_FILES[0]
     };
     repository.has(CONFIG)
         && !(repository.has("config.json") && repository.files().keys().any(holds_model))
@@ -108,7 +107,8 @@ fn open_base_of<'a>(
         // A stranger's file must not choose a folder on this machine.
         None => format!("https://huggingface.co/{name}").into(),
     };
-    let revision = text("revision").filter(|_| !location.is_dir());
+    // Unsloth once signed its adapters here, with a revision that no model has.
+    let revision = text("revision").filter(|&revision| revision != "unsloth" && !location.is_dir());
     let base = open_repository(&location, revision, reporter).map_err(|error| {
         let cause = format!("it is an adapter, and its base model {name} cannot be opened");
         Error::Several(vec![refuse(cause), error])
