@@ -13,12 +13,12 @@ use crate::error::Result;
 use crate::job::{self, Conversion, OutputName, Source};
 use crate::plan::Authorship;
 
-const SOURCE: &str = "Source";
+pub const SOURCE: &str = "Source";
 const CONTENTS: &str = "Contents";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The model, unless --model names it. The output then goes into its folder
+    /// In place of --model. A folder given here also receives an output that has no name
     #[arg(value_name = "SOURCE")]
     first: Option<PathBuf>,
     /// The file to write, or a folder for it [default: NAME-TYPE.gguf]

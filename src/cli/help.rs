@@ -65,6 +65,7 @@ pub fn add_to(command: Command) -> Command {
     (command.mut_subcommands(with_examples))
         .mut_subcommand("quantize", |it| it.override_usage(quantize_usage()))
         .mut_subcommand("edit", |it| it.override_usage(usage(EDIT_USAGE)))
+        .mut_arg("arch_dir", |it| it.help_heading(super::convert::SOURCE))
         .override_usage(usage(USAGE))
         .after_help(own)
         .max_term_width(WIDTH)
