@@ -109,7 +109,8 @@ impl Arguments {
     /// The source and the output.
     fn places(&self) -> Result<(PathBuf, OutputName), String> {
         if let Some(first) = &self.first {
-            if !first.is_dir() && Command::has_subcommand(&first.to_string_lossy()) {
+            let is_output = self.model.is_some() && self.second.is_none();
+            if !is_output && !first.is_dir() && Command::has_subcommand(&first.to_string_lossy()) {
                 return Err(format!("the command {first:?} must come before its flags"));
             } else if self.model.is_none() && !self.remote {
                 refuse_stray_word(first);

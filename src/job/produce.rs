@@ -55,11 +55,10 @@ impl Production {
             Some(budget) => calibration::plan_within(budget, model, self, usual_name)?,
         };
         calibration::refuse_if_idle(&plan)?;
-        if self.modelfile {
-            modelfile::refuse_unfit(&plan)?;
-        }
         if !self.dry_run {
             self.check_destinations(&plan, inputs, reporter)?;
+        } else if self.modelfile {
+            modelfile::refuse_unfit(&plan)?;
         }
         Ok(plan)
     }
@@ -78,6 +77,7 @@ impl Production {
             pipeline::refuse_unusable_destination(&calibration::types_path(plan), &inputs)?;
         }
         if self.modelfile {
+            modelfile::refuse_unfit(plan)?;
             modelfile::check_destinations(plan, &inputs)?;
         }
         let sizes = plan.files().map(|file| (&*file.path, file.layout.file_len));

@@ -90,6 +90,7 @@ fn what_ollama_cannot_load_is_refused_and_nothing_is_lost() {
     let workspace = Workspace::with(&TinyModel::llama());
     let run = |flags: &str| workspace.run(&format!("--model model --modelfile {flags}"));
     run("--split-max-tensors 5").fails(&["split model"]);
+    run("--override-kv llama.attention.causal=bool:false").fails(&["pooling"]);
     run("--vocab-only").exits(2);
     run("a\u{200b}.gguf").fails(&["cannot hold"]);
     run("--dry-run a.gguf")

@@ -36,11 +36,19 @@ pub fn modelfile_path(output: &Output) -> PathBuf {
 
 /// Refuses a plan whose files Ollama could not load.
 pub(super) fn refuse_unfit(plan: &Plan) -> Result<()> {
+    let is_pooled = plan
+        .model
+        .metadata
+        .architecture_key("pooling_type")
+        .is_some();
     for output in &plan.outputs {
         let path = &output.files[0].path;
         let name = path.file_name().and_then(|name| name.to_str());
         let (cause, remedy) = match plan.model.purpose() {
             Purpose::Adapter | Purpose::Vocabulary => ("it is not a whole model", "Leave out"),
+            Purpose::Embedding if !is_pooled => {
+                ("Ollama embeds only with a pooling type", "Leave out")
+            }
             Purpose::Ranking => ("Ollama does not run rerankers", "Leave out"),
             _ if output.part_count > 1 => (
                 "Ollama reads no split model",
