@@ -39,7 +39,7 @@ def test_it_answers_and_stops_in_ollama(first_run, ollama):
     request = {
         "model": name,
         "messages": [{"role": "user", "content": QUESTION}],
-        "options": {"temperature": 0, "num_predict": 400},
+        "options": {"temperature": 0, "num_predict": 400, "num_thread": 1},
         "stream": False,
     }
     address = f"http://{ollama['OLLAMA_HOST']}/api/chat"
