@@ -96,6 +96,11 @@ fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
             ));
         }
     };
+    let theta = own("rope_theta").or(outer("rope_theta"));
+    let is_usable = |theta: &Value| number(theta).is_ok_and(|n| n.is_finite() && n > 0.0);
+    if let Some(theta) = theta.as_ref().filter(|theta| !is_usable(theta)) {
+        return Err(format!("rope_theta is {theta}, and must be a number above zero"));
+    }
     let share = own("partial_rotary_factor").or(outer("partial_rotary_factor"));
     let attention = match (kind, own("attention_factor"), &original_context) {
         ("yarn", ..) => yarn_correction(&rope, factor)?,
@@ -106,7 +111,7 @@ fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
 
     let normal = [
         ("type", kind.into()),
-        ("theta", own("rope_theta").or(outer("rope_theta")).into()),
+        ("theta", theta.into()),
         ("factor", factor.into()),
         ("original_context", original_context.into()),
         ("partial_rotary_factor", share.unwrap_or(Value::from(1.0))),

@@ -181,7 +181,7 @@ impl ImportanceMatrix {
         Error::invalid(
             self.path.display(),
             format!("not a usable importance matrix: {cause}"),
-            "Download it again, or make one with llama-imatrix.",
+            "Download it again, or make one with `convert imatrix`.",
         )
     }
 }
