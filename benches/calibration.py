@@ -66,7 +66,9 @@ class Benchmark:
         options, output = self.options, self.work / f"{name}.gguf"
         command = [BINARY, "--model", options.model, output, *arguments]
         command += ["--outtype", ",".join(presets)] if presets else []
-        self.step(title, [*command, "--chunks", options.chunks, "--threads", options.threads], output)
+        self.step(
+            title, [*command, "--chunks", options.chunks, "--threads", options.threads], output
+        )
         return [output.with_stem(f"{name}-{p}") for p in presets] if presets[1:] else [output]
 
     def run_all(self) -> None:

@@ -7,6 +7,10 @@ use std::thread;
 
 use crate::error::Result;
 
+pub fn core_count() -> NonZeroUsize {
+    thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)
+}
+
 /// Hands out `jobs` in order, each thread with its own state. Stops at a failure, and returns
 /// that of the earliest job, so that the message does not depend on the threads.
 pub fn for_each<Job: Sync, State>(

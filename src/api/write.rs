@@ -3,12 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::thread;
 
 use super::Error;
 use crate::arch::Library;
 use crate::error::{Error as Inner, Result as InnerResult};
 use crate::job::{self, Conversion, OutputName, Produced, Production, Source};
+use crate::parallel;
 use crate::plan::{ImportanceOptions, PlanOptions, Preset};
 use crate::report::Reporter;
 use crate::verify::Outcome;
@@ -115,7 +115,7 @@ fn production(output: &Path, preset: &str, options: &Options) -> InnerResult<Pro
         let remedy = format!("Give one of {}.", Preset::names());
         Inner::invalid(format!("{preset:?}"), "not a type", remedy)
     })?;
-    let threads = options.threads.or(thread::available_parallelism().ok());
+
     Ok(Production {
         presets: vec![preset],
         name: OutputName::Given(output.into()),
@@ -129,7 +129,7 @@ fn production(output: &Path, preset: &str, options: &Options) -> InnerResult<Pro
         },
         budget: None,
         other_inputs: Vec::from_iter(options.imatrix.clone()),
-        threads: threads.unwrap_or(NonZeroUsize::MIN),
+        threads: options.threads.unwrap_or_else(parallel::core_count),
         dry_run: false,
         verify: true,
         modelfile: false,

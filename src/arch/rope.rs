@@ -99,7 +99,9 @@ fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
     let theta = own("rope_theta").or(outer("rope_theta"));
     let is_usable = |theta: &Value| number(theta).is_ok_and(|n| n.is_finite() && n > 0.0);
     if let Some(theta) = theta.as_ref().filter(|theta| !is_usable(theta)) {
-        return Err(format!("rope_theta is {theta}, and must be a number above zero"));
+        return Err(format!(
+            "rope_theta is {theta}, and must be a number above zero"
+        ));
     }
     let share = own("partial_rotary_factor").or(outer("partial_rotary_factor"));
     let attention = match (kind, own("attention_factor"), &original_context) {

@@ -10,7 +10,7 @@ use super::sensitivity::{self, Subject};
 use crate::error::{Error, Result};
 use crate::gguf::DEFAULT_ALIGNMENT;
 use crate::loader::forward::EMBEDDING;
-use crate::plan::{Model, ModelTensor, Plan, PlanOptions, Preset, Splitting};
+use crate::plan::{Model, ModelTensor, Plan, PlanOptions, Preset, Role, Splitting};
 use crate::quant::ScaledRows;
 use crate::quant::TensorType::{self, *};
 
@@ -50,13 +50,18 @@ pub enum Budget {
 impl Budget {
     pub fn bits_per_weight(self, model: &Model) -> f64 {
         match self {
-            Self::Bytes(bytes) => 8.0 * bytes as f64 / model.weight_count().max(1) as f64,
+            Self::Bytes(bytes) => {
+                (8.0 * bytes as f64 / model.weight_count().max(1) as f64).min(bits(F16))
+            }
             Self::BitsPerWeight(bits) => bits,
         }
     }
 
     /// GGUF has no file type for a mixture of one's own, so the file carries the nearest.
     pub fn nearest_preset(self, model: &Model) -> &'static Preset {
+        if self.bits_per_weight(model) > (bits(Q8_0) + bits(F16)) / 2.0 {
+            return model.own_preset();
+        }
         let distance = |label: &(f64, _)| (label.0 - self.bits_per_weight(model)).abs();
         let nearest = LABELS
             .iter()
@@ -102,7 +107,10 @@ impl Menu {
             Budget::BitsPerWeight(bits) => (bits * weight_count / 8.0) as u64,
         };
 
-        let is_open = plan.open_types(&options.types);
+        let mut is_open = plan.open_types(&options.types);
+        for (is_open, tensor) in is_open.iter_mut().zip(tensors) {
+            *is_open &= options.allow_requantize || !tensor.own_type.is_quantized();
+        }
         let (mut open_weights, mut open_room) = (0, room as f64);
         for ((tensor, &ty), &is_open) in tensors.iter().zip(&planned).zip(&is_open) {
             match is_open {
@@ -150,10 +158,10 @@ impl Menu {
     /// Runs the model to measure each choice. Gives a type for each of its tensors.
     pub fn choose(&self, model: &Model, calibration: &Calibration) -> Result<Vec<TensorType>> {
         let menu = || model.tensors.iter().zip(&self.types);
-        let subject = |types: &[TensorType]| {
+        let subject = |tensor: &ModelTensor, types: &[TensorType]| {
             let distance = |&index: &usize| (bits(types[index]) - self.mean_bits).abs();
-            // A 16-bit type may have no error to scale the others from.
-            let quantized = (0..types.len()).filter(|&index| types[index].is_quantized());
+            // A 16-bit type, or the one that it has, may give no error to scale the others from.
+            let quantized = (0..types.len()).filter(|&index| tensor.is_calibrated_as(types[index]));
             let probed = quantized.min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
             (types.len() > 1).then(|| Subject {
                 types: types.to_vec(),
@@ -161,7 +169,7 @@ impl Menu {
             })
         };
         let subjects: BTreeMap<String, Subject> = menu()
-            .filter_map(|(tensor, types)| Some((tensor.name.clone(), subject(types)?)))
+            .filter_map(|(tensor, types)| Some((tensor.name.clone(), subject(tensor, types)?)))
             .collect();
         let reporter = calibration.reporter;
         reporter.start_steps("measuring tensors", calibration.decoder.layer_count as u64);
@@ -169,29 +177,49 @@ impl Menu {
         reporter.finish();
         let divergences = divergences?;
         let offers = |(tensor, types): (&ModelTensor, &Vec<TensorType>)| {
-            // A tensor that the model never uses costs nothing in any type.
+            // A layer that the model never runs costs nothing in any type.
+            let measured = divergences.get(&tensor.name);
             let offer = |(index, &ty): (usize, _)| Offer {
                 bytes: bytes(tensor, ty),
-                loss: divergences.get(&tensor.name).map_or(0.0, |all| all[index]),
+                loss: measured
+                    .filter(|_| ty != tensor.own_type)
+                    .map_or(0.0, |all| all[index]),
             };
             types.iter().enumerate().map(offer).collect()
         };
         let chosen = allocate(&Vec::from_iter(menu().map(offers)), self.room);
-        Ok(self
-            .types
+        let chosen = Vec::from_iter(
+            self.types
+                .iter()
+                .zip(chosen)
+                .map(|(types, index)| types[index]),
+        );
+        let used: u64 = model
+            .tensors
             .iter()
-            .zip(chosen)
-            .map(|(types, index)| types[index])
-            .collect())
+            .zip(&chosen)
+            .map(|(tensor, &ty)| bytes(tensor, ty))
+            .sum();
+        if used < self.room / 100 * 99 {
+            let unused = DecimalBytes(self.room - used);
+            reporter.note(&format!(
+                "{unused} of the target stay unused: no better type fits"
+            ));
+        }
+        Ok(chosen)
     }
 }
 
 /// Those that fit its rows and have at least `floor` bits, then the model's 16-bit type.
 fn offered_types(tensor: &ModelTensor, floor: f64, unquantized: &Preset) -> Vec<TensorType> {
+    // The forward pass does not reach any other, such as a classifier's head.
+    let is_measured =
+        tensor.name.starts_with("blk.") || Role::of(&tensor.name).is_embedding_or_head();
     let usable = |ty: &TensorType| {
         // The codebook types need an importance matrix, which an embedding does not have.
         let is_codebook = !ScaledRows::supports(*ty);
-        tensor.data.row_len().is_multiple_of(ty.block_len() as u64)
+        is_measured
+            && tensor.data.row_len().is_multiple_of(ty.block_len() as u64)
             && bits(*ty) >= floor
             && !(is_codebook && tensor.name == EMBEDDING)
     };

@@ -60,7 +60,7 @@ impl Feedback {
         let mut shares = upper_moments(inputs, &order, &gains, threads);
         shares.view_mut().diagonal_mut().fill(1.0);
 
-        let parallelism = Par::rayon(threads.get());
+        let parallelism = Par::rayon(threads.min(parallel::core_count()).get());
         let scratch =
             factor::cholesky_in_place_scratch::<f32>(len, parallelism, Default::default());
         factor::cholesky_in_place(

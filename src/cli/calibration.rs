@@ -56,6 +56,7 @@ impl CalibrationFlags {
         Ok(Some(CalibrationOptions {
             text: (self.text_file())
                 .map_or_else(|| Ok(calibrate::builtin_text()), |path| read(path))?,
+            chooses_types: self.budget().is_some(),
             chunk_count: self.chunks.unwrap_or(calibrate::USUAL_CHUNKS),
         }))
     }

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
-use std::thread;
 
 use clap::{ArgGroup, Args};
 use fancy_regex::Regex;
@@ -13,6 +12,7 @@ use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, Value, keys};
 use crate::job::{OutputName, Production};
+use crate::parallel;
 use crate::plan::{
     ImportanceOptions, PlanOptions, Preset, Splitting, TypeOptions, tensor_type_named,
 };
@@ -34,9 +34,7 @@ pub struct ThreadOption {
 
 impl ThreadOption {
     pub fn count(&self) -> NonZeroUsize {
-        self.threads
-            .or(thread::available_parallelism().ok())
-            .unwrap_or(NonZeroUsize::MIN)
+        self.threads.unwrap_or_else(parallel::core_count)
     }
 }
 

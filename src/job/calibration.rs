@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use super::Production;
 use crate::calibrate::{Budget, Calibration, Menu};
 use crate::error::{Error, Result};
-use crate::gguf::TensorInfo;
+use crate::gguf::{TensorInfo, split};
 use crate::pipeline;
 use crate::plan::{Model, ModelTensor, Plan, is_quantizable};
-use crate::report::{Reporter, Silent};
+use crate::report::Reporter;
 use crate::source::Storage;
+use crate::text;
+
+const TYPES_ENDING: &str = "types.txt";
 
 /// A plan in the nearest preset, until the types are measured. Refuses a budget that is too small.
 pub(super) fn plan_within(
@@ -17,20 +20,19 @@ pub(super) fn plan_within(
     model: Model,
     production: &Production,
     usual_name: &Path,
+    reporter: &dyn Reporter,
 ) -> Result<Plan> {
     let label = format!("{:.2}bpw", budget.bits_per_weight(&model));
     let targets =
         (production.name).targets(usual_name, &[budget.nearest_preset(&model)], Some(&label));
-    let plan = Plan::new(model, &targets, &production.options, &Silent)?;
+    let plan = Plan::new(model, &targets, &production.options, reporter)?;
     Menu::new(budget, &plan, &production.options)?;
     Ok(plan)
 }
 
 /// Calibration that could change nothing is a slip, such as a forgotten type.
 pub(super) fn refuse_if_idle(plan: &Plan) -> Result<()> {
-    let is_new = |(info, tensor): (&TensorInfo, &ModelTensor)| {
-        info.ty.is_quantized() && info.ty != tensor.own_type
-    };
+    let is_new = |(info, tensor): (&TensorInfo, &ModelTensor)| tensor.is_calibrated_as(info.ty);
     let mut written = (plan.files()).flat_map(|file| {
         file.tensors
             .iter()
@@ -47,8 +49,8 @@ pub(super) fn refuse_if_idle(plan: &Plan) -> Result<()> {
     }
     Err(Error::invalid(
         &plan.model.label,
-        "no tensor would be quantized, so there is nothing to calibrate",
-        "Ask for a quantized type such as Q4_K_M, or leave out --calibrate.",
+        "there is nothing to calibrate: no tensor would get a type that calibration improves",
+        "Ask for a type such as Q4_K_M, which needs rows that divide by 32, or leave out --calibrate.",
     ))
 }
 
@@ -73,8 +75,28 @@ pub(super) fn prepare<'a>(
 }
 
 /// Where the chosen types are kept, beside the output.
-pub(super) fn types_path(plan: &Plan) -> PathBuf {
-    plan.outputs[0].path.with_extension("types.txt")
+fn types_path(plan: &Plan) -> PathBuf {
+    let output = &plan.outputs[0].path;
+    match split::has_gguf_ending(output) {
+        true => output.with_extension(TYPES_ENDING),
+        false => output.with_added_extension(TYPES_ENDING),
+    }
+}
+
+/// The user did not name that file, so only an earlier choice of types is replaced.
+pub(super) fn refuse_unsafe_types_path(plan: &Plan, inputs: &[PathBuf]) -> Result<()> {
+    let path = types_path(plan);
+    pipeline::refuse_unusable_destination(&path, inputs)?;
+    let is_entry = |line: &str| line.starts_with('^') && line.contains("$=");
+    if !path.exists() || text::read_text(&path).is_ok_and(|text| text.lines().all(is_entry)) {
+        return Ok(());
+    }
+    let cause = "the chosen types would replace it, and it holds something else";
+    Err(Error::invalid(
+        path.display(),
+        cause,
+        "Move it, or choose another output name.",
+    ))
 }
 
 /// As `--tensor-type-file` reads them.

@@ -7,7 +7,8 @@ use super::draft::Source;
 use super::runnable::Runnable;
 use crate::arch::Library;
 use crate::calibrate;
-use crate::error::{Result, abridged};
+use crate::error::{Error, Result, abridged};
+use crate::gguf::GgufFile;
 use crate::loader::chunks::{Chunks, Text};
 use crate::loader::forward::Pass;
 use crate::measure::{self, Importance};
@@ -42,6 +43,17 @@ pub fn gather_importance(gathering: &Gathering, reporter: &dyn Reporter) -> Resu
         |model: &Model| Chunks::cut(&text, gathering.most_chunks, &model.label, &model.metadata);
     let (model, chunks) = Runnable::open(&gathering.model, &gathering.library, reporter, cut)?;
     pipeline::refuse_unsafe_destination(output, &model.inputs)?;
+    // Models have the same ending.
+    if GgufFile::open(output)
+        .is_ok_and(|file| file.metadata.text("general.type") != Some("imatrix"))
+    {
+        let remedy = "Choose another output name, or delete it first.";
+        return Err(Error::invalid(
+            output.display(),
+            "it exists, and is no importance matrix",
+            remedy,
+        ));
+    }
     let (decoder, weights) = model.load(chunks.len)?;
 
     let mut cost = decoder.cost(

@@ -52,9 +52,11 @@ impl Production {
                 &self.options,
                 reporter,
             )?,
-            Some(budget) => calibration::plan_within(budget, model, self, usual_name)?,
+            Some(budget) => calibration::plan_within(budget, model, self, usual_name, reporter)?,
         };
-        calibration::refuse_if_idle(&plan)?;
+        if self.budget.is_none() {
+            calibration::refuse_if_idle(&plan)?;
+        }
         if !self.dry_run {
             self.check_destinations(&plan, inputs, reporter)?;
         } else if self.modelfile {
@@ -74,7 +76,7 @@ impl Production {
             pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
         }
         if self.budget.is_some() {
-            pipeline::refuse_unusable_destination(&calibration::types_path(plan), &inputs)?;
+            calibration::refuse_unsafe_types_path(plan, &inputs)?;
         }
         if self.modelfile {
             modelfile::refuse_unfit(plan)?;

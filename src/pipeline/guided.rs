@@ -31,11 +31,11 @@ pub struct GuidedWriter<'a> {
 }
 
 impl GuidedWriter<'_> {
-    /// The quantized types that a tensor is wanted in, and does not have already.
+    /// The types that a tensor is wanted in, as far as an encoder can improve them.
     pub fn new_types(&self, tensor: usize) -> impl Iterator<Item = TensorType> {
-        let own_type = self.plan.model.tensors[tensor].own_type;
+        let source = &self.plan.model.tensors[tensor];
         let types = self.destinations[tensor].iter().map(|to| to.info.ty);
-        types.filter(move |&ty| ty.is_quantized() && ty != own_type)
+        types.filter(move |&ty| source.is_calibrated_as(ty))
     }
 
     /// Does nothing for a tensor without new types. Whatever is not written here is written later.

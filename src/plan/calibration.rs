@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::gguf::{Metadata, keys};
 use crate::loader::chunks::{Chunks, Text};
 use crate::loader::forward::Decoder;
+use crate::quant::{ScaledRows, TensorType};
 use crate::report::Reporter;
 
 const KEYS: [&str; 3] = [
@@ -19,6 +20,8 @@ const KEYS: [&str; 3] = [
 pub struct CalibrationOptions {
     pub text: Text,
     pub chunk_count: NonZeroUsize,
+    /// The preset only stands in until `Plan::retype`.
+    pub chooses_types: bool,
 }
 
 pub fn open(
@@ -26,7 +29,9 @@ pub fn open(
     model: &Model,
     reporter: &dyn Reporter,
 ) -> Result<Chunks> {
-    let CalibrationOptions { text, chunk_count } = options;
+    let CalibrationOptions {
+        text, chunk_count, ..
+    } = options;
     Decoder::require_support(&model.label, &model.metadata)?;
     let chunks = Chunks::cut(text, *chunk_count, &model.label, &model.metadata)?;
     if chunks.count() < chunk_count.get() {
@@ -39,18 +44,30 @@ pub fn open(
 }
 
 /// Replaces the keys of any earlier calibration. The text's folders stay private.
-pub fn record(calibration: Option<(&CalibrationOptions, &Chunks)>, metadata: &mut Metadata) {
+pub fn record(
+    calibration: Option<(&CalibrationOptions, &Chunks)>,
+    calibrated: &[TensorType],
+    metadata: &mut Metadata,
+) {
     for key in KEYS {
         metadata.remove(key);
     }
-    let Some((options, chunks)) = calibration else {
+    let Some((options, chunks)) = calibration.filter(|_| !calibrated.is_empty()) else {
         return;
     };
     let [method, text, token_count] = KEYS;
     let file = Path::new(&options.text.label)
         .file_name()
         .unwrap_or_default();
-    metadata.set(method, "importance and error feedback");
+    let has_feedback = calibrated.iter().any(|&ty| ScaledRows::supports(ty));
+    metadata.set(
+        method,
+        if has_feedback {
+            "importance and error feedback"
+        } else {
+            "importance"
+        },
+    );
     metadata.set(text, &*file.to_string_lossy());
     metadata.set(token_count, chunks.tokens.len() as u32);
 }

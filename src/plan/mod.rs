@@ -26,7 +26,7 @@ pub use importance::ImportanceOptions;
 pub use model::{Model, ModelTensor};
 pub use preset::{Preset, tensor_type_named};
 pub use purpose::Purpose;
-pub use roles::{is_quantizable, split_layer};
+pub use roles::{Role, is_quantizable, split_layer};
 pub use types::TypeOptions;
 
 use crate::error::{Error, Problems, Result, abridged};
@@ -124,7 +124,13 @@ impl Plan {
             let choices = types::choose(&plan.model, &traits, target.preset, &options.types);
             let output = problems.keep(plan.output(target, &choices, options));
             if output.is_some() {
-                report_fallbacks(target.preset, &choices, reporter);
+                if !options
+                    .calibration
+                    .as_ref()
+                    .is_some_and(|c| c.chooses_types)
+                {
+                    report_fallbacks(target.preset, &choices, reporter);
+                }
                 report_packed(&plan.model, &choices, reporter);
             }
             plan.outputs.extend(output);
@@ -166,9 +172,14 @@ impl Plan {
             .any(|(c, t)| c.ty != t.own_type)
         {
             importance::record(self.matrix.as_ref(), &mut metadata);
-            let is_quantized = choices.iter().any(|choice| choice.ty.is_quantized());
+            let types = model
+                .tensors
+                .iter()
+                .zip(choices)
+                .filter(|(t, c)| t.is_calibrated_as(c.ty));
+            let types = Vec::from_iter(types.map(|(_, choice)| choice.ty));
             let calibration = options.calibration.as_ref().zip(self.chunks.as_ref());
-            calibration::record(calibration.filter(|_| is_quantized), &mut metadata);
+            calibration::record(calibration, &types, &mut metadata);
         }
         if let Some(stated) = options.key_overrides.get(keys::FILE_TYPE) {
             metadata.set(keys::FILE_TYPE, stated.clone());

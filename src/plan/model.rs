@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::Preset;
 use super::roles::is_quantizable;
 use crate::gguf::{Metadata, keys, split};
-use crate::quant::TensorType;
+use crate::quant::{self, TensorType};
 use crate::source::{GgufModel, Tensor};
 
 pub struct Model {
@@ -100,6 +100,11 @@ impl ModelTensor {
     /// presets leave it alone.
     pub fn is_packed(&self) -> bool {
         self.data.lossless_type() == Some(self.own_type)
+    }
+
+    /// Whether calibration has a part in making it `ty`.
+    pub fn is_calibrated_as(&self, ty: TensorType) -> bool {
+        ty != self.own_type && quant::can_calibrate(ty)
     }
 
     /// The matrices that it holds: one for each expert, or one.

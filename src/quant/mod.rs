@@ -126,6 +126,12 @@ pub fn can_decode(ty: TensorType) -> bool {
     with_simd!(dispatch::level(), simd => decoder(simd, ty).is_some())
 }
 
+/// Whether knowing the inputs can improve a tensor of this type.
+pub fn can_calibrate(ty: TensorType) -> bool {
+    use TensorType::*;
+    ty.is_quantized() && !matches!(ty, TQ1_0 | TQ2_0 | Q1_0 | MXFP4)
+}
+
 pub fn all_finite(values: &[f32]) -> bool {
     with_simd!(dispatch::level(), simd => float::all_finite(simd, values))
 }

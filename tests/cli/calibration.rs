@@ -68,7 +68,7 @@ fn bytes_depend_on_neither_threads_nor_route_nor_company() {
     let calibrate = format!("--calibrate {SHORT}");
     for line in [
         format!("--model model one.gguf --outtype Q4_0 --threads 1 {calibrate}"),
-        format!("--model model many.gguf --outtype Q4_0,Q5_1,F16 --threads 5 {calibrate}"),
+        format!("--model model many.gguf --outtype Q4_0,Q5_1,F16 --threads 100000 {calibrate}"),
         "--model model full.gguf".into(),
         format!("quantize Q4_0 full.gguf later.gguf {calibrate}"),
     ] {
@@ -123,6 +123,7 @@ fn bad_requests_are_refused_and_write_nothing() {
     run("--outtype Q4_0 --calibrate short.txt").fails(&["short.txt", "one chunk takes 64"]);
     run("--outtype Q4_0 --calibrate absent.txt").fails(&["absent.txt"]);
     run("--calibrate").fails(&["nothing to calibrate"]);
+    run("--outtype Q1_0 --pure --tensor-type .=mxfp4 --calibrate").fails(&["nothing to calibrate"]);
     run("text.txt --outtype Q4_0 --calibrate text.txt").fails(&["would replace the input"]);
     run("--target-size 10K").fails(&["cannot be made that small", "the least is"]);
     run("--outtype Q4_0 --calibrate out.gguf")
@@ -157,6 +158,48 @@ fn damaged_weights_are_named() {
             .fails(&["blk.1.ffn_up.weight", "NaN"]);
     }
     assert_eq!(workspace.files(), ["text.txt"]);
+}
+
+#[test]
+fn a_damaged_norm_is_not_blamed_on_a_matrix() {
+    let mut model = TinyModel::llama();
+    model.values("model.layers.1.input_layernorm.weight")[3] = f32::NAN;
+    let line = format!("--model model --outtype Q4_0 --calibrate {SHORT}");
+    workspace(model)
+        .run(&line)
+        .fails(&["NaN or infinity in the inputs of blk.1.attn_q"]);
+}
+
+#[test]
+fn a_target_keeps_warnings_and_other_peoples_files_and_says_what_is_unused() {
+    let workspace = workspace(TinyModel::llama());
+    let line = format!("--model model out.gguf --target-size 4G --tensor-type atn=q8_0 {SHORT}");
+    workspace.write("out.types.txt", "my notes");
+    workspace
+        .run(&line)
+        .fails(&["out.types.txt", "something else"]);
+    workspace.write("out.types.txt", "^output\\.weight$=q8_0\n");
+    workspace
+        .run(&line)
+        .succeeds()
+        .says(&["`atn` matches no tensor", "stay unused"])
+        .prints(&["F16,"]);
+}
+
+#[test]
+fn a_quantized_input_fills_its_target_too() {
+    let workspace = workspace(TinyModel::llama());
+    workspace
+        .run("--model model q8.gguf --outtype Q8_0")
+        .succeeds();
+    let line = format!("quantize q8.gguf out.gguf --target-bpw 7.9 --json {SHORT}");
+    workspace.run(&line).fails(&["cannot be made that small"]);
+    let output = workspace
+        .run(&format!("{line} --allow-requantize"))
+        .succeeds()
+        .json()["outputs"][0]
+        .clone();
+    assert!((7.8..=7.9).contains(&output["bits_per_weight"].as_f64().unwrap()));
 }
 
 #[test]

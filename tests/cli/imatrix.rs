@@ -58,6 +58,9 @@ fn needs_no_text_and_replaces_no_input() {
         workspace.run(&line).fails(&["would replace the input"]);
     }
     workspace
+        .run("imatrix model -o m.gguf")
+        .fails(&["is no importance matrix"]);
+    workspace
         .run("imatrix model -o model/config.json")
         .fails(&["not a GGUF file"]);
     workspace.write("empty.txt", "");

@@ -113,7 +113,7 @@ fn unknown_or_unsupported_settings() {
         (json!({"rope_scaling": {"type": "linear"}}), "factor"),
         (json!({"hidden_act": "gelu"}), "gelu"),
         (json!({"rope_theta": -5}), "rope_theta"),
-(json!({"rope_theta": {"__float__": "NaN"}}), "rope_theta"),
+        (json!({"rope_theta": {"__float__": "NaN"}}), "rope_theta"),
         (json!({"hidden_size": "wide"}), "hidden_size"),
         (json!({"num_attention_heads": 0}), "num_attention_heads"),
         (json!({"rms_norm_eps": null}), "rms_norm_eps"),

@@ -58,5 +58,12 @@ def test_calibrated_families_run_in_llama_cpp(case, tmp_path):
     print(errors)
     plain, calibrated, larger = errors
     # Random tokens are unlike any text, so calibration need not help here.
-    assert calibrated < 1.5 * plain
+    assert calibrated != plain and calibrated < 1.5 * plain
     assert larger < plain
+
+
+def test_a_target_leaves_an_unmeasured_head_unquantized(tmp_path):
+    all_cases()["qwen3_classifier"].build(tmp_path)
+    convert("--model", tmp_path, tmp_path / "out.gguf", "--target-bpw", 6, "--chunks", 2)
+    types = {t.name: t.tensor_type.name for t in GGUFReader(tmp_path / "out.gguf").tensors}
+    assert types["cls.output.weight"] == "F16"

@@ -103,6 +103,7 @@ impl Cost {
     /// Times a small product on this machine.
     pub fn forecast(self, threads: NonZeroUsize) -> Forecast {
         const SIDE: usize = 512;
+        let threads = threads.min(parallel::core_count());
         let factor = Matrix::zeros(SIDE, SIDE);
         let trial = |_| {
             let started = Instant::now();

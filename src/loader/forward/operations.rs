@@ -60,8 +60,10 @@ impl Pass<'_> {
         for name in users {
             self.output_len(name, inputs)?;
         }
-        self.observer
-            .map_or(Ok(()), |observe| observe(inputs, users))
+        self.observer.map_or(Ok(()), |observe| {
+            self.require_finite(inputs, &format!("the inputs of {}", users[0]))?;
+            observe(inputs, users)
+        })
     }
 
     pub(super) fn output_len(&self, name: &MatrixName, inputs: &Matrix) -> Result<usize> {
