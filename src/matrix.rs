@@ -128,3 +128,19 @@ pub fn blocks(mut rest: MatMut<'_, f32>, height: usize, width: usize) -> Vec<Blo
     }
     blocks
 }
+
+/// Row j of the result is column `order[j]` of `values`.
+pub fn by_columns(values: &[f32], order: &[usize]) -> Matrix {
+    // So many rows are read side by side, to fill whole lines of the cache.
+    const BAND: usize = 16;
+    let len = order.len();
+    let mut columns = Matrix::zeros(len, values.len() / len);
+    for (band, rows) in values.chunks(BAND * len).enumerate() {
+        for (j, &column) in order.iter().enumerate() {
+            let places = columns.row_mut(j)[band * BAND..].iter_mut();
+            (places.zip(rows[column..].iter().step_by(len)))
+                .for_each(|(place, value)| *place = *value);
+        }
+    }
+    columns
+}

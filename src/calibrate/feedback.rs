@@ -1,38 +1,36 @@
-//! Chooses codes one column at a time, so that later columns make up for the errors of earlier ones.
+//! How each column of a matrix can make up for the errors of the others.
 //!
 //! With the inputs' second moments H = L Lᵀ, a row's errors e cost |e L|². Term j of that holds
 //! only the errors from column j on. So columns are settled from the last to the first, each aiming
-//! to cancel its own term. Columns are sorted by energy, which puts the costliest first in line.
+//! to cancel its own term. Bands of columns are sorted by energy, and so are the columns of each,
+//! which puts the costliest first in line.
 
 use std::num::NonZeroUsize;
-use std::ops::Range;
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor;
 use faer::{Accum, Par};
 
-use crate::matrix::{self, Matrix, add_scaled};
+use crate::matrix::{self, Matrix, by_columns};
 use crate::parallel;
-use crate::quant::ScaledRows;
 
 /// Correlations are shrunk by at least this share. Trusted in full, they fit the calibration text
 /// and harm text of another kind.
-const LEAST_SHRINKAGE: f32 = 0.2;
+const LEAST_SHRINKAGE: f32 = 0.3;
 /// They are halved again where there is only this share of a token for each column.
 const HALVING_TOKENS: f32 = 0.25;
-/// A weight is aimed at most this many levels from itself. A few inputs can be thousands of times
-/// the others, and making up for their errors in full would wreck whole rows.
-const REACH: f32 = 1.0;
+/// The longest block of any type, and the shortest.
+const BAND_LENS: [usize; 2] = [256, 32];
 const BLOCK_TOKENS: usize = 1024;
-/// So many columns are settled one by one. Wider spans are halved, and joined by a matrix product.
-const NARROW_SPAN: usize = 8;
 
 pub struct Feedback {
-    /// The columns, by rising energy. Everything else here is in this order.
-    order: Vec<usize>,
+    /// A band is a run of neighbouring columns that fills whole blocks.
+    pub band_len: usize,
+    /// The columns, from the last in line to the first. Everything else here is in this order.
+    pub order: Vec<usize>,
     /// Entry (j, k) is the share of column k's error that column j makes up for. It is 1 on the
     /// diagonal, and 0 below.
-    shares: Matrix,
+    pub shares: Matrix,
     /// The cost of each column's own term.
     pivots: Vec<f32>,
 }
@@ -48,7 +46,20 @@ impl Feedback {
     ) -> Option<Self> {
         let len = inputs.row_len;
         let mut order = Vec::from_iter(0..len);
-        order.sort_by(|&a, &b| energies[a].total_cmp(&energies[b]));
+        let band_len = BAND_LENS
+            .into_iter()
+            .find(|&band| len.is_multiple_of(band))?;
+        let bands = Vec::from_iter(
+            energies
+                .chunks(band_len)
+                .map(|band| band.iter().sum::<f32>()),
+        );
+        order.sort_by(|&a, &b| {
+            let by_band = bands[a / band_len]
+                .total_cmp(&bands[b / band_len])
+                .then((a / band_len).cmp(&(b / band_len)));
+            by_band.then(energies[a].total_cmp(&energies[b]))
+        });
         let spreads = Vec::from_iter(order.iter().map(|&column| energies[column].sqrt()));
 
         // With ones on the diagonal and the rest shrunk, no eigenvalue is near zero, however few
@@ -82,34 +93,11 @@ impl Feedback {
                 .for_each(|(share, spread)| *share *= spread * scale);
         });
         Some(Self {
+            band_len,
             order,
             shares,
             pivots,
         })
-    }
-
-    /// A code for each of `values`, which are whole rows.
-    pub fn choose_codes(&self, values: &[f32], scaled: &ScaledRows) -> Vec<u8> {
-        let len = self.order.len();
-        let groups = Vec::from_iter(0..len / scaled.group_len);
-        let weights = by_columns(values, &self.order);
-        let mut work = Settling {
-            feedback: self,
-            scaled,
-            origins: by_columns(&scaled.origins, &groups),
-            steps: by_columns(&scaled.steps, &groups),
-            aims: weights.clone(),
-            errors: weights,
-            reach: REACH * scaled.levels.usual_gap(),
-        };
-        work.settle(0..len);
-        let mut codes = vec![0; values.len()];
-        for (&column, levels) in self.order.iter().zip(work.aims.rows()) {
-            for (row, &level) in levels.iter().enumerate() {
-                codes[row * len + column] = scaled.levels.code(level);
-            }
-        }
-        codes
     }
 
     /// |e L|², summed over rows of errors.
@@ -155,80 +143,4 @@ fn upper_moments(inputs: &Matrix, order: &[usize], gains: &[f32], threads: NonZe
         });
     }
     moments
-}
-
-/// Row j of the result is column `order[j]` of `values`.
-fn by_columns(values: &[f32], order: &[usize]) -> Matrix {
-    // So many rows are read side by side, to fill whole lines of the cache.
-    const BAND: usize = 16;
-    let len = order.len();
-    let mut columns = Matrix::zeros(len, values.len() / len);
-    for (band, rows) in values.chunks(BAND * len).enumerate() {
-        for (j, &column) in order.iter().enumerate() {
-            let places = columns.row_mut(j)[band * BAND..].iter_mut();
-            (places.zip(rows[column..].iter().step_by(len)))
-                .for_each(|(place, value)| *place = *value);
-        }
-    }
-    columns
-}
-
-/// Some rows of weights on their way to levels, all at once. Each matrix holds them by columns.
-struct Settling<'a> {
-    feedback: &'a Feedback,
-    scaled: &'a ScaledRows,
-    origins: Matrix,
-    steps: Matrix,
-    /// The value that each weight should take, and once it is settled, its level.
-    aims: Matrix,
-    /// The weight, and once it is settled, how far its level falls short of it.
-    errors: Matrix,
-    /// How far an aim may lie from its weight, in steps.
-    reach: f32,
-}
-
-impl Settling<'_> {
-    /// The aims in `span` already make up for all columns after it.
-    fn settle(&mut self, span: Range<usize>) {
-        let shares = &self.feedback.shares;
-        if span.len() <= NARROW_SPAN {
-            for j in span.clone().rev() {
-                for k in j + 1..span.end {
-                    add_scaled(self.aims.row_mut(j), self.errors.row(k), shares.row(j)[k]);
-                }
-                self.round(j);
-            }
-            return;
-        }
-        let waiting = (span.len() / 2).next_multiple_of(NARROW_SPAN);
-        let (middle, settled) = (span.start + waiting, span.len() - waiting);
-        self.settle(middle..span.end);
-        matrix::multiply(
-            self.aims.view_mut().subrows_mut(span.start, waiting),
-            Accum::Add,
-            shares
-                .view()
-                .submatrix(span.start, middle, waiting, settled),
-            self.errors.view().subrows(middle, settled),
-        );
-        self.settle(span.start..middle);
-    }
-
-    fn round(&mut self, j: usize) {
-        let group = self.feedback.order[j] / self.scaled.group_len;
-        let grids = || self.origins.row(group).iter().zip(self.steps.row(group));
-        let aims = self.aims.row_mut(j);
-        for ((aim, weight), (origin, &step)) in aims.iter_mut().zip(self.errors.row(j)).zip(grids())
-        {
-            let inverse = if step == 0.0 { 0.0 } else { step.recip() };
-            *aim = (weight - origin) * inverse
-                + ((*aim - weight) * inverse).max(-self.reach).min(self.reach);
-        }
-        self.scaled.levels.round(aims);
-        for ((error, level), (origin, step)) in
-            self.errors.row_mut(j).iter_mut().zip(aims).zip(grids())
-        {
-            *error -= origin + step * *level;
-        }
-    }
 }

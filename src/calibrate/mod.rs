@@ -6,6 +6,7 @@ mod allocation;
 mod budget;
 mod feedback;
 mod sensitivity;
+mod settling;
 mod statistic;
 #[cfg(test)]
 mod tests;

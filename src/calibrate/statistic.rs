@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use super::feedback::Feedback;
+use super::settling;
 use crate::matrix::Matrix;
 use crate::pipeline::RowEncoder;
 use crate::quant::{self, CodecError, ScaledRows, TensorType};
@@ -10,11 +11,13 @@ use crate::quant::{self, CodecError, ScaledRows, TensorType};
 /// Each column counts as having seen this many average tokens too, so that an expert that saw few
 /// gets nearly neutral weights.
 const PRIOR_TOKENS: f64 = 4.0;
+/// Of the median column's energy, added to each: one that is quiet here may be loud in other text.
+const UNSEEN_SHARE: f64 = 0.3;
 /// With fewer tokens, correlations are noise.
 const LEAST_TOKENS: usize = 16;
 
 pub struct Statistic {
-    /// The mean square of each column's input, scaled so that their mean is 1.
+    /// The mean square of each column's input, in units of their mean.
     importance: Vec<f32>,
     /// The mean square over all columns, times the tokens.
     energy: f64,
@@ -37,7 +40,10 @@ impl Statistic {
         }
         let tokens = inputs.row_count() as f64;
         let steadied = |sum: &f64| (sum / energy * tokens + PRIOR_TOKENS) / (tokens + PRIOR_TOKENS);
-        let importance = Vec::from_iter(squares.iter().map(|sum| steadied(sum) as f32));
+        let mut sorted = squares.clone();
+        let (_, median, _) = sorted.select_nth_unstable_by(squares.len() / 2, f64::total_cmp);
+        let floor = UNSEEN_SHARE * *median;
+        let importance = Vec::from_iter(squares.iter().map(|sum| steadied(&(sum + floor)) as f32));
         let wanted =
             inputs.row_count() >= LEAST_TOKENS && types.iter().any(|&ty| ScaledRows::supports(ty));
         let unit = ((tokens + PRIOR_TOKENS) * energy / tokens).sqrt();
@@ -91,8 +97,6 @@ impl RowEncoder for Statistic {
                 out,
             );
         };
-        let scaled = ScaledRows::new(ty, values, &self.importance)?;
-        scaled.pack(&feedback.choose_codes(values, &scaled), out);
-        Ok(())
+        settling::encode(feedback, ty, values, &self.importance, out)
     }
 }

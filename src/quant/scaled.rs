@@ -141,14 +141,6 @@ impl Levels {
         }
     }
 
-    /// The usual distance between two levels.
-    pub fn usual_gap(self) -> f32 {
-        match self {
-            Self::Integers { .. } => 1.0,
-            Self::NonLinear => 14.0,
-        }
-    }
-
     /// Moves each position to the nearest level.
     pub fn round(self, positions: &mut [f32]) {
         // A sum this large has no fraction. Unlike `round`, it needs no newer instruction set.
