@@ -75,12 +75,14 @@ pub fn limit_memory(bytes: u64) {
 pub fn limit_memory(_: u64) {}
 
 #[cfg(unix)]
+#[cfg(feature = "hub")]
 pub fn symlink(target: &str, link: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, link)
 }
 
 /// Few users may make links there.
 #[cfg(windows)]
+#[cfg(feature = "hub")]
 pub fn symlink(_: &str, _: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
