@@ -57,13 +57,9 @@ impl<'a> Calibration<'a> {
         threads: NonZeroUsize,
         reporter: &'a dyn Reporter,
     ) -> Result<Self> {
-        let tensors = model
-            .tensors
-            .iter()
-            .map(|t| (t.name.clone(), t.data.clone()));
-        let weights = StoredWeights::new(tensors, storage);
+        let (decoder, weights) = model.load(storage, chunks.len)?;
         Ok(Self {
-            decoder: Decoder::new(&model.label, &model.metadata, &weights, chunks.len)?,
+            decoder,
             weights,
             indices: (model.tensors.iter().map(|t| t.name.clone()))
                 .zip(0..)

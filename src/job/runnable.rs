@@ -77,10 +77,6 @@ impl Runnable {
 
     /// For sequences of at most `longest` tokens.
     pub fn load(&self, longest: usize) -> Result<(Decoder, StoredWeights<'_>)> {
-        let tensors = self.model.tensors.iter();
-        let tensors = tensors.map(|tensor| (tensor.name.clone(), tensor.data.clone()));
-        let weights = StoredWeights::new(tensors, &*self.storage);
-        let decoder = Decoder::new(&self.model.label, &self.model.metadata, &weights, longest)?;
-        Ok((decoder, weights))
+        self.model.load(&*self.storage, longest)
     }
 }

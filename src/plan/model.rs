@@ -6,9 +6,11 @@ use indexmap::IndexMap;
 
 use super::Preset;
 use super::roles::is_quantizable;
+use crate::error::Result;
 use crate::gguf::{Metadata, keys, split};
+use crate::loader::forward::{Decoder, StoredWeights};
 use crate::quant::{self, TensorType};
-use crate::source::{GgufModel, Tensor};
+use crate::source::{GgufModel, Storage, Tensor};
 
 pub struct Model {
     /// What messages call its source.
@@ -77,6 +79,21 @@ impl Model {
             metadata,
             tensors: tensors.collect(),
         }
+    }
+
+    /// Readies it for the forward pass, on sequences of at most `longest` tokens.
+    pub fn load<'a>(
+        &self,
+        storage: &'a dyn Storage,
+        longest: usize,
+    ) -> Result<(Decoder, StoredWeights<'a>)> {
+        let tensors = self
+            .tensors
+            .iter()
+            .map(|t| (t.name.clone(), t.data.clone()));
+        let weights = StoredWeights::new(tensors, storage);
+        let decoder = Decoder::new(&self.label, &self.metadata, &weights, longest)?;
+        Ok((decoder, weights))
     }
 
     pub fn weight_count(&self) -> u64 {
