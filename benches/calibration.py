@@ -1,6 +1,7 @@
 """Compares --calibrate with llama-imatrix and llama-quantize, on the same tokens and tensor types.
 
-Prints Markdown tables. Files and timings stay in the work folder, and a later run reuses them.
+Prints Markdown tables. Files and timings stay in the work folder, so that a stopped run can go on;
+delete its JSON files to time again.
 """
 
 import argparse
@@ -88,13 +89,8 @@ class Benchmark:
             self.files["--target-size"] = file
 
     def divergence(self, file: Path, text: Path) -> str:
-        chunks = self.options.text_chunks
-        logits = measures.logits(self.source, text, chunks)
-
-        def record(path: Path) -> None:
-            path.write_text("{:.4f} ± {:.4f}".format(*measures.divergence(file, logits)))
-
-        return once(file.with_suffix(f".{text.stem}-{chunks}.txt"), record).read_text()
+        logits = measures.logits(self.source, text, self.options.text_chunks)
+        return measures.divergence(file, logits)
 
 
 def types(path: Path) -> dict[str, int]:

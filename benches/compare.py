@@ -1,7 +1,6 @@
 """Times hf2gguf and llama-quantize side by side, and judges both results with llama.cpp.
 
-Prints a Markdown table. Files stay in the work folder, so that a later run without `speed` can
-judge the same ones.
+Prints a Markdown table. A run without `speed` reuses the peer's files in the work folder.
 """
 
 import argparse
@@ -10,8 +9,8 @@ import statistics
 from pathlib import Path
 
 import measures
-from judges import BINARY, NEED_MATRIX, TOOLS, convert, hub_model, inspect, tool
-from measures import once
+from judges import BINARY, NEED_MATRIX, TOOLS, convert, hub_model, inspect, run, tool
+from measures import Timing, once
 
 USE_MATRIX = [
     "Q6_K",
@@ -84,7 +83,7 @@ class Benchmark:
         flags: list[object] = ["--imatrix", self.matrix()] if with_matrix else []
         row = {"Preset": preset, "Matrix": "yes" if with_matrix else "no"}
 
-        peer = [TOOLS / "bin/llama-quantize", *flags, self.source, theirs, preset, options.threads]
+        peer = [TOOLS / "bin/llama-quantize", *flags, self.source]
         own = [BINARY, "quantize", preset, self.source, ours]
         inputs = [self.source]
         if not (options.from_gguf or options.layers):
@@ -92,14 +91,13 @@ class Benchmark:
             inputs = list(self.folder.glob("*.safetensors"))
         own += [*flags, "--threads", options.threads]
 
-        if "speed" in options.measure or not (ours.exists() and theirs.exists()):
-            slow = measures.timed(peer, [self.source], theirs)
-            runs = [measures.timed(own, inputs, ours) for _ in range(options.repeats)]
         if "speed" in options.measure:
-            seconds = statistics.median(run.seconds for run in runs)
-            row["llama-quantize"] = f"{slow.seconds:.1f} s, {slow.peak_mib:.0f} MiB"
-            row["hf2gguf"] = f"{seconds:.2f} s, {max(run.peak_mib for run in runs):.0f} MiB"
-            row["Times faster"] = f"{slow.seconds / seconds:.1f}"
+            slow = measures.timed([*peer, theirs, preset, options.threads], [self.source], theirs)
+            fast = [measures.timed(own, inputs, ours) for _ in range(options.repeats)]
+            row |= speeds(fast, slow)
+        else:
+            once(theirs, lambda path: run([*peer, path, preset, options.threads]))
+            run(own)
         if "error" in options.measure:
             row |= self.errors(ours, theirs, with_matrix)
         if "kl" in options.measure:
@@ -119,22 +117,33 @@ class Benchmark:
 
     def divergences(self, ours: Path, theirs: Path) -> dict[str, str]:
         logits = measures.logits(self.source, self.options.text, self.options.chunks)
-        files = {"KL, llama-quantize": theirs, "KL, hf2gguf": ours}
-        found = {title: measures.divergence(file, logits) for title, file in files.items()}
-        return {title: f"{mean:.4f} ± {error:.4f}" for title, (mean, error) in found.items()}
+        return {
+            "Size": f"{ours.stat().st_size / 1e6:.0f} MB",
+            "KL, llama-quantize": measures.divergence(theirs, logits),
+            "KL, hf2gguf": measures.divergence(ours, logits),
+        }
+
+
+def speeds(own: list[Timing], peer: Timing) -> dict[str, str]:
+    seconds = statistics.median(timing.seconds for timing in own)
+    return {
+        "llama-quantize": f"{peer.seconds:.1f} s, {peer.peak_mib:.0f} MiB",
+        "hf2gguf": f"{seconds:.2f} s, {max(timing.peak_mib for timing in own):.0f} MiB",
+        "Times faster": f"{peer.seconds / seconds:.1f}",
+    }
 
 
 def main() -> None:
     options = parse_arguments()
     benchmark = Benchmark(options)
     everything = IGNORE_MATRIX + USE_MATRIX + NEED_MATRIX
-    runs = []
+    cases = []
     for preset in everything if options.presets == ["all"] else options.presets:
         if preset not in NEED_MATRIX:
-            runs.append((preset, False))
+            cases.append((preset, False))
         if options.calibration and preset not in IGNORE_MATRIX:
-            runs.append((preset, True))
-    measures.print_table(benchmark.row(*run) for run in runs)
+            cases.append((preset, True))
+    measures.print_table(benchmark.row(*case) for case in cases)
 
 
 if __name__ == "__main__":

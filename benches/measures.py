@@ -1,6 +1,7 @@
 """What the benchmark measures of one command or one file. llama.cpp does all the judging."""
 
 import ctypes
+import hashlib
 import os
 import re
 import struct
@@ -107,10 +108,19 @@ def logits(model: Path, text: Path, chunks: int) -> Path:
     return once(path, lambda partial: tool("llama-perplexity", *arguments, partial))
 
 
-def divergence(model: Path, logits: Path) -> tuple[float, float]:
-    """The mean KL divergence from the recorded logits, and its standard error."""
-    arguments = ["-m", model, "-b", 512, "--kl-divergence-base", logits, "--kl-divergence"]
-    done = tool("llama-perplexity", *arguments)
-    found = re.search(r"Mean\s+KLD:\s+(\S+) ±\s+(\S+)", done.stdout + done.stderr)
-    assert found, done.stdout
-    return float(found[1]), float(found[2])
+def divergence(model: Path, logits: Path) -> str:
+    """The mean KL divergence from the recorded logits, and its standard error.
+
+    It takes minutes, so it is kept under the model's hash: a rerun judges only changed bytes.
+    """
+
+    def record(path: Path) -> None:
+        arguments = ["-m", model, "-b", 512, "--kl-divergence-base", logits, "--kl-divergence"]
+        done = tool("llama-perplexity", *arguments)
+        found = re.search(r"Mean\s+KLD:\s+(\S+) ±\s+(\S+)", done.stdout + done.stderr)
+        assert found, done.stdout
+        path.write_text(f"{float(found[1]):.4f} ± {float(found[2]):.4f}")
+
+    with model.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return once(logits.with_name(f"{logits.stem}-{digest[:16]}.txt"), record).read_text()
