@@ -1,5 +1,7 @@
 //! How long work speaks to the user without printing.
 
+use std::sync::Mutex;
+
 /// Receives notes and progress, from any thread.
 pub trait Reporter: Sync {
     /// Something was decided for the user, and the result is right.
@@ -15,10 +17,48 @@ pub trait Reporter: Sync {
     fn finish(&self) {}
 }
 
-/// For a trial of a step that will run again.
+/// For a step whose messages are given elsewhere, or do not concern the user.
 pub struct Silent;
 
 impl Reporter for Silent {
     fn note(&self, _: &str) {}
     fn warn(&self, _: &str) {}
+}
+
+pub enum Message {
+    Note(String),
+    Warning(String),
+}
+
+/// Keeps notes and warnings for later, in their order.
+#[derive(Default)]
+pub struct Recorder(Mutex<Vec<Message>>);
+
+impl Recorder {
+    pub fn into_messages(self) -> Vec<Message> {
+        self.0.into_inner().expect("no holder panics")
+    }
+
+    pub fn replay(self, reporter: &dyn Reporter) {
+        for message in self.into_messages() {
+            match message {
+                Message::Note(text) => reporter.note(&text),
+                Message::Warning(text) => reporter.warn(&text),
+            }
+        }
+    }
+
+    fn record(&self, message: Message) {
+        self.0.lock().expect("no holder panics").push(message);
+    }
+}
+
+impl Reporter for Recorder {
+    fn note(&self, message: &str) {
+        self.record(Message::Note(message.into()));
+    }
+
+    fn warn(&self, message: &str) {
+        self.record(Message::Warning(message.into()));
+    }
 }

@@ -1,11 +1,12 @@
 //! Opening a GGUF file, and using its tokenizer.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::Error;
+use super::error::Error;
 use crate::gguf::{TensorInfo, Value};
-use crate::loader::tokenizer::{self, EncodeOptions, TokenizerError};
+use crate::job::FileTokenizer;
+use crate::loader::tokenizer::EncodeOptions;
 use crate::source::GgufModel;
 
 /// The keys and the table of tensors of a GGUF model, from any tool.
@@ -48,10 +49,8 @@ impl Gguf {
 
     /// The tokenizer that llama.cpp makes of the file's keys.
     pub fn tokenizer(&self) -> Result<Tokenizer, Error> {
-        let path = self.path().to_owned();
-        let loaded = tokenizer::load(self.0.metadata());
-        let tokenizer = loaded.map_err(|error| Error(error.about(path.display())))?;
-        Ok(Tokenizer { tokenizer, path })
+        let loaded = FileTokenizer::load(self.0.metadata(), self.path().display());
+        loaded.map(Tokenizer).map_err(Error)
     }
 
     fn path(&self) -> &Path {
@@ -87,10 +86,7 @@ impl<'a> Tensor<'a> {
 }
 
 /// Turns text into the ids that llama.cpp gives, and back. Threads may share it.
-pub struct Tokenizer {
-    tokenizer: Box<dyn tokenizer::Tokenizer>,
-    path: PathBuf,
-}
+pub struct Tokenizer(FileTokenizer);
 
 impl Tokenizer {
     /// As a prompt: with the BOS and EOS that the file asks for, and the text of a control token
@@ -106,17 +102,8 @@ impl Tokenizer {
 
     /// The text, control tokens included. It is bytes, since a token can end within a character.
     pub fn decode(&self, ids: &[u32]) -> Result<Vec<u8>, Error> {
-        let count = self.tokenizer.vocabulary().len();
-        if let Some(id) = ids.iter().find(|&&id| id as usize >= count) {
-            return Err(Error(crate::error::Error::invalid(
-                self.path.display(),
-                format!("there is no token {id}: the model has {count}, counted from 0"),
-                "Check that the ids come from this model.",
-            )));
-        }
-        self.tokenizer
-            .decode(ids, true)
-            .map_err(|error| self.about(error))
+        self.0.require_known(ids, self.0.label()).map_err(Error)?;
+        self.0.decode(ids, true).map_err(Error)
     }
 
     fn encode_with(&self, text: &str, special: bool) -> Result<Vec<u32>, Error> {
@@ -124,18 +111,12 @@ impl Tokenizer {
             add_special: special,
             parse_special: special,
         };
-        self.tokenizer
-            .encode(text, options)
-            .map_err(|error| self.about(error))
-    }
-
-    fn about(&self, error: TokenizerError) -> Error {
-        Error(error.about(self.path.display()))
+        self.0.encode(text, options).map_err(Error)
     }
 }
 
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_tuple("Tokenizer").field(&self.path).finish()
+        out.debug_tuple("Tokenizer").field(&self.0.label()).finish()
     }
 }

@@ -2,15 +2,14 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
-use super::Error;
+use super::error::Error;
 use crate::arch::Library;
 use crate::error::{Error as Inner, Result as InnerResult};
 use crate::job::{self, Conversion, OutputName, Produced, Production, Source};
 use crate::parallel;
 use crate::plan::{ImportanceOptions, PlanOptions, Preset};
-use crate::report::Reporter;
+use crate::report::{Message, Recorder, Reporter};
 use crate::verify::Outcome;
 
 /// The settings of [`convert`] and [`quantize`]. The default suits most uses.
@@ -80,11 +79,7 @@ pub fn convert(
     options: &Options,
 ) -> Result<Report, Error> {
     let conversion = Conversion {
-        source: Source {
-            location: source.as_ref().into(),
-            revision: options.revision.clone(),
-            adapter: None,
-        },
+        source: Source::new(source.as_ref().into(), options.revision.clone()),
         library: Library::open(&[]).map_err(Error)?,
         forced_pre: None,
         authorship: Default::default(),
@@ -128,7 +123,7 @@ fn production(output: &Path, preset: &str, options: &Options) -> InnerResult<Pro
             ..Default::default()
         },
         budget: None,
-        other_inputs: Vec::from_iter(options.imatrix.clone()),
+        other_inputs: Vec::new(),
         threads: options.threads.unwrap_or_else(parallel::core_count),
         dry_run: false,
         verify: true,
@@ -137,34 +132,21 @@ fn production(output: &Path, preset: &str, options: &Options) -> InnerResult<Pro
 }
 
 fn reported(work: impl FnOnce(&dyn Reporter) -> InnerResult<Produced>) -> Result<Report, Error> {
-    let collector = Collector::default();
-    let Produced { plan, findings } = work(&collector).map_err(Error)?;
-    let mut report = collector.0.into_inner().expect("no holder panics");
-    report.path = plan.outputs[0].path.clone();
+    let recorder = Recorder::default();
+    let Produced { plan, findings } = work(&recorder).map_err(Error)?;
+    let mut report = Report {
+        path: plan.outputs[0].path.clone(),
+        ..Report::default()
+    };
+    for message in recorder.into_messages() {
+        match message {
+            Message::Note(text) => report.notes.push(text),
+            Message::Warning(text) => report.warnings.push(text),
+        }
+    }
     let unchecked = findings
         .iter()
         .filter(|finding| finding.outcome == Outcome::NotChecked);
     (report.notes).extend(unchecked.map(|it| format!("{} not checked: {}", it.check, it.detail)));
     Ok(report)
-}
-
-#[derive(Default)]
-struct Collector(Mutex<Report>);
-
-impl Reporter for Collector {
-    fn note(&self, message: &str) {
-        self.0
-            .lock()
-            .expect("no holder panics")
-            .notes
-            .push(message.into());
-    }
-
-    fn warn(&self, message: &str) {
-        self.0
-            .lock()
-            .expect("no holder panics")
-            .warnings
-            .push(message.into());
-    }
 }

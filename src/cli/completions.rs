@@ -13,8 +13,8 @@ pub struct Arguments {
 }
 
 /// Only for the name that was typed: someone who types `hf2gguf` may have another `convert`.
-pub fn run(arguments: Arguments) -> Result<()> {
-    let (whole, name) = (super::command(), help::program());
+pub fn run(arguments: Arguments, whole: &Command) -> Result<()> {
+    let name = help::program();
     // With the paths among them, zsh would expect a command only after those.
     let is_offered = |flag: &&clap::Arg| !flag.is_hide_set() && !flag.is_positional();
     let mut offered = Command::new(name)

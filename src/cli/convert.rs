@@ -3,17 +3,20 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use clap::{Args, Subcommand};
+use clap::{Args, Command};
 
-use super::options::{LibraryOption, OutputOptions, Presets, output_name, presets};
+use super::help::SOURCE;
+use super::options::LibraryOption;
+use super::output_flags::OutputFlags;
 use super::script::{self, ScriptFlags};
+use super::summary;
 use super::terminal::Terminal;
-use super::{Command, refuse_mistyped_command, refuse_stray_word, summary, wrong_usage};
+use super::usage::{is_command, refuse_mistyped_command, refuse_stray_word, wrong_usage};
+use super::values::{Presets, output_name, presets};
 use crate::error::Result;
 use crate::job::{self, Conversion, OutputName, Source};
 use crate::plan::Authorship;
 
-pub const SOURCE: &str = "Source";
 const CONTENTS: &str = "Contents";
 
 #[derive(Args)]
@@ -64,7 +67,7 @@ pub struct Arguments {
     pre: Option<String>,
 
     #[command(flatten)]
-    options: OutputOptions,
+    options: OutputFlags,
     #[command(flatten)]
     script: ScriptFlags,
 }
@@ -106,18 +109,24 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
 }
 
 impl Arguments {
+    /// Refuses a first path that was likely meant as one of the program's commands.
+    pub fn refuse_slips(&self, program: &Command) {
+        let lists_models = self.script.print_supported_models;
+        let Some(first) = self.first.as_ref().filter(|_| !lists_models) else {
+            return;
+        };
+        let is_output = self.model.is_some() && self.second.is_none();
+        if !is_output && !first.is_dir() && is_command(first, program) {
+            wrong_usage(&format!("the command {first:?} must come before its flags"));
+        } else if self.model.is_none() && !self.remote {
+            refuse_stray_word(first, program);
+        } else if self.second.is_some() {
+            refuse_mistyped_command(first, program);
+        }
+    }
+
     /// The source and the output.
     fn places(&self) -> Result<(PathBuf, OutputName), String> {
-        if let Some(first) = &self.first {
-            let is_output = self.model.is_some() && self.second.is_none();
-            if !is_output && !first.is_dir() && Command::has_subcommand(&first.to_string_lossy()) {
-                return Err(format!("the command {first:?} must come before its flags"));
-            } else if self.model.is_none() && !self.remote {
-                refuse_stray_word(first);
-            } else if self.second.is_some() {
-                refuse_mistyped_command(first);
-            }
-        }
         let mut paths = [&self.model, &self.first, &self.second]
             .into_iter()
             .flatten();

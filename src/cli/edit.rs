@@ -6,12 +6,12 @@ use clap::{ArgGroup, Args};
 use indicatif::HumanBytes;
 use serde_json::json;
 
+use super::findings::check_lines;
 use super::inspect::brief;
-use super::summary::check_lines;
 use super::terminal::Terminal;
 use crate::error::Result;
 use crate::gguf::Value;
-use crate::job::{self, Change, Edit, Edited, Setting};
+use crate::job::{self, Change, Edit, Edited, Setting, Wishes};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("changes").required(true).multiple(true))]
@@ -46,9 +46,11 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let edit = Edit {
         input: arguments.file,
         output: arguments.output,
-        settings: arguments.set,
-        removals: arguments.remove,
-        chat_template: arguments.chat_template,
+        wishes: Wishes {
+            settings: arguments.set,
+            removals: arguments.remove,
+            chat_template: arguments.chat_template,
+        },
         dry_run: arguments.dry_run,
         verify: !arguments.no_verify,
     };
@@ -76,16 +78,13 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     }
     let mut lines = Vec::new();
     for Change { key, before, after } in &changes {
-        lines.extend(
-            before
-                .iter()
-                .map(|value| format!("- {key}: {}", brief(value))),
-        );
-        lines.extend(
-            after
-                .iter()
-                .map(|value| format!("+ {key}: {}", brief(value))),
-        );
+        for (sign, value) in [('-', before), ('+', after)] {
+            lines.extend(
+                value
+                    .iter()
+                    .map(|it| format!("{sign} {key}: {}", brief(it))),
+            );
+        }
     }
     if changes.is_empty() {
         lines.push("the keys already have these values".into());

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use indicatif::HumanBytes;
 
-use super::options::{LibraryOption, ThreadOption};
+use super::options::ExaminingOptions;
 use super::plot;
 use super::terminal::Terminal;
 use crate::error::Result;
@@ -41,15 +41,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE.svg", requires = "against", value_parser = svg_path)]
     plot: Option<PathBuf>,
     /// A branch, tag or commit of the reference on the Hub [default: main]
-    #[arg(long, requires = "against")]
+    #[arg(long, value_name = "REV", requires = "against")]
     revision: Option<String>,
     #[command(flatten)]
-    library: LibraryOption,
-    /// Print the figures as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    threads: ThreadOption,
+    options: ExaminingOptions,
 }
 
 /// Otherwise `--plot *.gguf` would replace a model.
@@ -64,19 +59,15 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let revision = arguments.revision;
     let evaluation = Evaluation {
         files: arguments.files,
-        reference: arguments.against.map(|location| Source {
-            location,
-            revision,
-            adapter: None,
-        }),
-        library: arguments.library.open()?,
+        reference: arguments.against.map(|it| Source::new(it, revision)),
+        library: arguments.options.library.open()?,
         text: arguments.text,
         most_chunks: arguments.chunks.unwrap_or(NonZeroUsize::MAX),
         output: arguments.plot,
-        threads: arguments.threads.count(),
+        threads: arguments.options.threads.count(),
     };
     let evaluated = job::evaluate(&evaluation, terminal)?;
-    match arguments.json {
+    match arguments.options.json {
         true => terminal.print_json(&evaluated)?,
         false => terminal.print(&table(&evaluated))?,
     }

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clap::Command;
 
 const WIDTH: usize = 80;
+/// A heading of the conversion's flags.
+pub const SOURCE: &str = "Source";
 
 const USAGE: &[&str] = &[
     "[OPTIONS] --model SOURCE [OUT.gguf]",
@@ -65,7 +67,7 @@ pub fn add_to(command: Command) -> Command {
     (command.mut_subcommands(with_examples))
         .mut_subcommand("quantize", |it| it.override_usage(quantize_usage()))
         .mut_subcommand("edit", |it| it.override_usage(usage(EDIT_USAGE)))
-        .mut_arg("arch_dir", |it| it.help_heading(super::convert::SOURCE))
+        .mut_arg("arch_dir", |it| it.help_heading(SOURCE))
         .override_usage(usage(USAGE))
         .after_help(own)
         .max_term_width(WIDTH)

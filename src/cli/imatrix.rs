@@ -7,7 +7,7 @@ use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::options::{LibraryOption, ThreadOption};
+use super::options::ExaminingOptions;
 use super::terminal::Terminal;
 use crate::calibrate::USUAL_CHUNKS;
 use crate::error::Result;
@@ -27,29 +27,20 @@ pub struct Arguments {
     #[arg(short, long, value_name = "OUT", default_value = "imatrix.gguf")]
     output: PathBuf,
     /// A branch, tag or commit on the Hub [default: main]
-    #[arg(long)]
+    #[arg(long, value_name = "REV")]
     revision: Option<String>,
     #[command(flatten)]
-    library: LibraryOption,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    threads: ThreadOption,
+    options: ExaminingOptions,
 }
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let gathering = Gathering {
-        model: Source {
-            location: arguments.model,
-            revision: arguments.revision,
-            adapter: None,
-        },
-        library: arguments.library.open()?,
+        model: Source::new(arguments.model, arguments.revision),
+        library: arguments.options.library.open()?,
         text: arguments.text,
         most_chunks: arguments.chunks,
         output: arguments.output,
-        threads: arguments.threads.count(),
+        threads: arguments.options.threads.count(),
     };
     let Gathered {
         entries,
@@ -57,7 +48,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         bytes,
     } = job::gather_importance(&gathering, terminal)?;
     let path = gathering.output.to_string_lossy();
-    if arguments.json {
+    if arguments.options.json {
         return terminal.print_json(&json!({
             "path": path,
             "bytes": bytes,

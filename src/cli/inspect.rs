@@ -6,9 +6,8 @@ use clap::Args;
 use indexmap::IndexMap;
 use indicatif::HumanBytes;
 use serde::Serialize;
-use serde_json::json;
 
-use super::summary::bits_per_weight;
+use super::tensors::{bits_per_weight, tensor_json, tensor_table};
 use super::terminal::Terminal;
 use crate::error::Result;
 use crate::gguf::{GgufFile, TensorInfo, Value};
@@ -86,33 +85,4 @@ pub fn brief(value: &Value) -> String {
         _ => String::new(),
     };
     format!("{}{count} = {text}", value.type_name())
-}
-
-/// Shapes are in GGUF's order here and below: the length of a row comes first.
-pub fn tensor_json(tensor: &TensorInfo) -> serde_json::Value {
-    json!({
-        "name": tensor.name,
-        "type": tensor.ty.name(),
-        "shape": Vec::from_iter(tensor.shape.iter().rev()),
-        "offset": tensor.offset,
-        "bytes": tensor.byte_len(),
-    })
-}
-
-pub fn tensor_table<'a>(tensors: impl Iterator<Item = &'a TensorInfo> + Clone) -> Vec<String> {
-    let widest = tensors
-        .clone()
-        .map(|tensor| tensor.name.len())
-        .max()
-        .unwrap_or(0);
-    let width = widest.min(crate::gguf::MAX_NAME_BYTES);
-    let line = |tensor: &TensorInfo| {
-        let shape: Vec<String> = tensor.shape.iter().rev().map(u64::to_string).collect();
-        let (shape, size) = (shape.join(" x "), HumanBytes(tensor.byte_len()).to_string());
-        format!(
-            "{:width$}  {:7}  {shape:18}  {size:>10}",
-            tensor.name, tensor.ty
-        )
-    };
-    tensors.map(line).collect()
 }

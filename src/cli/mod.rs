@@ -1,40 +1,46 @@
 //! Arguments and display. This is the only code that prints.
 
 mod archs;
-mod calibration;
+mod calibration_flags;
 mod completions;
 mod convert;
 mod edit;
 mod eval;
+mod findings;
 mod help;
 mod imatrix;
 mod inspect;
 mod next_step;
 mod options;
+mod output_flags;
 mod plot;
 mod quantize;
 mod run;
 mod script;
 mod summary;
+mod tensors;
 mod terminal;
 mod tokenize;
+mod type_flags;
 mod update_hashes;
+mod usage;
+mod values;
 mod verify;
 
 use std::ffi::OsString;
-use std::path::{self, Path};
-use std::process::{self, ExitCode};
+use std::path::Path;
+use std::process::ExitCode;
 use std::{env, io, mem};
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::Result;
-use crate::gguf::split;
 use crate::pipeline::discard_unfinished;
 use crate::platform;
 use crate::verify::{RENDERER_ARGUMENT, allow_renderer, serve_as_renderer};
 use terminal::Terminal;
+use usage::{exit_with_usage_error, is_command, refuse_mistyped_command, refuse_stray_word};
 
 /// Turn a Hugging Face model into a quantized, checked GGUF file
 #[derive(Parser)]
@@ -102,73 +108,43 @@ fn command() -> clap::Command {
 }
 
 fn parse(words: &mut [OsString]) -> Arguments {
+    let mut program = command();
     // After any flag, clap would take a command's name for the model's folder.
     if let [_, flag, name, ..] = words
         && (flag == "-q" || flag == "--quiet")
-        && Command::has_subcommand(&name.to_string_lossy())
+        && program.find_subcommand(&*name).is_some()
     {
         mem::swap(flag, name);
     }
+    let first = words.get(1).map(Path::new);
+    let first = first.filter(|word| !word.to_string_lossy().starts_with('-'));
+    let names_source = |word: &OsString| {
+        word == "--remote" || word == "--model" || word.as_encoded_bytes().starts_with(b"--model=")
+    };
     // Before parsing, which would stumble over the intended command's arguments.
-    if let Some(first) = words.get(1)
-        && !first.to_string_lossy().starts_with('-')
-        && !(first == "help" || Command::has_subcommand(&first.to_string_lossy()))
-        && !words.iter().any(|word| word == "--remote")
-        && !(words.iter())
-            .any(|word| word == "--model" || word.as_encoded_bytes().starts_with(b"--model="))
+    if let Some(first) = first
+        && !is_command(first, &program)
+        && !words.iter().any(names_source)
     {
-        refuse_stray_word(first.as_ref());
+        refuse_stray_word(first, &program);
     }
-    let matches = command()
-        .try_get_matches_from(&*words)
-        .unwrap_or_else(|error| {
-            let is_help = error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
-            if is_help || !error.use_stderr() {
-                error.exit();
-            }
-            if let Some(first) = words.get(1) {
-                refuse_mistyped_command(first.as_ref());
-            }
-            exit_with_usage_error(error.to_string().trim_end())
-        });
-    if matches.subcommand().is_none() {
+    let parsed = program.try_get_matches_from_mut(&*words);
+    let matches = parsed.unwrap_or_else(|error| {
+        let is_help = error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+        if is_help || !error.use_stderr() {
+            error.exit();
+        }
+        if let Some(first) = first {
+            refuse_mistyped_command(first, &program);
+        }
+        exit_with_usage_error(error.to_string().trim_end())
+    });
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if arguments.command.is_none() {
         script::refuse_lacking_flags(&matches);
+        arguments.convert.refuse_slips(&program);
     }
-    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
-}
-
-/// A lone word that names no folder is likelier a slip than a Hub id without an owner.
-fn refuse_stray_word(word: &Path) {
-    refuse_mistyped_command(word);
-    let (text, program) = (word.to_string_lossy(), help::program());
-    if split::has_gguf_ending(word) && !word.is_dir() {
-        wrong_usage(&format!(
-            "{text:?} stands where the model goes. Name a folder or Hub id with --model, or start \
-             from a GGUF file with `{program} quantize`"
-        ));
-    } else if !word.exists() && !text.contains(path::is_separator) {
-        wrong_usage(&format!(
-            "{text:?} is neither a command nor a folder. `{program} --help` lists the commands; \
-             name a model on the Hub as owner/name, or with --model"
-        ));
-    }
-}
-
-fn refuse_mistyped_command(word: &Path) {
-    let (text, program) = (word.to_string_lossy(), help::program());
-    if word.exists() || text.starts_with('-') || text.contains(['/', '.']) {
-        return;
-    }
-    let all = Arguments::command();
-    let names = all.get_subcommands().map(clap::Command::get_name);
-    let scored = names.map(|name| (strsim::jaro(name, &text.to_lowercase()), name));
-    if let Some((0.8.., name)) = scored.max_by(|a, b| a.0.total_cmp(&b.0))
-        && name != text
-    {
-        wrong_usage(&format!(
-            "{text:?} is neither a command nor a folder. Did you mean `{program} {name}`?"
-        ));
-    }
+    arguments
 }
 
 fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
@@ -184,15 +160,6 @@ fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         Some(Command::Inspect(arguments)) => inspect::run(arguments, terminal),
         Some(Command::UpdateHashes(arguments)) => update_hashes::run(arguments, terminal),
         Some(Command::Tokenize(arguments)) => tokenize::run(arguments, terminal),
-        Some(Command::Completions(arguments)) => completions::run(arguments),
+        Some(Command::Completions(arguments)) => completions::run(arguments, &command()),
     }
-}
-
-fn wrong_usage(message: &str) -> ! {
-    exit_with_usage_error(&format!("error: {message}"))
-}
-
-fn exit_with_usage_error(text: &str) -> ! {
-    terminal::write_err(text);
-    process::exit(2)
 }

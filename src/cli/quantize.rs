@@ -7,9 +7,11 @@ use std::time::Instant;
 
 use clap::Args;
 
-use super::options::{OutputOptions, output_name, presets, resembles_type};
+use super::output_flags::{OutputFlags, SPLIT};
 use super::terminal::Terminal;
-use super::{help, summary, wrong_usage};
+use super::usage::wrong_usage;
+use super::values::{output_name, presets, resembles_type};
+use super::{help, summary};
 use crate::error::Result;
 use crate::job::{self, OutputName};
 use crate::plan::{Preset, Splitting};
@@ -24,9 +26,9 @@ pub struct Arguments {
     #[arg(long)]
     allow_requantize: bool,
     #[command(flatten)]
-    options: OutputOptions,
+    options: OutputFlags,
     /// Split the output as the input is split
-    #[arg(long, help_heading = "Split files", group = "split")]
+    #[arg(long, help_heading = SPLIT, group = "split")]
     #[arg(conflicts_with_all = ["split_max_size", "split_max_tensors", "no_tensor_first_split"])]
     keep_split: bool,
 }
@@ -40,15 +42,13 @@ struct Words {
 
 pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
-    let has_types =
-        arguments.options.like.is_some() || arguments.options.calibration.budget().is_some();
-    let words = interpret(&arguments.words, has_types);
+    let words = interpret(&arguments.words, arguments.options.give_types());
     let words = words.unwrap_or_else(|message| wrong_usage(&message));
     let input = words
         .input
         .map_or_else(|| job::find_unquantized(terminal), Ok)?;
     let style = arguments.options.style;
-    arguments.options.threads.threads = arguments.options.threads.threads.or(words.threads);
+    arguments.options.threads.default_to(words.threads);
     let mut production = arguments.options.production(words.presets, words.name)?;
     production.options.allow_requantize = arguments.allow_requantize;
     if arguments.keep_split {

@@ -1,5 +1,6 @@
 //! `convert run`.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -42,7 +43,8 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         threads: arguments.threads.count(),
     };
     if arguments.json {
-        return terminal.print_json(&job::complete(&prompting, &|_| Ok(()), terminal)?);
+        let unshown = |_: &str| Ok(ControlFlow::Continue(()));
+        return terminal.print_json(&job::complete(&prompting, &unshown, terminal)?);
     }
     let completion = job::complete(&prompting, &|text| terminal.print_part(text), terminal)?;
     terminal.print("")?;

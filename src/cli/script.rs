@@ -5,7 +5,8 @@ use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Args};
 
-use super::{terminal, wrong_usage};
+use super::terminal;
+use super::usage::wrong_usage;
 use crate::arch::Library;
 use crate::error::Result;
 use crate::job::OutputName;

@@ -3,19 +3,28 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
+use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::inspect::{tensor_json, tensor_table};
+use super::findings::{check_lines, finding_line};
 use super::next_step;
-use super::options::Style;
+use super::tensors::{bits_per_weight, tensor_json, tensor_table};
 use super::terminal::Terminal;
-use super::verify::finding_line;
 use crate::error::Result;
 use crate::gguf::TensorInfo;
 use crate::job::{Produced, Production, modelfile_path};
 use crate::plan::{Output, Plan, size_label};
-use crate::verify::{Finding, Outcome};
+
+#[derive(Args, Clone, Copy)]
+pub struct Style {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Also print each tensor's type, and what each check found
+    #[arg(long)]
+    pub verbose: bool,
+}
 
 pub fn show(
     produced: &Produced,
@@ -39,30 +48,20 @@ pub fn show(
         return Ok(());
     }
     let mut lines = Vec::new();
+    let verb = if dry_run { "would write" } else { "wrote" };
     for output in &produced.plan.outputs {
         if dry_run || style.verbose {
-            lines.extend(tensor_table(tensors(output)));
+            lines.extend(tensor_table(output.tensors()));
         }
-        let verb = if dry_run { "would write" } else { "wrote" };
         for file in &output.files {
             let (path, bytes) = (file.path.display(), file.layout.file_len);
-            let exact = if dry_run {
-                format!(" ({bytes} bytes)")
-            } else {
-                String::new()
-            };
-            lines.push(format!("{verb} {path}: {}{exact}", HumanBytes(bytes)));
+            let size = HumanBytes(bytes);
+            lines.push(match dry_run {
+                true => format!("{verb} {path}: {size} ({bytes} bytes)"),
+                false => format!("{verb} {path}: {size}"),
+            });
         }
-        let weights: u64 = tensors(output).map(TensorInfo::weight_count).sum();
-        if weights > 0 {
-            lines.push(format!(
-                "  {}, {} tensors, {} weights, {:.2} bits per weight",
-                output.preset.name,
-                tensors(output).count(),
-                size_label(weights),
-                bits_per_weight(tensors(output))
-            ));
-        }
+        lines.extend(contents(output));
         lines.extend(modelfile(output).map(|path| format!("{verb} {}", path.display())));
     }
     match style.verbose {
@@ -83,10 +82,24 @@ pub fn show(
     })
 }
 
+/// Nothing for a vocabulary.
+fn contents(output: &Output) -> Option<String> {
+    let weights: u64 = output.tensors().map(TensorInfo::weight_count).sum();
+    (weights > 0).then(|| {
+        format!(
+            "  {}, {} tensors, {} weights, {:.2} bits per weight",
+            output.preset.name,
+            output.tensors().count(),
+            size_label(weights),
+            bits_per_weight(output.tensors())
+        )
+    })
+}
+
 /// For the first output, if all of it was written.
 fn commands(plan: &Plan, has_modelfile: bool) -> Vec<String> {
     let (model, output) = (&plan.model, &plan.outputs[0]);
-    if output.files.len() < output.part_count {
+    if !output.is_whole() {
         return Vec::new();
     }
     let mut commands = vec![next_step::in_llama_cpp(model, output)];
@@ -94,34 +107,6 @@ fn commands(plan: &Plan, has_modelfile: bool) -> Vec<String> {
         commands.extend(next_step::in_ollama(model, output));
     }
     commands
-}
-
-pub fn check_lines(findings: &[Finding]) -> Vec<String> {
-    let mut lines = Vec::new();
-    let mut passed = Vec::new();
-    for finding in findings {
-        if finding.outcome == Outcome::NotChecked {
-            lines.push(format!("{} not checked: {}", finding.check, finding.detail));
-        } else if finding.outcome == Outcome::Passed && !passed.contains(&finding.check) {
-            passed.push(finding.check);
-        }
-    }
-    if !passed.is_empty() {
-        // Four names fit a line of 80 columns.
-        let rows = Vec::from_iter(passed.chunks(4).map(|names| names.join(", ")));
-        lines.push(format!("checks passed: {}", rows.join(",\n  ")));
-    }
-    lines
-}
-
-fn tensors(output: &Output) -> impl Iterator<Item = &TensorInfo> + Clone {
-    output.files.iter().flat_map(|file| &file.tensors)
-}
-
-pub fn bits_per_weight<'a>(tensors: impl Iterator<Item = &'a TensorInfo>) -> f64 {
-    let sizes = tensors.map(|tensor| (tensor.byte_len(), tensor.weight_count()));
-    let (bytes, weights) = sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
-    8.0 * bytes as f64 / weights.max(1) as f64
 }
 
 fn output_json(output: &Output, modelfile: Option<PathBuf>) -> serde_json::Value {
@@ -134,7 +119,7 @@ fn output_json(output: &Output, modelfile: Option<PathBuf>) -> serde_json::Value
     });
     json!({
         "type": output.preset.name,
-        "bits_per_weight": bits_per_weight(tensors(output)),
+        "bits_per_weight": bits_per_weight(output.tensors()),
         "parts": output.part_count,
         "files": Vec::from_iter(files),
         "modelfile": modelfile.as_ref().map(|path| path.to_string_lossy()),

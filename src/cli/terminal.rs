@@ -1,8 +1,9 @@
 //! Results go to stdout. Notes and progress go to stderr, with bars only on a terminal.
 
 use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -27,9 +28,9 @@ impl Terminal {
         Self { is_quiet, bar }
     }
 
-    /// Prints the next part of a result at once.
-    pub fn print_part(&self, text: &str) -> Result<()> {
-        write_out(|out| write!(out, "{}", defused(text)))
+    /// Prints the next part of a result at once. Breaks if the reader has stopped.
+    pub fn print_part(&self, text: &str) -> Result<ControlFlow<()>> {
+        write_while_read(|out| write!(out, "{}", defused(text)))
     }
 
     /// Prints a result, and a line end after it.
@@ -71,7 +72,7 @@ impl Terminal {
         }
     }
 
-    fn bar(&self) -> std::sync::MutexGuard<'_, Option<ProgressBar>> {
+    fn bar(&self) -> MutexGuard<'_, Option<ProgressBar>> {
         self.bar.lock().expect("no holder panics")
     }
 }
@@ -95,8 +96,8 @@ impl Reporter for Terminal {
         self.start_bar(STEP_BAR, label, total_steps);
     }
 
-    fn advance(&self, bytes: u64) {
-        self.bar().iter().for_each(|bar| bar.inc(bytes));
+    fn advance(&self, amount: u64) {
+        self.bar().iter().for_each(|bar| bar.inc(amount));
     }
 
     fn finish(&self) {
@@ -109,10 +110,17 @@ impl Reporter for Terminal {
 
 /// Writes to stdout. A reader that has stopped, such as `head`, is no failure.
 pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    write_while_read(write).map(drop)
+}
+
+fn write_while_read(
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<ControlFlow<()>> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.map_err(Error::io(Path::new("standard output"), "write")),
+        Ok(()) => Ok(ControlFlow::Continue(())),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
+        Err(error) => Err(Error::io(Path::new("standard output"), "write")(error)),
     }
 }
 

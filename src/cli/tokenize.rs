@@ -10,7 +10,8 @@ use serde::Serialize;
 use super::terminal::{Terminal, defused_json, write_out};
 use crate::error::{Error, Result};
 use crate::gguf::GgufFile;
-use crate::loader::tokenizer::{self, EncodeOptions, TokenId, Tokenizer};
+use crate::job::FileTokenizer;
+use crate::loader::tokenizer::{EncodeOptions, TokenId};
 
 /// Encoding takes some tens of bytes of memory for each byte of text.
 const MAX_INPUT_BYTES: usize = 16 << 20;
@@ -51,12 +52,12 @@ struct Tokenized<'a> {
 }
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
-    let loaded = tokenizer::load(&GgufFile::open(&arguments.model)?.metadata);
-    let tokenizer = loaded.map_err(|error| error.about(arguments.model.display()))?;
+    let path = &arguments.model;
+    let tokenizer = FileTokenizer::load(&GgufFile::open(path)?.metadata, path.display())?;
     let (origin, input) = read_input(&arguments)?;
     let job = Job {
         arguments: &arguments,
-        tokenizer: tokenizer.as_ref(),
+        tokenizer,
     };
     if arguments.json_lines {
         let mut output = String::new();
@@ -91,7 +92,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
 
 struct Job<'a> {
     arguments: &'a Arguments,
-    tokenizer: &'a dyn Tokenizer,
+    tokenizer: FileTokenizer,
 }
 
 impl Job<'_> {
@@ -100,26 +101,15 @@ impl Job<'_> {
             add_special: !self.arguments.no_add_special,
             parse_special: !self.arguments.no_parse_special,
         };
-        let ids = self.tokenizer.encode(text, options);
-        ids.map_err(|error| error.about(self.arguments.model.display()))
+        self.tokenizer.encode(text, options)
     }
 
     fn decode(&self, ids: &[TokenId]) -> Result<Vec<u8>> {
-        let text = self.tokenizer.decode(ids, !self.arguments.no_parse_special);
-        text.map_err(|error| error.about(self.arguments.model.display()))
+        self.tokenizer.decode(ids, !self.arguments.no_parse_special)
     }
 
-    /// An id out of range is the input's fault, not the model's.
     fn known(&self, ids: Vec<TokenId>, origin: &str) -> Result<Vec<TokenId>> {
-        let count = self.tokenizer.vocabulary().len();
-        match ids.iter().find(|&&id| id as usize >= count) {
-            Some(id) => Err(Error::invalid(
-                origin,
-                format!("there is no token {id}: the model has {count}, counted from 0"),
-                "Check that the ids come from this model.",
-            )),
-            None => Ok(ids),
-        }
+        self.tokenizer.require_known(&ids, origin).map(|()| ids)
     }
 
     fn ids_of_json(&self, line: &str, origin: &str) -> Result<Vec<TokenId>> {

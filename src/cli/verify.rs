@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::options::{LibraryOption, ThreadOption};
+use super::findings::finding_line;
+use super::options::ExaminingOptions;
 use super::terminal::Terminal;
 use crate::error::{Error, Result};
 use crate::job::{self, Source, Verdict};
 use crate::text;
-use crate::verify::{Finding, Outcome};
+use crate::verify::Finding;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -20,7 +21,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SOURCE")]
     model: Option<PathBuf>,
     /// A branch, tag or commit on the Hub [default: main]
-    #[arg(long, requires = "model")]
+    #[arg(long, value_name = "REV", requires = "model")]
     revision: Option<String>,
     /// The PEFT adapter that the file was made with: a folder or Hub id
     #[arg(long, value_name = "ADAPTER", requires = "model")]
@@ -29,12 +30,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
     #[command(flatten)]
-    library: LibraryOption,
-    /// Print the findings, and each tensor's error, as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    threads: ThreadOption,
+    options: ExaminingOptions,
 }
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
@@ -48,28 +44,24 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let verdict = job::verify(
         &arguments.file,
         source.as_ref(),
-        &arguments.library.open()?,
+        &arguments.options.library.open()?,
         text.as_deref(),
-        arguments.threads.count(),
+        arguments.options.threads.count(),
         terminal,
     )?;
-    if arguments.json {
+    if arguments.options.json {
         let tensors = verdict.errors.iter().map(|tensor| {
             json!({ "name": tensor.name, "type": tensor.ty.name(), "relative_error": tensor.relative })
         });
         terminal.print_json(&json!({
-            "passed": verdict.passed(),
+            "passed": verdict.first_failure().is_none(),
             "checks": verdict.findings,
             "tensors": Vec::from_iter(tensors),
         }))?;
     } else {
         terminal.print_wrapped(&describe(&verdict))?;
     }
-    match verdict
-        .findings
-        .iter()
-        .find(|finding| finding.outcome == Outcome::Failed)
-    {
+    match verdict.first_failure() {
         None => Ok(()),
         Some(Finding { check, detail, .. }) => Err(Error::invalid(
             arguments.file.display(),
@@ -80,16 +72,6 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
             "Do not rely on this file. Convert the model again with `convert --model SOURCE`.",
         )),
     }
-}
-
-pub fn finding_line(finding: &Finding) -> String {
-    let outcome = match finding.outcome {
-        Outcome::Passed => "passed",
-        Outcome::Warned => "warning",
-        Outcome::Failed => "FAILED",
-        Outcome::NotChecked => "not checked",
-    };
-    format!("{outcome:11}  {}: {}", finding.check, finding.detail)
 }
 
 fn describe(verdict: &Verdict) -> String {

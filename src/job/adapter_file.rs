@@ -1,10 +1,11 @@
 //! From a PEFT adapter to a GGUF adapter, which llama.cpp applies to the base model as it runs.
 
-use super::convert::{Conversion, local_files};
 use super::draft::Draft;
 use super::produce::{Produced, Production};
+use super::source::local_files;
+use crate::arch::Library;
 use crate::error::{Error, Result};
-use crate::plan::{ModelName, Preset};
+use crate::plan::{Authorship, ModelName, Preset};
 use crate::quant::TensorType;
 use crate::report::Reporter;
 use crate::source::Repository;
@@ -13,7 +14,8 @@ use crate::vocab::SourceTokenizer;
 /// The base model gives its settings and headers, and is not downloaded.
 pub(super) fn export(
     repository: &dyn Repository,
-    conversion: &Conversion,
+    library: &Library,
+    authorship: &Authorship,
     production: &Production,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
@@ -22,16 +24,17 @@ pub(super) fn export(
         return Err(Error::invalid(repository.label(), "not an adapter", remedy));
     };
     let (preset, ty) = float_preset(&production.presets)?;
-    let mut draft = Draft::open(repository, &conversion.library, false, reporter)?;
+    let mut draft = Draft::open(repository, library, false, reporter)?;
     draft.apply_rules(&SourceTokenizer::open(repository)?)?;
     let mut inputs = local_files(repository);
     if !production.dry_run {
         inputs.push(adapter.fetch()?);
     }
     let (mut model, storage) = draft.into_adapter(ty)?;
-    conversion.authorship.apply(&mut model.metadata);
+    authorship.apply(&mut model.metadata);
     let name = ModelName::of(repository).file_stem(0) + "-LoRA.gguf";
-    let mut plan = production.plan(model, &[preset], name.as_ref(), &inputs, reporter)?;
+    let mut plan = production.plan(model, &[preset], name.as_ref(), reporter)?;
+    production.check_destinations(&plan, &inputs, reporter)?;
     if plan.outputs.iter().any(|output| output.part_count > 1) {
         let cause = "llama.cpp reads an adapter from one file";
         return Err(Error::invalid("--lora-only", cause, "Do not split it."));

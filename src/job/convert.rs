@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use super::draft::{Draft, Source};
-use super::produce::{Produced, Production, accept, check_structure};
+use super::checks::{accept, check_structure};
+use super::draft::Draft;
+use super::produce::{Produced, Production};
+use super::source::{Source, is_on_hub, local_files};
 use super::{adapter_file, script_name};
 use crate::arch::Library;
 use crate::error::{Problems, Result};
 use crate::gguf::keys;
 use crate::plan::{Authorship, Model, ModelName, Preset, size_label};
-use crate::report::{Reporter, Silent};
+use crate::report::{Recorder, Reporter};
 use crate::source::{OpenFiles, Repository, Storage};
 use crate::verify;
 use crate::vocab::SourceTokenizer;
@@ -36,7 +38,8 @@ pub fn convert(
 ) -> Result<Produced> {
     let (repository, library) = (&*conversion.source.open(reporter)?, &conversion.library);
     if conversion.adapter_only {
-        return adapter_file::export(repository, conversion, production, reporter);
+        let authorship = &conversion.authorship;
+        return adapter_file::export(repository, library, authorship, production, reporter);
     }
     let mut draft = Draft::open(repository, library, conversion.vocab_only, reporter)?;
     let tokenizer = SourceTokenizer::open(repository)?;
@@ -46,41 +49,32 @@ pub fn convert(
     problems.into_result()?;
     let authorship = with_fitting_name(&conversion.authorship, &tokenizer, reporter);
 
-    let plan = |draft: &Draft, inputs: &[PathBuf], reporter: &dyn Reporter| {
+    let make_plan = |draft: &Draft, reporter: &dyn Reporter| {
         let mut model = draft.model(reporter)?;
         authorship.apply(&mut model.metadata);
-        let (name, weight_count) = (ModelName::of(repository), model.weight_count());
-        let stem = if conversion.names_as_script {
-            let size = (!conversion.vocab_only).then(|| size_label(weight_count));
-            script_name::stem(&name.file_stem(0), &conversion.authorship.keys, size)
-        } else {
-            name.file_stem(weight_count)
-        };
-        let ending = if conversion.vocab_only {
-            "-vocab.gguf"
-        } else {
-            ".gguf"
-        };
+        let usual_name = conversion.usual_name(repository, &model);
         let presets = presets_for(&model, &production.presets);
-        production.plan(model, &presets, (stem + ending).as_ref(), inputs, reporter)
+        production.plan(model, &presets, &usual_name, reporter)
     };
-    // The final plan differs from this one at most by a head that proves to be tied.
+    // Its messages wait until the weights have shown that this plan stands.
+    let (messages, tensor_count) = (Recorder::default(), draft.tensor_count());
+    let mut plan = make_plan(&draft, &messages)?;
     let mut inputs = local_files(repository);
-    let trial = plan(&draft, &inputs, &Silent)?;
+    production.check_destinations(&plan, &inputs, reporter)?;
     let mut findings = Vec::new();
     if production.verify {
-        let (keys, has_tensors) = (&trial.model.metadata, !conversion.vocab_only);
+        let (keys, has_tensors) = (&plan.model.metadata, !conversion.vocab_only);
         findings = verify::check_tokenizer(keys, has_tensors, Some(&tokenizer), None);
-        findings.extend(check_structure(&trial, library)?);
+        findings.extend(check_structure(&plan, library)?);
         findings = accept(findings, &repository.label(), reporter)?;
     }
-    drop((trial, tokenizer));
+    drop(tokenizer);
 
-    let is_on_hub = with_its_adapter(repository).any(|part| part.folder().is_none());
+    let is_on_hub = is_on_hub(repository);
     if conversion.remote && !is_on_hub {
         reporter.note("--remote changes nothing for a folder");
     }
-    let files: Box<dyn Storage> = if production.dry_run {
+    let weights: Box<dyn Storage> = if production.dry_run {
         draft.sample_weights()?;
         Box::new(OpenFiles::default())
     } else if conversion.remote && is_on_hub && !conversion.vocab_only {
@@ -90,12 +84,34 @@ pub fn convert(
         inputs.extend(files.paths().cloned());
         Box::new(files)
     };
-    let mut plan = plan(&draft, &inputs, reporter)?;
+    if draft.tensor_count() == tensor_count {
+        messages.replay(reporter);
+    } else {
+        drop(plan);
+        plan = make_plan(&draft, reporter)?;
+    }
     drop(draft);
+    // The download has taken space, and has added inputs.
+    production.check_destinations(&plan, &inputs, reporter)?;
     if !production.dry_run {
-        findings.extend(production.write(&mut plan, &*files, &inputs, reporter)?);
+        findings.extend(production.write(&mut plan, &*weights, &inputs, reporter)?);
     }
     Ok(Produced { plan, findings })
+}
+
+impl Conversion {
+    /// The output's name without a type, should the user have given none.
+    fn usual_name(&self, repository: &dyn Repository, model: &Model) -> PathBuf {
+        let (name, weight_count) = (ModelName::of(repository), model.weight_count());
+        let stem = if self.names_as_script {
+            let size = (!self.vocab_only).then(|| size_label(weight_count));
+            script_name::stem(&name.file_stem(0), &self.authorship.keys, size)
+        } else {
+            name.file_stem(weight_count)
+        };
+        let kind = if self.vocab_only { "-vocab" } else { "" };
+        format!("{stem}{kind}.gguf").into()
+    }
 }
 
 fn with_fitting_name(
@@ -130,28 +146,4 @@ fn presets_for(model: &Model, asked: &[&'static Preset]) -> Vec<&'static Preset>
         }
     }
     presets
-}
-
-fn with_its_adapter(repository: &dyn Repository) -> impl Iterator<Item = &dyn Repository> {
-    let adapter = repository.adapter().map(|adapter| adapter.repository());
-    std::iter::once(repository).chain(adapter)
-}
-
-/// The files of the folders that a conversion may read; none for what is on the Hub.
-pub(super) fn local_files(repository: &dyn Repository) -> Vec<PathBuf> {
-    const ENDINGS: [&str; 7] = [
-        ".safetensors",
-        ".bin",
-        ".json",
-        ".jinja",
-        ".model",
-        ".txt",
-        ".md",
-    ];
-    let files = with_its_adapter(repository).flat_map(|part| {
-        let names = part.files().keys();
-        let read = names.filter(|name| ENDINGS.iter().any(|ending| name.ends_with(ending)));
-        read.filter_map(move |name| Some(part.folder()?.join(name)))
-    });
-    files.collect()
 }

@@ -1,7 +1,5 @@
 //! A Hugging Face model on its way to GGUF names, as far as its small files and headers decide.
 
-use std::path::PathBuf;
-
 use indexmap::IndexMap;
 
 use crate::arch::{Guards, Library, Recipe, Thoroughness};
@@ -10,26 +8,8 @@ use crate::gguf::{Metadata, Value, keys};
 use crate::plan::{self, Model, ModelName, ModelTensor};
 use crate::quant::TensorType;
 use crate::report::Reporter;
-use crate::source::{
-    Changes, Checkpoint, Config, OpenFiles, Repository, Streamed, Tensor, open_repository,
-    with_adapter,
-};
+use crate::source::{Changes, Checkpoint, Config, OpenFiles, Repository, Streamed, Tensor};
 use crate::vocab::{self, SourceTokenizer};
-
-/// A folder, or a Hub id.
-pub struct Source {
-    pub location: PathBuf,
-    pub revision: Option<String>,
-    /// A PEFT adapter's folder or Hub id.
-    pub adapter: Option<PathBuf>,
-}
-
-impl Source {
-    pub(super) fn open<'a>(&self, reporter: &'a dyn Reporter) -> Result<Box<dyn Repository + 'a>> {
-        let model = open_repository(&self.location, self.revision.as_deref(), reporter)?;
-        with_adapter(model, self.adapter.as_deref(), reporter)
-    }
-}
 
 pub(super) struct Draft<'a> {
     repository: &'a dyn Repository,
@@ -177,6 +157,11 @@ impl<'a> Draft<'a> {
                 self.reporter,
             )
         })
+    }
+
+    /// It falls if the weights show that a stored head is tied.
+    pub fn tensor_count(&self) -> usize {
+        self.tensors.len()
     }
 
     pub fn model(&self, reporter: &dyn Reporter) -> Result<Model> {

@@ -3,14 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use super::draft::Source;
-use super::runnable::Runnable;
+use super::runnable::{Runnable, pass};
+use super::source::Source;
 use crate::arch::Library;
 use crate::calibrate;
-use crate::error::{Error, Result, abridged};
+use crate::error::{Result, abridged};
 use crate::gguf::GgufFile;
 use crate::loader::chunks::{Chunks, Text};
-use crate::loader::forward::Pass;
 use crate::measure::{self, Importance};
 use crate::pipeline;
 use crate::plan::Model;
@@ -47,34 +46,18 @@ pub fn gather_importance(gathering: &Gathering, reporter: &dyn Reporter) -> Resu
     if GgufFile::open(output)
         .is_ok_and(|file| file.metadata.text("general.type") != Some("imatrix"))
     {
-        let remedy = "Choose another output name, or delete it first.";
-        return Err(Error::invalid(
-            output.display(),
-            "it exists, and is no importance matrix",
-            remedy,
-        ));
+        return Err(pipeline::occupied(output, "is no importance matrix"));
     }
-    let (decoder, weights) = model.load(chunks.len)?;
+    let loaded @ (decoder, weights) = &model.load(chunks.len)?;
 
-    let mut cost = decoder.cost(
-        &weights,
-        chunks.tokens.len(),
-        measure::batch_len(&chunks),
-        0,
-    );
-    let sizes = decoder.matrix_sizes(&weights).into_iter();
+    let mut cost = decoder.cost(weights, chunks.tokens.len(), measure::batch_len(&chunks), 0);
+    let sizes = decoder.matrix_sizes(weights).into_iter();
     // The sums, and the file that is made of them.
     cost.bytes += 8.0 * sizes.map(|size| size.count * size.columns).sum::<f64>();
     reporter.note(&format!("{chunks} will take {}", cost.forecast(threads)));
 
-    let pass = Pass {
-        decoder: &decoder,
-        weights: &weights,
-        threads,
-        observer: None,
-    };
     reporter.start_steps("running", (chunks.count() * decoder.layer_count) as u64);
-    let importance = Importance::gather(pass, &chunks, reporter)?;
+    let importance = Importance::gather(pass(loaded, threads), &chunks, reporter)?;
     reporter.finish();
     let idle = importance.partly_idle();
     if !idle.is_empty() {

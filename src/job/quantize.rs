@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::checks::{accept, check_structure};
 use super::naming;
-use super::produce::{Produced, Production, accept, check_structure};
+use super::produce::{Produced, Production};
 use crate::arch::Library;
 use crate::error::Result;
 use crate::plan::Model;
@@ -19,7 +20,8 @@ pub fn quantize(
     let gguf = GgufModel::open(input)?;
     let inputs: Vec<PathBuf> = gguf.parts().iter().map(|part| part.path.clone()).collect();
     let (model, usual_name) = (Model::from_gguf(&gguf), naming::without_type(input));
-    let mut plan = production.plan(model, &production.presets, &usual_name, &inputs, reporter)?;
+    let mut plan = production.plan(model, &production.presets, &usual_name, reporter)?;
+    production.check_destinations(&plan, &inputs, reporter)?;
 
     let mut findings = Vec::new();
     if production.verify {

@@ -1,12 +1,14 @@
 //! A model opened for the forward pass: a GGUF file, or a source model under its GGUF names.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use super::draft::{Draft, Source};
+use super::draft::Draft;
+use super::source::Source;
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::split;
-use crate::loader::forward::{Decoder, StoredWeights};
+use crate::loader::forward::{Decoder, Pass, StoredWeights};
 use crate::plan::Model;
 use crate::report::{Reporter, Silent};
 use crate::source::{GgufModel, Storage};
@@ -78,5 +80,18 @@ impl Runnable {
     /// For sequences of at most `longest` tokens.
     pub fn load(&self, longest: usize) -> Result<(Decoder, StoredWeights<'_>)> {
         self.model.load(&*self.storage, longest)
+    }
+}
+
+/// A forward pass that nothing observes.
+pub(super) fn pass<'a>(
+    (decoder, weights): &'a (Decoder, StoredWeights),
+    threads: NonZeroUsize,
+) -> Pass<'a> {
+    Pass {
+        decoder,
+        weights,
+        threads,
+        observer: None,
     }
 }

@@ -1,31 +1,33 @@
 //! The name under which scripts for convert_hf_to_gguf.py expect a file that they did not name:
 //! base, size, fine-tune and version, as the GGUF convention orders them.
 
+use std::sync::LazyLock;
+
 use fancy_regex::Regex;
 
 use crate::gguf::{Metadata, keys};
 
-const SIZE: &str = r"(a|\d+x)?\d+(\.\d+)?[mbt]";
-const SIZE_WORD: &str = "small|mini|medium|large|x?xl";
-const VERSION: &str = r"(v|iter)?\d+(\.\d+)*";
-const FINETUNE: &str = "chat|instruct|vision|lora";
+type Pattern = LazyLock<Regex>;
+
+static SIZE: Pattern = Pattern::new(|| whole_word(r"(a|\d+x)?\d+(\.\d+)?[mbt]"));
+static SIZE_WORD: Pattern = Pattern::new(|| whole_word("small|mini|medium|large|x?xl"));
+static VERSION: Pattern = Pattern::new(|| whole_word(r"(v|iter)?\d+(\.\d+)*"));
+static FINETUNE: Pattern = Pattern::new(|| whole_word("chat|instruct|vision|lora"));
 
 /// `given` holds the user's keys. `counted` is the size to state if the name has none; without it,
 /// no size is stated at all.
 pub(super) fn stem(name: &str, given: &Metadata, counted: Option<String>) -> String {
     let words = Vec::from_iter(name.split('-'));
-    let size = match words.iter().skip(1).any(|word| is(SIZE, word)) {
-        true => SIZE,
-        false => SIZE_WORD,
-    };
+    let has_number = words.iter().skip(1).any(|word| is(&SIZE, word));
+    let size = if has_number { &SIZE } else { &SIZE_WORD };
     let ends_base = |word: &str| {
-        let is_plain = word.starts_with(char::is_alphabetic) || is(VERSION, word);
-        !is_plain || is(size, word) || is(FINETUNE, word)
+        let is_plain = word.starts_with(char::is_alphabetic) || is(&VERSION, word);
+        !is_plain || is(size, word) || is(&FINETUNE, word)
     };
     let before_versions = || {
         words
             .iter()
-            .rposition(|word| !is(VERSION, word))
+            .rposition(|word| !is(&VERSION, word))
             .map_or(1, |at| at + 1)
     };
     let end = (1..words.len()).find(|&at| ends_base(words[at]));
@@ -35,7 +37,7 @@ pub(super) fn stem(name: &str, given: &Metadata, counted: Option<String>) -> Str
         rest.iter().partition(|word| is(size, word));
     let (versions, finetunes): (Vec<&str>, Vec<_>) = rest_without_sizes
         .iter()
-        .partition(|word| is(VERSION, word));
+        .partition(|word| is(&VERSION, word));
     let field = |key: &str, found: String| {
         let stated = given.text(&format!("general.{key}")).map(String::from);
         stated.or(Some(found).filter(|found| !found.is_empty()))
@@ -46,9 +48,9 @@ pub(super) fn stem(name: &str, given: &Metadata, counted: Option<String>) -> Str
             .map_or_else(|| titled(name), String::from),
         false => base.join("-"),
     };
-    let sizes = match size {
-        SIZE => Vec::from_iter(sizes.into_iter().map(with_capital_unit)).join("-"),
-        _ => sizes.join("-"),
+    let sizes = match has_number {
+        true => Vec::from_iter(sizes.into_iter().map(with_capital_unit)).join("-"),
+        false => sizes.join("-"),
     };
     let fields = [
         field("basename", base),
@@ -60,9 +62,12 @@ pub(super) fn stem(name: &str, given: &Metadata, counted: Option<String>) -> Str
     joined.replace([' ', '/', '\\'], "-")
 }
 
-fn is(pattern: &str, word: &str) -> bool {
-    let regex = Regex::new(&format!("(?i)^({pattern})$")).expect("the pattern is valid");
-    regex.is_match(word).unwrap_or(false)
+fn whole_word(pattern: &str) -> Regex {
+    Regex::new(&format!("(?i)^({pattern})$")).expect("the pattern is valid")
+}
+
+fn is(pattern: &Regex, word: &str) -> bool {
+    pattern.is_match(word).unwrap_or(false)
 }
 
 fn with_capital_unit(size: &str) -> String {
@@ -73,7 +78,7 @@ fn with_capital_unit(size: &str) -> String {
 /// In a word without capitals, each run of letters gets one: `my_model` gives `My_Model`.
 fn titled(name: &str) -> String {
     let word = |word: &str| {
-        if word.contains(char::is_uppercase) || is(VERSION, word) {
+        if word.contains(char::is_uppercase) || is(&VERSION, word) {
             return word.to_owned();
         }
         let runs = word.split_inclusive(|c: char| !c.is_alphabetic());

@@ -3,12 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use super::draft::{Draft, Source};
+use super::draft::Draft;
+use super::source::Source;
 use crate::arch::Library;
 use crate::error::{Error, Result};
+use crate::plan::Model;
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
-use crate::source::{GgufModel, Storage};
+use crate::source::{GgufModel, Repository, Storage};
 use crate::verify::{self, Coverage, Finding, Original, Outcome, Shapes, TensorError};
 use crate::vocab::SourceTokenizer;
 
@@ -19,10 +21,9 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn passed(&self) -> bool {
-        self.findings
-            .iter()
-            .all(|finding| finding.outcome != Outcome::Failed)
+    pub fn first_failure(&self) -> Option<&Finding> {
+        let mut findings = self.findings.iter();
+        findings.find(|finding| finding.outcome == Outcome::Failed)
     }
 }
 
@@ -59,20 +60,13 @@ pub fn verify(
         });
     }
 
-    let read = |(repository, tokenizer): (_, SourceTokenizer)| -> Result<(_, Box<dyn Storage>)> {
+    let read = |(repository, tokenizer): (_, SourceTokenizer)| {
         let mut draft = Draft::open(repository, library, false, reporter)?;
         draft.apply_rules(&tokenizer)?;
-        if is_adapter {
-            let adapter = repository.adapter().ok_or_else(|| {
-                let remedy = "Give what it was made from: --model BASE --lora ADAPTER.";
-                Error::invalid(path.display(), "it is an adapter, not a model", remedy)
-            })?;
-            adapter.fetch()?;
-            let (model, storage) = draft.into_adapter(TensorType::F32)?;
-            return Ok((model, Box::new(storage)));
+        match is_adapter {
+            true => original_adapter(draft, repository, path),
+            false => original_model(draft),
         }
-        let files = draft.fetch_weights()?;
-        Ok((draft.model(&Silent)?, Box::new(files)))
     };
     let source = repository.zip(tokenizer).map(read).transpose()?;
     let original = source.as_ref().map(|(model, storage)| Original {
@@ -90,4 +84,23 @@ pub fn verify(
         verify::check_weights(&file, original, Coverage::EveryRow, threads, reporter)?;
     findings.extend(weights);
     Ok(Verdict { findings, errors })
+}
+
+fn original_model<'a>(mut draft: Draft<'a>) -> Result<(Model, Box<dyn Storage + 'a>)> {
+    let files = draft.fetch_weights()?;
+    Ok((draft.model(&Silent)?, Box::new(files)))
+}
+
+fn original_adapter<'a>(
+    draft: Draft<'a>,
+    repository: &dyn Repository,
+    file: &Path,
+) -> Result<(Model, Box<dyn Storage + 'a>)> {
+    let adapter = repository.adapter().ok_or_else(|| {
+        let remedy = "Give what it was made from: --model BASE --lora ADAPTER.";
+        Error::invalid(file.display(), "it is an adapter, not a model", remedy)
+    })?;
+    adapter.fetch()?;
+    let (model, storage) = draft.into_adapter(TensorType::F32)?;
+    Ok((model, Box::new(storage)))
 }

@@ -17,13 +17,19 @@ pub fn refuse_unsafe_destination(destination: &Path, inputs: &[PathBuf]) -> Resu
     let has_content = fs::metadata(destination).is_ok_and(|existing| existing.len() > 0);
     // A slip in the order of arguments must not cost someone a checkpoint.
     if has_content && !split::has_gguf_ending(destination) && GgufFile::open(destination).is_err() {
-        return Err(Error::invalid(
-            destination.display(),
-            "it exists, and is not a GGUF file",
-            "Choose another output name, or delete it first.",
-        ));
+        return Err(occupied(destination, "is not a GGUF file"));
     }
     Ok(())
+}
+
+/// The refusal to replace a file of another kind. `what` completes "it exists, and ...".
+pub fn occupied(destination: &Path, what: &str) -> Error {
+    let remedy = "Choose another output name, or delete it first.";
+    Error::invalid(
+        destination.display(),
+        format!("it exists, and {what}"),
+        remedy,
+    )
 }
 
 /// Refuses a destination of any kind that is an input or no regular file, or that has no folder.

@@ -4,21 +4,16 @@ use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
-use super::worker::{Destination, Job, Worker};
+use super::worker::{Destination, Job, RowEncoder, Worker, row_ranges};
 use crate::error::Result;
 use crate::parallel;
 use crate::plan::Plan;
-use crate::quant::{CodecError, TensorType};
+use crate::quant::TensorType;
 use crate::report::Silent;
 use crate::source::Storage;
 
 /// The rows that a `RowEncoder` is given at a time.
 pub const GUIDED_ROWS: usize = 128;
-
-/// Encodes rows of one matrix.
-pub trait RowEncoder: Sync {
-    fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError>;
-}
 
 pub struct GuidedWriter<'a> {
     pub(super) plan: &'a Plan,
@@ -45,19 +40,14 @@ impl GuidedWriter<'_> {
         }
         let (source, expert) = (&self.plan.model.tensors[tensor], expert as u64);
         let matrix_len = source.data.len() / source.matrix_count();
-        let (step, end) = (
-            GUIDED_ROWS as u64 * source.data.row_len(),
-            (expert + 1) * matrix_len,
-        );
-        let jobs = (expert * matrix_len..end)
-            .step_by(step as usize)
-            .map(|start| Job {
-                tensor,
-                expert,
-                weights: start..end.min(start + step),
-                destinations: &self.destinations[tensor],
-                encoder: Some(encoder),
-            });
+        let step = GUIDED_ROWS as u64 * source.data.row_len();
+        let jobs = row_ranges(expert, matrix_len, step).map(|weights| Job {
+            tensor,
+            expert,
+            weights,
+            destinations: &self.destinations[tensor],
+            encoder: Some(encoder),
+        });
         let new_worker = || Worker::new(self.plan, self.storage, &Silent);
         parallel::for_each(self.threads, &Vec::from_iter(jobs), new_worker, Worker::run)?;
         (self.written.lock().expect("no holder panics")).insert((tensor, expert));

@@ -9,18 +9,21 @@ mod worker;
 
 use std::num::NonZeroUsize;
 
-pub use destination::{make_room, refuse_unsafe_destination, refuse_unusable_destination};
-pub use guided::{GUIDED_ROWS, GuidedWriter, RowEncoder};
+pub use destination::{
+    make_room, occupied, refuse_unsafe_destination, refuse_unusable_destination,
+};
+pub use guided::{GUIDED_ROWS, GuidedWriter};
 pub use output::{PendingFile, write_whole};
 pub use partial::discard_unfinished;
 pub use rewrite::{Rewrite, rewrite};
+pub use worker::RowEncoder;
 
 use crate::error::Result;
 use crate::parallel;
 use crate::plan::Plan;
 use crate::report::Reporter;
 use crate::source::Storage;
-use worker::{Destination, Job, Worker};
+use worker::{Destination, Job, Worker, row_ranges};
 
 /// Weights in one job: enough that a write is large, few enough that threads finish together.
 const JOB_LEN: u64 = 1 << 20;
@@ -86,12 +89,10 @@ fn jobs<'a>(plan: &Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
         let matrix_len = tensor.data.len() / matrices;
         let step = JOB_LEN.next_multiple_of(tensor.data.row_len());
         for expert in 0..matrices {
-            let end = (expert + 1) * matrix_len;
-            let starts = (expert * matrix_len..end).step_by(step as usize);
-            jobs.extend(starts.map(|start| Job {
+            jobs.extend(row_ranges(expert, matrix_len, step).map(|weights| Job {
                 tensor: index,
                 expert,
-                weights: start..end.min(start + step),
+                weights,
                 destinations,
                 encoder: None,
             }));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{PendingFile, RowEncoder};
+use super::output::PendingFile;
 use crate::error::{Error, Result};
 use crate::gguf::TensorInfo;
 use crate::plan::{ModelTensor, Plan};
@@ -12,6 +12,11 @@ use crate::source::{Reader, Storage};
 
 /// Weights that are read and encoded together, so that they stay in the core's cache.
 const BATCH_LEN: u64 = 1 << 16;
+
+/// Encodes rows of one matrix.
+pub trait RowEncoder: Sync {
+    fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError>;
+}
 
 pub struct Destination<'a> {
     pub file: &'a PendingFile,
@@ -34,6 +39,13 @@ impl Job<'_> {
         let len = self.weights.end - self.weights.start;
         (self.destinations.iter().map(|to| to.info.ty.bytes_for(len))).sum()
     }
+}
+
+/// Divides one of a tensor's matrices among jobs of `step` weights.
+pub fn row_ranges(expert: u64, matrix_len: u64, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let end = (expert + 1) * matrix_len;
+    let starts = (expert * matrix_len..end).step_by(step as usize);
+    starts.map(move |start| start..end.min(start + step))
 }
 
 pub struct Worker<'a> {

@@ -20,8 +20,6 @@ const KEYS: [&str; 3] = [
 pub struct CalibrationOptions {
     pub text: Text,
     pub chunk_count: NonZeroUsize,
-    /// The preset only stands in until `Plan::retype`.
-    pub chooses_types: bool,
 }
 
 pub fn open(
@@ -29,9 +27,7 @@ pub fn open(
     model: &Model,
     reporter: &dyn Reporter,
 ) -> Result<Chunks> {
-    let CalibrationOptions {
-        text, chunk_count, ..
-    } = options;
+    let CalibrationOptions { text, chunk_count } = options;
     Decoder::require_support(&model.label, &model.metadata)?;
     let chunks = Chunks::cut(text, *chunk_count, &model.label, &model.metadata)?;
     if chunks.count() < chunk_count.get() {

@@ -3,62 +3,48 @@
 
 mod authorship;
 mod calibration;
+mod conditions;
 mod files;
 mod general;
 mod importance;
 mod model;
+mod name;
+mod options;
+mod output;
 mod overrides;
 mod preset;
 mod prune;
 mod purpose;
+mod refusals;
 mod roles;
 mod types;
-
-use std::collections::BTreeSet;
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
 
 pub use authorship::Authorship;
 pub use calibration::CalibrationOptions;
 pub use files::{OutputFile, Splitting};
-pub use general::{ModelName, general_keys, size_label};
+pub use general::general_keys;
 pub use importance::ImportanceOptions;
 pub use model::{Model, ModelTensor};
+pub use name::{ModelName, size_label};
+pub use options::{PlanOptions, Target};
+pub use output::Output;
 pub use preset::{Preset, tensor_type_named};
 pub use purpose::Purpose;
 pub use roles::{Role, is_quantizable, split_layer};
 pub use types::TypeOptions;
 
-use crate::error::{Error, Problems, Result, abridged};
-use crate::gguf::{MAX_NAME_BYTES, MAX_RANK, MAX_ROW_LEN, MAX_TENSORS, Metadata, TensorInfo, keys};
+use crate::error::{Problems, Result};
+use crate::gguf::{Metadata, TensorInfo, keys};
 use crate::loader::chunks::Chunks;
-use crate::quant::{self, TensorType};
-use crate::report::Reporter;
+use crate::quant::TensorType;
+use crate::report::{Reporter, Silent};
 use crate::source::importance::{Entry, ImportanceMatrix};
-use preset::Traits;
+use conditions::Traits;
+use refusals::{refuse_unconvertible, refuse_unstorable};
 use types::Choice;
 
 /// The version of ggml's block layouts.
 const QUANTIZATION_VERSION: u32 = 2;
-
-#[derive(Default)]
-pub struct PlanOptions {
-    pub types: TypeOptions,
-    pub importance: Option<ImportanceOptions>,
-    pub calibration: Option<CalibrationOptions>,
-    pub allow_requantize: bool,
-    pub prune_layers: BTreeSet<u64>,
-    pub key_overrides: Metadata,
-    pub splitting: Splitting,
-    /// Write only this part, counted from 1.
-    pub only_part: Option<NonZeroUsize>,
-}
-
-pub struct Target {
-    pub preset: &'static Preset,
-    /// Of the whole model. Parts are named after it.
-    pub path: PathBuf,
-}
 
 pub struct Plan {
     pub model: Model,
@@ -68,16 +54,6 @@ pub struct Plan {
     matrix: Option<ImportanceMatrix>,
     /// One for each of the model's tensors.
     entries: Vec<Option<Entry>>,
-}
-
-/// The model in one preset.
-pub struct Output {
-    pub preset: &'static Preset,
-    /// Of the whole model.
-    pub path: PathBuf,
-    /// Those to write, which may be only one of `part_count`.
-    pub files: Vec<OutputFile>,
-    pub part_count: usize,
 }
 
 impl Plan {
@@ -124,14 +100,7 @@ impl Plan {
             let choices = types::choose(&plan.model, &traits, target.preset, &options.types);
             let output = problems.keep(plan.output(target, &choices, options));
             if output.is_some() {
-                if !options
-                    .calibration
-                    .as_ref()
-                    .is_some_and(|c| c.chooses_types)
-                {
-                    report_fallbacks(target.preset, &choices, reporter);
-                }
-                report_packed(&plan.model, &choices, reporter);
+                types::report_packed(&plan.model, &choices, reporter);
             }
             plan.outputs.extend(output);
         }
@@ -160,30 +129,7 @@ impl Plan {
         if self.chunks.is_none() {
             importance::require_coverage(model, &self.entries, choices, preset)?;
         }
-
-        let mut metadata = model.metadata.clone();
-        if let Some(id) = preset.id {
-            metadata.set(keys::QUANTIZATION_VERSION, QUANTIZATION_VERSION);
-            metadata.set(keys::FILE_TYPE, id);
-        }
-        if choices
-            .iter()
-            .zip(&model.tensors)
-            .any(|(c, t)| c.ty != t.own_type)
-        {
-            importance::record(self.matrix.as_ref(), &mut metadata);
-            let types = model
-                .tensors
-                .iter()
-                .zip(choices)
-                .filter(|(t, c)| t.is_calibrated_as(c.ty));
-            let types = Vec::from_iter(types.map(|(_, choice)| choice.ty));
-            let calibration = options.calibration.as_ref().zip(self.chunks.as_ref());
-            calibration::record(calibration, &types, &mut metadata);
-        }
-        if let Some(stated) = options.key_overrides.get(keys::FILE_TYPE) {
-            metadata.set(keys::FILE_TYPE, stated.clone());
-        }
+        let metadata = self.output_keys(preset, choices, options)?;
         let info = |(tensor, choice): (&ModelTensor, &Choice)| TensorInfo {
             name: tensor.name.clone(),
             shape: tensor.data.shape().to_vec(),
@@ -191,24 +137,44 @@ impl Plan {
             offset: 0,
         };
         let tensors: Vec<TensorInfo> = model.tensors.iter().zip(choices).map(info).collect();
-        let mut files =
-            files::lay_out(model, &metadata, &tensors, &target.path, options.splitting)?;
-        let part_count = files.len();
-        match options.only_part.map(NonZeroUsize::get) {
-            Some(part) if part <= part_count => files = vec![files.swap_remove(part - 1)],
-            Some(part) => {
-                let cause = format!("there is no part {part}: the plan has {part_count}");
-                let remedy = "Run with --dry-run to list the parts.";
-                return Err(Error::invalid(target.path.display(), cause, remedy));
-            }
-            None => {}
-        }
-        Ok(Output {
+        let files = files::lay_out(model, &metadata, &tensors, &target.path, options.splitting)?;
+        let fallbacks = choices.iter().filter(|choice| choice.fell_back);
+        let mut output = Output {
             preset,
             path: target.path.clone(),
+            part_count: files.len(),
             files,
-            part_count,
-        })
+            fallbacks: fallbacks.map(|choice| choice.ty).collect(),
+        };
+        if let Some(part) = options.only_part {
+            output.keep_only(part)?;
+        }
+        Ok(output)
+    }
+
+    /// The model's keys, and those that say how its types were made.
+    fn output_keys(
+        &self,
+        preset: &Preset,
+        choices: &[Choice],
+        options: &PlanOptions,
+    ) -> Result<Metadata> {
+        let mut metadata = self.model.metadata.clone();
+        if let Some(id) = preset.id {
+            metadata.set(keys::QUANTIZATION_VERSION, QUANTIZATION_VERSION);
+            metadata.set(keys::FILE_TYPE, id);
+        }
+        let typed = || self.model.tensors.iter().zip(choices.iter().map(|c| c.ty));
+        if typed().any(|(tensor, ty)| ty != tensor.own_type) {
+            importance::record(self.matrix.as_ref(), &mut metadata);
+            let calibrated = typed().filter(|&(tensor, ty)| tensor.is_calibrated_as(ty));
+            let calibrated = Vec::from_iter(calibrated.map(|(_, ty)| ty));
+            let calibration = options.calibration.as_ref().zip(self.chunks.as_ref());
+            calibration::record(calibration, &calibrated, &mut metadata);
+        }
+        // Again, since the user's values win over those just set.
+        overrides::apply(&options.key_overrides, &mut metadata, &Silent)?;
+        Ok(metadata)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &OutputFile> {
@@ -227,93 +193,5 @@ impl Plan {
         let row_len = self.model.tensors[tensor].data.row_len();
         let columns = matrix.columns(entry, expert, row_len)?;
         Ok(Some(columns.unwrap_or_else(|| vec![1.0; row_len as usize])))
-    }
-}
-
-fn refuse_unstorable(model: &Model) -> Result<()> {
-    let refuse = |cause: String| {
-        Error::invalid(
-            &model.label,
-            cause,
-            "Check the model, and any file given with --arch-dir.",
-        )
-    };
-    if model.tensors.len() as u64 > MAX_TENSORS {
-        return Err(refuse(format!("it has more than {MAX_TENSORS} tensors")));
-    }
-    let mut problems = Problems::default();
-    for ModelTensor { name, data, .. } in &model.tensors {
-        let fault = if name.len() > MAX_NAME_BYTES {
-            format!("a name longer than {MAX_NAME_BYTES} bytes")
-        } else if data.shape().len() > MAX_RANK {
-            format!("more than {MAX_RANK} axes")
-        } else if data.row_len() > MAX_ROW_LEN {
-            format!("rows longer than the limit of {MAX_ROW_LEN}")
-        } else {
-            continue;
-        };
-        problems.push(refuse(format!("tensor {name} has {fault}")));
-    }
-    problems.into_result()
-}
-
-fn refuse_unconvertible(model: &Model, choices: &[Choice], allow_requantize: bool) -> Result<()> {
-    let changed = model
-        .tensors
-        .iter()
-        .zip(choices)
-        .filter(|(t, c)| t.own_type != c.ty && !t.is_packed());
-    for (ModelTensor { name, own_type, .. }, Choice { ty, .. }) in changed {
-        let (cause, remedy) = if !quant::can_decode(*own_type) {
-            (
-                format!("is {own_type}, which cannot be decoded"),
-                "Start from an unquantized file.",
-            )
-        } else if !quant::can_encode(*ty) {
-            (
-                format!("would be {ty}, which cannot be encoded"),
-                "Choose another type for it.",
-            )
-        } else if own_type.is_quantized() && !allow_requantize {
-            (
-                format!("is already quantized to {own_type}"),
-                "Quantizing twice loses quality. Start from a 16-bit file, or pass --allow-requantize.",
-            )
-        } else {
-            continue;
-        };
-        return Err(Error::invalid(
-            &model.label,
-            format!("tensor {name} {cause}"),
-            remedy,
-        ));
-    }
-    Ok(())
-}
-
-fn report_fallbacks(preset: &Preset, choices: &[Choice], reporter: &dyn Reporter) {
-    let stand_ins = || {
-        choices
-            .iter()
-            .filter(|c| c.fell_back)
-            .map(|choice| choice.ty)
-    };
-    if let count @ 1.. = stand_ins().count() {
-        reporter.note(&format!(
-            "{count} tensors have rows that do not divide into {}'s blocks; they use {}",
-            preset.name,
-            abridged(BTreeSet::from_iter(stand_ins()))
-        ));
-    }
-}
-
-fn report_packed(model: &Model, choices: &[Choice], reporter: &dyn Reporter) {
-    let tensors = model.tensors.iter().zip(choices);
-    let mut kept = tensors.filter(|(tensor, c)| tensor.is_packed() && c.ty == tensor.own_type);
-    if let Some((_, Choice { ty, .. })) = kept.next() {
-        reporter.note(&format!(
-            "{} tensors stay {ty}, as published, without loss; --tensor-type changes that",
-            1 + kept.count()
-        ));
     }
 }

@@ -1,10 +1,8 @@
 //! A model under its GGUF names, before any type is chosen.
 
-use std::collections::HashMap;
-
 use indexmap::IndexMap;
 
-use super::Preset;
+use super::preset::Preset;
 use super::roles::is_quantizable;
 use crate::error::Result;
 use crate::gguf::{Metadata, keys, split};
@@ -102,11 +100,10 @@ impl Model {
 
     /// BF16 if most of its weights are, and otherwise F16.
     pub fn own_preset(&self) -> &'static Preset {
-        let mut weights = HashMap::new();
-        for tensor in &self.tensors {
-            *weights.entry(tensor.own_type).or_default() += tensor.data.len();
-        }
-        let count = |ty| weights.get(&ty).copied().unwrap_or(0u64);
+        let count = |ty| -> u64 {
+            let tensors = self.tensors.iter().filter(|tensor| tensor.own_type == ty);
+            tensors.map(|tensor| tensor.data.len()).sum()
+        };
         let is_bf16 = count(TensorType::BF16) > count(TensorType::F16) + count(TensorType::F32);
         Preset::named(if is_bf16 { "BF16" } else { "F16" }).expect("both are presets")
     }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use fancy_regex::Regex;
 
+use super::conditions::{Place, Traits};
 use super::model::{Model, ModelTensor};
-use super::preset::{Place, Preset, Traits};
+use super::preset::Preset;
 use super::roles::{Role, is_quantizable, split_layer};
 use crate::arch::OUTPUT;
 use crate::error::abridged;
@@ -117,6 +118,17 @@ pub fn report_idle_options(model: &Model, options: &TypeOptions, reporter: &dyn 
         let unlisted = abridged(unlisted);
         reporter.warn(&format!(
             "the file given to --like lacks {unlisted}; the preset decides those"
+        ));
+    }
+}
+
+pub fn report_packed(model: &Model, choices: &[Choice], reporter: &dyn Reporter) {
+    let tensors = model.tensors.iter().zip(choices);
+    let mut kept = tensors.filter(|(tensor, c)| tensor.is_packed() && c.ty == tensor.own_type);
+    if let Some((_, Choice { ty, .. })) = kept.next() {
+        reporter.note(&format!(
+            "{} tensors stay {ty}, as published, without loss; --tensor-type changes that",
+            1 + kept.count()
         ));
     }
 }

@@ -109,6 +109,21 @@ fn short_rows_fall_back_with_one_line_and_the_true_bits() {
 }
 
 #[test]
+fn a_head_that_proves_tied_leaves_the_notes_of_a_model_without_one() {
+    let mut model = TinyModel::llama();
+    model.config["tie_word_embeddings"] = json!(true);
+    let head = model.tensors["model.embed_tokens.weight"].clone();
+    let notes = |model: &TinyModel| {
+        let run = Workspace::with(model).run("--model model --outtype Q4_K_M --no-verify");
+        run.succeeds().says(&["14 tensors have rows"]).stderr
+    };
+    model.tensors.insert("lm_head.weight".into(), head);
+    let with_head = notes(&model);
+    model.tensors.remove("lm_head.weight");
+    assert_eq!(with_head, notes(&model));
+}
+
+#[test]
 fn bytes_depend_on_neither_threads_nor_instruction_set() {
     let workspace = Workspace::with(&TinyModel::llama_sized(256, 1));
     let convert = |threads: &str, simd: &str| {

@@ -94,6 +94,11 @@ fn split_limits_combine_and_zero_is_none() {
         counts("--split-max-size 0G --split-max-tensors 8"),
         [8, 8, 5]
     );
+    assert_eq!(counts("--split-max-size 0gb"), [21]);
+    for size in ["-1", "0.5", "0KG"] {
+        let run = workspace.run(&format!("model --split-max-size={size}"));
+        run.exits(2).says(&["0 for no limit"]);
+    }
     assert_eq!(counts("--no-tensor-first-split"), [0, 21]);
     // The head and the embedding take 67K each, so size ends their parts.
     assert_eq!(
@@ -193,6 +198,7 @@ fn slips_and_lacking_flags_are_named() {
         ("insepct", "`convert inspect`"),
         ("merge a b c", "neither a command nor a folder"),
         ("--json inspect a.gguf", "must come before"),
+        ("--json help", "must come before"),
     ] {
         workspace.run(line).exits(2).says(&[message]);
     }

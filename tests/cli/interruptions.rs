@@ -121,6 +121,18 @@ fn the_next_run_removes_a_killed_runs_file_but_not_a_running_ones() {
 }
 
 #[test]
+fn a_conversion_also_says_what_it_removed() {
+    let workspace = with_big_input(1 << 30);
+    workspace.save("model", &TinyModel::llama());
+    drop(Running::until_writing(
+        &workspace,
+        "quantize Q8_0 big.gguf out.gguf",
+    ));
+    let run = workspace.run("--model model out.gguf --no-verify");
+    run.succeeds().says(&["killed run"]);
+}
+
+#[test]
 fn a_lack_of_space_is_found_before_anything_is_written() {
     let free = fs4::available_space(std::env::temp_dir()).unwrap();
     let workspace = with_big_input(free + free / 2);

@@ -85,3 +85,18 @@ fn closed_pipes_are_no_failure() {
         assert!(command.stdout(closed).status().unwrap().success(), "{line}");
     }
 }
+
+#[test]
+fn a_completion_ends_when_its_reader_does() {
+    let mut model = TinyModel::llama();
+    // Every token is then followed by the first, so that no stop token comes.
+    model.values("lm_head.weight").fill(0.0);
+    let workspace = Workspace::with(&model);
+    workspace.run("--model model a.gguf --no-verify").succeeds();
+    let line = format!("run a.gguf {}", "x".repeat(120));
+    workspace.run(&line).succeeds().says(&["context is full"]);
+
+    let (_, closed) = std::io::pipe().unwrap();
+    let run = Run::of(workspace.command().args(line.split(' ')).stdout(closed));
+    assert_eq!(run.succeeds().stderr, "");
+}

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::support::{TinyModel, Workspace};
 
 fn with_gguf() -> Workspace {
@@ -258,6 +260,23 @@ fn overrides_keep_a_keys_type_and_follow_pruning() {
     let run = |layer| workspace.run(&format!("--model sliding s.gguf --prune-layers {layer}"));
     run(1).succeeds().says(&["another kind of attention"]);
     assert!(!run(3).succeeds().stderr.contains("another kind"));
+}
+
+#[test]
+fn overrides_win_over_the_keys_that_quantizing_sets() {
+    let workspace = Workspace::with(&TinyModel::llama());
+    let line = "--model model q.gguf --outtype Q8_0 --no-verify --override-kv";
+    for (key, given, value) in [
+        ("general.file_type", "int:2", json!(2)),
+        ("general.quantization_version", "int:3", json!(3)),
+        ("quantize.imatrix.dataset", "str:mine", json!("mine")),
+    ] {
+        workspace.run(&format!("{line} {key}={given}")).succeeds();
+        assert_eq!(workspace.inspect("q.gguf")["metadata"][key], value);
+    }
+    workspace
+        .run(&format!("{line} general.file_type=str:Q8_0"))
+        .fails(&["general.file_type has the type u32"]);
 }
 
 #[test]

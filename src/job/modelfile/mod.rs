@@ -1,19 +1,19 @@
 //! The Modelfile from which `ollama create` makes a model.
 
+mod quoting;
 mod template;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
-use unicode_general_category::get_general_category;
-
 use crate::error::{Error, Result};
-use crate::gguf::{Metadata, keys, split};
+use crate::gguf::{Metadata, keys};
 use crate::loader::tokenizer::{self, Vocabulary};
 use crate::pipeline;
 use crate::plan::{Model, Output, Plan, Purpose};
 use crate::report::Reporter;
+use quoting::{is_printable, is_writable};
 use template::Layout;
 
 const FIRST_LINE: &str =
@@ -28,10 +28,7 @@ const SAMPLING: [(&str, &str); 4] = [
 ];
 
 pub fn modelfile_path(output: &Output) -> PathBuf {
-    match split::has_gguf_ending(&output.path) {
-        true => output.path.with_extension("Modelfile"),
-        false => output.path.with_added_extension("Modelfile"),
-    }
+    output.beside("Modelfile")
 }
 
 /// Refuses a plan whose files Ollama could not load.
@@ -77,9 +74,10 @@ pub(super) fn check_destinations(plan: &Plan, inputs: &[PathBuf]) -> Result<()> 
         let read =
             File::open(&path).and_then(|file| file.take(ours.len() as u64).read_to_end(&mut start));
         if path.exists() && (read.is_err() || start != ours) {
-            let cause = "it exists, and is not as this program writes it";
-            let remedy = "Choose another output name, or delete it first.";
-            return Err(Error::invalid(path.display(), cause, remedy));
+            return Err(pipeline::occupied(
+                &path,
+                "is not as this program writes it",
+            ));
         }
     }
     Ok(())
@@ -158,19 +156,4 @@ fn chat_settings(
             .map(|stop| format!("PARAMETER stop \"{stop}\"")),
     );
     lines
-}
-
-/// Whether a text comes back from between quotes. Two more at its start would open a block.
-fn is_writable(text: &str) -> bool {
-    !text.trim().is_empty() && !text.starts_with('"') && is_printable(text)
-}
-
-/// Ollama drops every other character as it reads a Modelfile.
-fn is_printable(text: &str) -> bool {
-    let is_visible = |c| {
-        !get_general_category(c)
-            .abbreviation()
-            .starts_with(['C', 'Z'])
-    };
-    text.chars().all(|c| c == ' ' || is_visible(c))
 }

@@ -4,10 +4,11 @@
 //! that it knows, and otherwise gives the model the bare question. So conversations of placeholders
 //! are rendered here, and the text around the placeholders becomes the new template.
 
-use super::is_printable;
+use super::quoting::is_printable;
+use crate::job::chat;
 use crate::loader::tokenizer::Vocabulary;
 use crate::report::Reporter;
-use crate::verify::{RENDERED_DATE, render_conversation};
+use crate::verify::RENDERED_DATE;
 
 const SYSTEM: &str = "Placeholder s0";
 const TURNS: [&str; 5] = [
@@ -38,14 +39,12 @@ impl Layout {
         vocabulary: &Vocabulary,
         reporter: &dyn Reporter,
     ) -> Result<Self, String> {
-        let [bos, eos] = [vocabulary.bos(), vocabulary.eos()].map(|id| {
-            String::from_utf8_lossy(id.and_then(|id| vocabulary.text(id)).unwrap_or_default())
-        });
+        let bos = chat::text_of(vocabulary.bos(), vocabulary);
         let adds_bos = matches!(vocabulary.added_tokens(), Ok((Some(_), _)));
         let render = |system, turns: &[&str]| -> Result<String, String> {
-            let prompt = render_conversation(jinja, system, turns, &bos, &eos)?;
+            let prompt = chat::render(jinja, vocabulary, system, turns)?;
             // Ollama would add a second one.
-            let rest = prompt.strip_prefix(&*bos).filter(|_| adds_bos);
+            let rest = prompt.strip_prefix(&bos).filter(|_| adds_bos);
             Ok(rest.unwrap_or(&prompt).into())
         };
         let [opening, after_question, after_reply, cue] =
@@ -94,22 +93,6 @@ impl Layout {
 
     /// A tool's message counts as the user's. A last message from the assistant is continued.
     pub fn in_go(&self) -> String {
-        let [
-            opening,
-            before_system,
-            after_system,
-            after_question,
-            after_reply,
-            cue,
-        ] = [
-            &self.opening,
-            &self.before_system,
-            &self.after_system,
-            &self.after_question,
-            &self.after_reply,
-            &self.cue,
-        ]
-        .map(|text| printed(text));
         format!(
             r#"{{{{- if .System }}}}
   {before_system}{{{{ .System }}}}{after_system}
@@ -126,7 +109,13 @@ impl Layout {
     {{{{- .Content }}}}{{{{ $last = "question" }}}}
   {{{{- end }}}}
 {{{{- end }}}}
-{{{{- if ne $last "reply" }}}}{cue}{{{{ end }}}}"#
+{{{{- if ne $last "reply" }}}}{cue}{{{{ end }}}}"#,
+            opening = printed(&self.opening),
+            before_system = printed(&self.before_system),
+            after_system = printed(&self.after_system),
+            after_question = printed(&self.after_question),
+            after_reply = printed(&self.after_reply),
+            cue = printed(&self.cue),
         )
     }
 }

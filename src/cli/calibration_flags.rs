@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 
-use super::options::{byte_size, resembles_type};
-use super::wrong_usage;
+use super::usage::wrong_usage;
+use super::values::{byte_size, resembles_type};
 use crate::calibrate::{self, Budget};
 use crate::error::Result;
 use crate::gguf::split;
@@ -56,7 +56,6 @@ impl CalibrationFlags {
         Ok(Some(CalibrationOptions {
             text: (self.text_file())
                 .map_or_else(|| Ok(calibrate::builtin_text()), |path| read(path))?,
-            chooses_types: self.budget().is_some(),
             chunk_count: self.chunks.unwrap_or(calibrate::USUAL_CHUNKS),
         }))
     }

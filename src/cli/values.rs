@@ -1,0 +1,127 @@
+//! Parsers of the words that flags and commands take. Their errors are lower-case clauses.
+
+use std::ffi::OsStr;
+use std::num::NonZeroU64;
+use std::path::Path;
+
+use fancy_regex::Regex;
+
+use crate::gguf::{Value, keys};
+use crate::job::OutputName;
+use crate::plan::{Preset, tensor_type_named};
+use crate::quant::TensorType;
+
+/// One or more presets, separated by commas.
+#[derive(Clone)]
+pub struct Presets(pub Vec<&'static Preset>);
+
+pub fn presets(names: &str) -> Result<Presets, String> {
+    let mut presets: Vec<&Preset> = Vec::new();
+    for name in names.split(',').map(str::trim) {
+        let preset = Preset::named(name).ok_or_else(|| {
+            format!(
+                "{name:?} is not a type; the valid ones are {}",
+                Preset::names()
+            )
+        })?;
+        if presets.iter().all(|earlier| earlier.name != preset.name) {
+            presets.push(preset);
+        }
+    }
+    Ok(Presets(presets))
+}
+
+/// Whether a word is spelt like `Q4_K_M`, `IQ2_S` or `F16`, rather than like a path.
+pub fn resembles_type(word: &OsStr) -> bool {
+    let word = word.to_string_lossy().to_uppercase();
+    let after_family = ["Q", "IQ", "TQ", "F", "FP", "BF"].map(|family| word.strip_prefix(family));
+    after_family.into_iter().flatten().any(|rest| {
+        rest.starts_with(|c: char| c.is_ascii_digit()) && !rest.contains(['.', '/', '\\'])
+    })
+}
+
+/// A type or a thread count in the output's place is a slip, not a name.
+pub fn output_name(word: &OsStr) -> Result<OutputName, String> {
+    let is_number = word.to_string_lossy().parse::<u64>().is_ok();
+    if (resembles_type(word) || is_number) && !Path::new(word).is_dir() {
+        return Err(format!(
+            "{word:?} stands where the output's name goes. A conversion takes its type with \
+             --outtype, several types are joined by commas, and threads are set with --threads"
+        ));
+    }
+    Ok(OutputName::Given(word.into()))
+}
+
+pub fn type_pattern(entry: &str) -> Result<(Regex, TensorType), String> {
+    let parts = entry
+        .rsplit_once('=')
+        .filter(|(pattern, _)| !pattern.is_empty());
+    let (pattern, name) = parts.ok_or(format!("{entry:?} is not of the form REGEX=TYPE"))?;
+    let regex = fancy_regex::RegexBuilder::new(pattern)
+        .case_insensitive(true)
+        .build();
+    Ok((
+        regex.map_err(|error| format!("{pattern:?}: {error}"))?,
+        tensor_type_named(name)?,
+    ))
+}
+
+pub fn key_override(entry: &str) -> Result<(String, Value), String> {
+    let parts = entry
+        .split_once('=')
+        .and_then(|(key, rest)| Some((key, rest.split_once(':')?)));
+    let (key, (kind, text)) = parts
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or("expected KEY=TYPE:VALUE")?;
+    if key == keys::ALIGNMENT || key.starts_with("split.") {
+        return Err(format!(
+            "{key} describes the file's layout, and cannot be set"
+        ));
+    }
+    let value = match kind {
+        // The runtime reads nearly every integer key as u32.
+        "int" => text
+            .parse()
+            .map(Value::U32)
+            .or_else(|_| text.parse().map(Value::I32))
+            .ok(),
+        "float" => text
+            .parse()
+            .ok()
+            .filter(|n: &f32| n.is_finite())
+            .map(Value::F32),
+        "bool" => text.parse().map(Value::Bool).ok(),
+        "str" => Some(text.into()),
+        _ => {
+            return Err(format!(
+                "the type {kind:?} is none of int, float, bool and str"
+            ));
+        }
+    };
+    Ok((
+        key.into(),
+        value.ok_or(format!("{text:?} is not a valid {kind}"))?,
+    ))
+}
+
+/// 0 is no limit.
+pub fn size_limit(text: &str) -> Result<u64, &'static str> {
+    let bytes = bytes_in(text).filter(|&bytes| bytes == 0.0 || bytes >= 1.0);
+    let bytes = bytes.ok_or("expected a size such as 500M or 4G, or 0 for no limit")?;
+    Ok(bytes as u64)
+}
+
+pub fn byte_size(text: &str) -> Result<NonZeroU64, &'static str> {
+    let bytes = bytes_in(text).and_then(|bytes| NonZeroU64::new(bytes as u64));
+    bytes.ok_or("expected a size above zero, such as 500M or 4G")
+}
+
+/// In powers of 1000, as llama-gguf-split counts.
+fn bytes_in(text: &str) -> Option<f64> {
+    let upper = text.to_uppercase();
+    let size = upper.strip_suffix('B').unwrap_or(&upper);
+    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("", 1.0)];
+    let scaled =
+        |(unit, factor): (&str, f64)| Some(size.strip_suffix(unit)?.parse::<f64>().ok()? * factor);
+    units.into_iter().find_map(scaled)
+}

@@ -1,0 +1,106 @@
+//! Makes sure that each model can be scored on the same tokens, before any of them runs.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::job::runnable::{Runnable, pass};
+use crate::loader::chunks::{Chunks, Text};
+use crate::loader::forward::{Cost, Decoder, StoredWeights};
+use crate::loader::tokenizer::{TokenId, Vocabulary};
+use crate::measure::{self, Scores};
+use crate::plan::Model;
+
+/// The tokens that every model is given, and the vocabulary that they are from.
+pub struct Trial {
+    pub chunks: Chunks,
+    vocabulary: Vocabulary,
+    /// Of the model whose tokenizer cut the text.
+    label: String,
+}
+
+/// What is known of a model before it runs.
+pub struct Entrant {
+    pub name: String,
+    pub bytes: u64,
+    pub cost: Cost,
+    pub steps: usize,
+    pub scores: Scores,
+}
+
+impl Trial {
+    pub fn new(text: &Text, most_chunks: NonZeroUsize, model: &Model) -> Result<Self> {
+        Ok(Self {
+            chunks: Chunks::cut(text, most_chunks, &model.label, &model.metadata)?,
+            vocabulary: vocabulary_of(model)?,
+            label: model.label.clone(),
+        })
+    }
+
+    pub fn scored(&self) -> usize {
+        self.chunks.count() * measure::scored_positions(self.chunks.len).len()
+    }
+
+    pub fn admit(&self, file: &Runnable, name: &Path, threads: NonZeroUsize) -> Result<Entrant> {
+        self.require_same_vocabulary(&file.model)?;
+        let (decoder, weights) = self.load(file)?;
+        let (chunks, batch_len) = (&self.chunks, measure::batch_len(&self.chunks));
+        let mut cost = decoder.cost(&weights, chunks.tokens.len(), batch_len, self.scored());
+        // Half a chunk's logits and half a batch's states, for it and for the reference.
+        cost.bytes +=
+            4.0 * (chunks.len * decoder.vocabulary_len + batch_len * decoder.width) as f64;
+        // Hours of work must not end at the last file's missing tensor.
+        let loaded = (decoder, weights);
+        let pass = pass(&loaded, threads);
+        pass.logits(&pass.run(&chunks.tokens[..1], 1, &|| ())?)?;
+        Ok(Entrant {
+            name: name.display().to_string(),
+            bytes: file.byte_len()?,
+            cost,
+            steps: chunks.count() * (loaded.0.layer_count + 1),
+            scores: Scores::default(),
+        })
+    }
+
+    pub fn load<'a>(&self, file: &'a Runnable) -> Result<(Decoder, StoredWeights<'a>)> {
+        let (decoder, weights) = file.load(self.chunks.len)?;
+        let (rows, tokens) = (decoder.vocabulary_len, self.vocabulary.len());
+        if rows == tokens {
+            return Ok((decoder, weights));
+        }
+        let cause = format!("its embedding has {rows} rows for {tokens} tokens");
+        Err(Error::invalid(
+            decoder.label,
+            cause,
+            "Convert the model again.",
+        ))
+    }
+
+    /// By what the tokens stand for, since tools name the padding differently.
+    fn require_same_vocabulary(&self, model: &Model) -> Result<()> {
+        let (own, wanted) = (vocabulary_of(model)?, &self.vocabulary);
+        let differs =
+            |&id: &TokenId| own.text(id) != wanted.text(id) && own.piece(id) != wanted.piece(id);
+        let difference = if own.len() != wanted.len() {
+            format!("it has {} tokens, not {}", own.len(), wanted.len())
+        } else if let Some(id) = (0..own.len() as TokenId).find(differs) {
+            let [own, wanted] = [&own, wanted]
+                .map(|vocabulary| String::from_utf8_lossy(vocabulary.text(id).unwrap_or_default()));
+            format!("token {id} is {own:?}, not {wanted:?}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(
+            &model.label,
+            format!(
+                "its vocabulary differs from that of {}: {difference}",
+                self.label
+            ),
+            "Compare files that were made from the same model.",
+        ))
+    }
+}
+
+fn vocabulary_of(model: &Model) -> Result<Vocabulary> {
+    Vocabulary::load(&model.metadata).map_err(|error| error.about(&model.label))
+}
