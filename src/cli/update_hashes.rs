@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::terminal::Terminal;
 use crate::error::{Error, Result, abridged};
-use crate::vocab::table_update::{Outcome, Place, Status, TableFile};
+use crate::vocab::table::{Outcome, Place, Status, TableFile};
 
 #[derive(Args)]
 pub struct Arguments {

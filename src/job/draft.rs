@@ -81,7 +81,8 @@ impl<'a> Draft<'a> {
     }
 
     pub fn apply_rules(&mut self, tokenizer: &SourceTokenizer) -> Result<()> {
-        self.recipe.find_tokens(|text| tokenizer.encode(text))?;
+        self.recipe
+            .find_tokens(|text| tokenizer.encoder.encode(text))?;
         self.keys = self.recipe.metadata()?;
         if let Some(checkpoint) = &self.checkpoint {
             (self.tensors, self.guards) =

@@ -1,17 +1,17 @@
 //! Judges a file: by itself, and against its source.
 
 mod correspondence;
+mod renderer;
 mod structure;
 mod tokenizer;
-mod tolerance;
 mod weights;
 
 pub use correspondence::check_correspondence;
-pub use structure::check_structure;
-pub use tokenizer::{
-    RENDERED_DATE, RENDERER_ARGUMENT, allow_renderer, check_tokenizer, render_conversation,
-    serve_as_renderer,
+pub use renderer::{
+    RENDERED_DATE, RENDERER_ARGUMENT, allow_renderer, render_conversation, serve_as_renderer,
 };
+pub use structure::check_structure;
+pub use tokenizer::check_tokenizer;
 pub use weights::{Coverage, Original, TensorError, check_weights};
 
 /// A file's tensors, by name.
@@ -35,9 +35,21 @@ pub struct Finding {
     pub detail: String,
 }
 
+/// A finding, before it has the name of its check.
+type Verdict = (Outcome, String);
+
+fn findings(check: &'static str, verdicts: impl IntoIterator<Item = Verdict>) -> Vec<Finding> {
+    let finding = |(outcome, detail)| Finding {
+        check,
+        outcome,
+        detail,
+    };
+    verdicts.into_iter().map(finding).collect()
+}
+
 /// What one check has against a file.
 #[derive(Default)]
-struct Objections(Vec<(Outcome, String)>);
+struct Objections(Vec<Verdict>);
 
 impl Objections {
     /// Records one kind of objection, if it has any instances.
@@ -55,12 +67,7 @@ impl Objections {
         if self.0.is_empty() {
             self.0.push((Outcome::Passed, passed));
         }
-        let finding = |(outcome, detail)| Finding {
-            check,
-            outcome,
-            detail,
-        };
-        self.0.into_iter().map(finding).collect()
+        findings(check, self.0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Finding, Objections, Outcome, Shapes, squeezed};
+use super::{Finding, Objections, Outcome, Shapes, findings, squeezed};
 use crate::arch::{Expectation, Library};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
@@ -16,13 +16,7 @@ pub fn check_structure(
     tensors: &Shapes,
     library: &Library,
 ) -> Result<Vec<Finding>> {
-    let alone = |outcome, detail| {
-        Ok(vec![Finding {
-            check: CHECK,
-            outcome,
-            detail,
-        }])
-    };
+    let alone = |outcome, detail| Ok(findings(CHECK, [(outcome, detail)]));
     let Some(architecture) = metadata.architecture() else {
         return alone(
             Outcome::Failed,
@@ -58,7 +52,7 @@ pub fn check_structure(
             "no architecture file describes this",
             &[architecture],
         );
-        return Ok(objections.into_findings(CHECK, String::new()));
+        return Ok(findings(CHECK, objections.0));
     };
 
     objections.add(Outcome::Failed, "missing key:", &faults.missing_keys);

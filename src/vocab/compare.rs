@@ -1,7 +1,9 @@
 //! Compares the ids that llama.cpp will give with the source's, and says why they differ.
 
+use std::borrow::Cow;
+
+use super::encoder::{Encoder, Kind};
 use super::files::SPACE_MARK;
-use super::source::{Kind, SourceTokenizer};
 use crate::error::Result;
 use crate::loader::tokenizer::{EncodeOptions, Tokenizer, TokenizerError};
 
@@ -15,6 +17,16 @@ pub const AS_PROMPT: EncodeOptions = EncodeOptions {
 const LONGEST_SHOWN_CHARS: usize = 20;
 const MOST_SHOWN_IDS: usize = 80;
 
+/// A rule that llama.cpp only approximates still gets most strings right.
+pub fn is_mostly_right(differing: usize, compared: usize) -> bool {
+    differing * 2 <= compared
+}
+
+/// Where converters, or two spellings of a rule, may fairly differ, they do so this seldom.
+pub fn is_rare(differing: usize, compared: usize) -> bool {
+    differing * 20 <= compared
+}
+
 /// A string, with the ids that the source gives it.
 #[derive(Clone)]
 pub struct Sample {
@@ -23,7 +35,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn new(source: &SourceTokenizer, text: String) -> Result<Self> {
+    pub fn new(source: &Encoder, text: String) -> Result<Self> {
         let ids = source.encode(&text)?;
         Ok(Self { text, ids })
     }
@@ -52,7 +64,7 @@ pub struct Difference {
 }
 
 pub struct Comparison<'a> {
-    pub source: &'a SourceTokenizer,
+    pub source: &'a Encoder,
     pub runtime: &'a dyn Tokenizer,
 }
 
@@ -79,7 +91,6 @@ impl Comparison<'_> {
 
     fn cause(&self, sample: &Sample, found: &[u32]) -> Cause {
         let source = self.source;
-        let is_added = |id| source.added_tokens.contains_key(id);
         let is_known = |id: &&u32| Some(**id) != source.unknown_id;
         let is_spelt_out = |id| {
             source
@@ -88,7 +99,7 @@ impl Comparison<'_> {
         };
         let gives_unknown =
             (source.unknown_id).is_some_and(|id| sample.ids.contains(&id) && !is_spelt_out(id));
-        let lacks = |byte: char| source.engine.token_to_id(&byte.to_string()).is_none();
+        let lacks = |byte: char| source.id(&byte.to_string()).is_none();
         let is_byte_level = source.kind == Kind::ByteLevelBpe;
         let rewritten = self.rewritten(&sample.text);
         if rewritten.is_empty()
@@ -98,7 +109,7 @@ impl Comparison<'_> {
         } else if gives_unknown || (is_byte_level && source.spell(&sample.text).chars().any(lacks))
         {
             Cause::MissingCharacter
-        } else if sample.ids.iter().any(is_added)
+        } else if sample.ids.iter().any(|&id| source.is_added(id))
             || (found.iter().filter(is_known)).any(|&id| self.runtime.is_special(id))
         {
             Cause::Marker
@@ -131,8 +142,7 @@ impl Comparison<'_> {
         let Difference { sample, found, .. } = shorter.as_ref().unwrap_or(difference);
         let found = match found {
             Ok(ids) => list(ids, |id| {
-                let text = self.runtime.vocabulary().text(id);
-                text.map(|text| String::from_utf8_lossy(text).into_owned())
+                self.runtime.vocabulary().spelling(id).map(Cow::into_owned)
             }),
             Err(error) => error.to_string(),
         };

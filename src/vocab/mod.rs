@@ -1,31 +1,30 @@
 //! Tokenizer files in, `tokenizer.*` keys out.
 
 pub mod compare;
-mod engine;
+mod encoder;
 mod files;
+mod fingerprint;
 mod identify;
+mod identity;
+mod lists;
 mod model_name;
-mod panics;
 mod probes;
-mod settings;
+mod roles;
 mod source;
-mod special;
 pub mod table;
-pub mod table_update;
-mod templates;
 mod tokens;
-mod unigram;
 
+pub use encoder::Encoder;
 pub use files::{Frame, SPACE_MARK};
-pub use identify::{Identity, is_known_name, is_mostly_right, is_rare};
+pub use identify::is_known_name;
+pub use identity::Identity;
+pub use lists::vocabulary_keys;
 pub use probes::marker_strings;
 pub use source::SourceTokenizer;
-pub use tokens::vocabulary_keys;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, abridged};
 use crate::gguf::Metadata;
 use crate::report::Reporter;
-use crate::source::Repository;
 use files::MAX_TOKENS;
 
 /// What the rest of the model asks of its vocabulary.
@@ -46,37 +45,36 @@ pub fn metadata(
 ) -> Result<Metadata> {
     let count = token_count(source, request)?;
     let usual = request.architectures_pre.as_deref();
-    let usual = usual.and_then(|name| identify::by_architecture(source, name));
+    let usual = usual.and_then(|name| identify::by_architecture(&source.encoder, name));
     let identity = match (request.forced_pre, &usual) {
-        (Some(name), _) => &identify::force(source, name)?,
+        (Some(name), _) => &identify::force(&source.encoder, name)?,
         (None, Some(usual)) => usual,
         (None, None) => source.identity()?,
     };
     if let Some(note) = identity.note() {
         reporter.note(&note);
     }
-    if let Some(warning) = source.nul_warning() {
-        reporter.warn(&warning);
+    let with_nul = &source.tokens.with_nul;
+    if !with_nul.is_empty() {
+        reporter.warn(&format!(
+            "llama.cpp cuts tokens at a NUL character, so it can neither read nor write {}",
+            abridged(with_nul.iter().map(|&id| source.encoder.describe(id)))
+        ));
     }
     let mut metadata = vocabulary_keys(source, identity.kind, &identity.name, count);
-    special::write_roles(source, count, &mut metadata, reporter)?;
+    roles::write_roles(source, count, &mut metadata, reporter)?;
     source.templates.write(&mut metadata);
     Ok(metadata)
-}
-
-/// llama.cpp's `chkhsh`, from a repository's tokenizer files alone.
-pub fn fingerprint(repository: &dyn Repository) -> Result<String> {
-    SourceTokenizer::open_for_encoding(repository)?.fingerprint()
 }
 
 /// A runtime needs one token for each row of the embedding.
 fn token_count(source: &SourceTokenizer, request: &Request) -> Result<usize> {
     let declared = source.declared_size();
-    let without_tensors = declared.unwrap_or(0).max(source.token_count as u64);
+    let without_tensors = declared.unwrap_or(0).max(source.encoder.token_count as u64);
     let count = request.embedding_rows.unwrap_or(without_tensors);
     if count > MAX_TOKENS as u64 {
         return Err(Error::invalid(
-            &source.file,
+            &source.encoder.file,
             format!("the model asks for {count} tokens, and the limit is {MAX_TOKENS}"),
             "Check `vocab_size` in config.json.",
         ));

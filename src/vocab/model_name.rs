@@ -31,10 +31,10 @@ impl SourceTokenizer {
     fn strips_after_markers(&self) -> bool {
         // Without these, llama.cpp refuses a file of such a name.
         let mut needed = NEVER_STRIPPED.iter().chain(&["</s>"]);
-        if !needed.all(|text| self.engine.token_to_id(text).is_some()) {
+        if !needed.all(|text| self.encoder.id(text).is_some()) {
             return false;
         }
-        let mut markers = Vec::from_iter(self.added_tokens.values());
+        let mut markers = Vec::from_iter(self.encoder.added_tokens.values());
         markers.retain(|token| !NEVER_STRIPPED.contains(&token.content.as_str()));
         if (markers.iter()).any(|token| self.templates.mention(&token.content)) {
             markers.retain(|token| self.templates.mention(&token.content));

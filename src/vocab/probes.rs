@@ -5,8 +5,9 @@ use tokenizers::Decoder;
 use tokenizers::decoders::byte_level::ByteLevel;
 use unicode_general_category::get_general_category;
 
+use super::encoder::{Encoder, Kind};
 use super::files::SPACE_MARK;
-use super::source::{Kind, SourceTokenizer};
+use super::tokens::TokenList;
 
 /// Short, so that a difference is easy to see, and plainest first.
 #[rustfmt::skip]
@@ -52,10 +53,10 @@ const LONGEST_TOKEN_BYTES: usize = 64;
 ///
 /// A split rule shows only where the vocabulary has a token across one of its cuts. Such tokens
 /// mix classes of characters, so the draw takes every mixture that occurs, however rare.
-pub fn strings(source: &SourceTokenizer) -> Vec<String> {
+pub fn strings(kind: Kind, tokens: &TokenList) -> Vec<String> {
     let mut shapes = FxHashMap::<u64, usize>::default();
     let mut drawn = Vec::new();
-    for (_, text) in token_texts(source) {
+    for (_, text) in token_texts(kind, tokens) {
         let shape = shape(&text);
         if shapes.len() < MOST_SHAPES || shapes.contains_key(&shape) {
             let seen = shapes.entry(shape).or_default();
@@ -80,7 +81,7 @@ pub fn strings(source: &SourceTokenizer) -> Vec<String> {
 }
 
 /// Added tokens, from all over the list, alone and amid text.
-pub fn marker_strings(source: &SourceTokenizer) -> Vec<String> {
+pub fn marker_strings(source: &Encoder) -> Vec<String> {
     let step = source.added_tokens.len().div_ceil(MOST_MARKERS).max(1);
     let markers = source.added_tokens.values().step_by(step);
     let strings = markers
@@ -90,9 +91,10 @@ pub fn marker_strings(source: &SourceTokenizer) -> Vec<String> {
 }
 
 /// Every ordinary token that is whole characters, with its id.
-pub fn token_texts(source: &SourceTokenizer) -> impl Iterator<Item = (u32, String)> {
-    let tokens = source.ordinary_tokens();
-    tokens.filter_map(|(id, token)| Some((id, text_of(source.kind, token)?)))
+pub fn token_texts(kind: Kind, tokens: &TokenList) -> impl Iterator<Item = (u32, String)> {
+    tokens
+        .ordinary()
+        .filter_map(move |(id, token)| Some((id, text_of(kind, token)?)))
 }
 
 /// The text that a token stands for, if that is whole characters.

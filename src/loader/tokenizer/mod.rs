@@ -8,6 +8,7 @@
 mod byte_bpe;
 mod charsmap;
 mod decode;
+mod kinds;
 mod markers;
 mod merge;
 mod pre_tokenizers;
@@ -16,6 +17,7 @@ mod sentencepiece;
 mod sentencepiece_bpe;
 mod settings;
 mod split;
+mod stored;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -26,9 +28,9 @@ mod wordpiece;
 
 use std::fmt::Display;
 
+pub use kinds::{Kind, TokenType};
 pub use pre_tokenizers::{Flag, PreTokenizer, Support};
-pub use split::Split;
-pub use vocabulary::{Kind, TokenType, Vocabulary};
+pub use vocabulary::Vocabulary;
 
 use crate::error::Error;
 use crate::gguf::Metadata;

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::{Result, Split, TokenizerError};
+use super::split::Split;
+use super::{Result, TokenizerError};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -96,8 +97,12 @@ impl PreTokenizer {
         self.flags.contains(&flag)
     }
 
-    /// In the order in which they apply. Names that share a rule share the same `Split`.
-    pub fn splits(&self) -> impl Iterator<Item = &'static Split> {
+    /// As a `tokenizer.json` spells them, in the order in which they apply.
+    pub fn source_regexes(&self) -> Vec<&'static str> {
+        self.splits().map(Split::source_regex).collect()
+    }
+
+    fn splits(&self) -> impl Iterator<Item = &'static Split> {
         self.splits.iter().map(|name| &RULES.splits[name])
     }
 

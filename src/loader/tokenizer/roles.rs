@@ -1,7 +1,7 @@
 //! What llama.cpp decides about tokens while loading: defaults, corrections and stop tokens.
 
+use super::stored::Stored;
 use super::table::Lengths;
-use super::vocabulary::Stored;
 use super::{Flag, Kind, PreTokenizer, Result, TokenId, TokenType, refused};
 
 /// Generation stops at these, whatever the file says. They also become control tokens.

@@ -23,6 +23,10 @@ pub fn typed<'a, T>(
     }
 }
 
+pub fn required<T>(key: &str, value: Option<T>) -> Result<T> {
+    value.map_or_else(|| refused(format!("{key} is missing")), Ok)
+}
+
 pub fn text(metadata: &Metadata, key: &str) -> Result<Option<String>> {
     typed(metadata, key, "string", |value| match value {
         Value::String(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),

@@ -6,7 +6,7 @@
 
 use std::sync::OnceLock;
 
-use fancy_regex::{Regex, RegexBuilder};
+use fancy_regex::Regex;
 use serde::Deserialize;
 
 use super::unicode::{self, Class};
@@ -62,12 +62,12 @@ impl Split {
     }
 
     /// What llama.cpp does in its place. The same, unless llama.cpp approximates.
-    pub fn runtime_regex(&self) -> &str {
+    fn runtime_regex(&self) -> &str {
         self.runtime.as_deref().unwrap_or(&self.regex)
     }
 
     /// Cuts each piece further. A regex never sees past the ends of a piece.
-    pub(super) fn apply<'a>(&self, pieces: &[&'a str]) -> Result<Vec<&'a str>> {
+    pub fn apply<'a>(&self, pieces: &[&'a str]) -> Result<Vec<&'a str>> {
         let regex = self.compiled.get_or_init(|| self.compile());
         let by_class = self.runtime_regex().contains(r"\p{");
         let mut finer = Vec::with_capacity(pieces.len());
@@ -106,8 +106,7 @@ impl Split {
         for (class, members) in DIALECT {
             regex = regex.replace(class, members);
         }
-        let built = RegexBuilder::new(&regex).build();
-        built.expect("a test compiles every embedded regex")
+        Regex::new(&regex).expect("a test compiles every embedded regex")
     }
 }
 

@@ -40,7 +40,7 @@ impl Unigram {
         user_defined.sort_unstable_by_key(|&id| stored.tokens.get(id));
         let scores = declared(TokenType::Normal).map(|id| vocabulary.score(id));
         Self {
-            lengths: Lengths::of((0..).map_while(|id| vocabulary.text(id))),
+            lengths: vocabulary.token_lengths(),
             user_defined,
             unknown_score: scores.fold(f32::MAX, f32::min) - UNKNOWN_PENALTY,
             vocabulary,

@@ -1,14 +1,17 @@
 //! A file's tokens, as they are once llama.cpp has loaded them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::charsmap::Charsmap;
 use super::roles::Roles;
-use super::settings::{Settings, text, typed};
-use super::table::StringTable;
-use super::{Flag, PreTokenizer, Result, Support, TokenId, TokenizerError, refused};
+use super::settings::{Settings, required, text};
+use super::stored::Stored;
+use super::table::Lengths;
+use super::{
+    Flag, Kind, PreTokenizer, Result, Support, TokenId, TokenType, TokenizerError, refused,
+};
+use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer as key;
-use crate::gguf::{Array, Metadata, Strings, Value};
 
 /// The other values of `tokenizer.ggml.model` that llama.cpp loads.
 const UNMODELLED_MODELS: [&str; 8] = [
@@ -21,63 +24,6 @@ const UNMODELLED_MODELS: [&str; 8] = [
     "test",
     "whitespace",
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    ByteBpe,
-    SentencePieceBpe,
-    SentencePiece,
-    WordPiece,
-    Unigram,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TokenType {
-    Undefined,
-    Normal,
-    Unknown,
-    Control,
-    UserDefined,
-    Unused,
-    Byte,
-}
-
-impl TokenType {
-    fn from_code(code: i32) -> Self {
-        match code {
-            1 => Self::Normal,
-            2 => Self::Unknown,
-            3 => Self::Control,
-            4 => Self::UserDefined,
-            5 => Self::Unused,
-            6 => Self::Byte,
-            _ => Self::Undefined,
-        }
-    }
-
-    pub fn is_special(self) -> bool {
-        self.is_hidden() || self == Self::UserDefined
-    }
-
-    /// Whether it is read from text, and written to it, only on request.
-    pub fn is_hidden(self) -> bool {
-        matches!(self, Self::Control | Self::Unknown)
-    }
-}
-
-/// All that does not depend on the pre-tokenizer.
-pub(super) struct Stored {
-    pub model: String,
-    pub tokens: StringTable,
-    /// As the file declares them.
-    pub types: Vec<TokenType>,
-    /// Empty if the file has none.
-    scores: Vec<f32>,
-    /// Each is two tokens with a space between. Its position is its rank.
-    pub merges: StringTable,
-    pub charsmap: Charsmap,
-    pub settings: Settings,
-}
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -155,6 +101,11 @@ impl Vocabulary {
         ((id as usize) < self.len()).then(|| self.stored.tokens.get(id))
     }
 
+    /// The same, for showing.
+    pub fn spelling(&self, id: TokenId) -> Option<Cow<'_, str>> {
+        self.text(id).map(String::from_utf8_lossy)
+    }
+
     pub fn id(&self, text: impl AsRef<[u8]>) -> Option<TokenId> {
         self.stored.tokens.find(text.as_ref())
     }
@@ -211,6 +162,10 @@ impl Vocabulary {
         self.id(format!("<0x{byte:02X}>"))
     }
 
+    pub(super) fn token_lengths(&self) -> Lengths {
+        Lengths::of((0..).map_while(|id| self.text(id)))
+    }
+
     pub(super) fn settings(&self) -> &Settings {
         &self.stored.settings
     }
@@ -224,53 +179,6 @@ impl Vocabulary {
     }
 }
 
-impl Stored {
-    fn read(
-        metadata: &Metadata,
-        model: String,
-        kind: Kind,
-        rule: Option<&PreTokenizer>,
-    ) -> Result<Self> {
-        let tokens = token_table(required(key::TOKENS, strings(metadata, key::TOKENS)?)?)?;
-        let count = tokens.len();
-        let types = typed(metadata, key::TOKEN_TYPES, "[i32]", |value| match value {
-            Value::Array(Array::I32(codes)) => {
-                Some(codes.iter().copied().map(TokenType::from_code).collect())
-            }
-            _ => None,
-        })?;
-        let types = one_each(key::TOKEN_TYPES, types, count)?;
-        let types = types.unwrap_or_else(|| vec![TokenType::Normal; count]);
-        let scores = typed(metadata, key::SCORES, "[f32]", |value| match value {
-            Value::Array(Array::F32(scores)) => Some(scores.clone()),
-            Value::Array(Array::I32(scores)) => Some(scores.iter().map(|&n| n as f32).collect()),
-            _ => None,
-        })?;
-
-        let listed = match rule {
-            None => None,
-            Some(rule) if rule.has(Flag::MergesOptional) => strings(metadata, key::MERGES)?,
-            Some(_) => Some(required(key::MERGES, strings(metadata, key::MERGES)?)?),
-        };
-        let mut merges = StringTable::new(listed.map_or(0, Strings::len));
-        for merge in listed.into_iter().flat_map(Strings::iter) {
-            merges.push(before_nul(merge));
-        }
-        Ok(Self {
-            model,
-            tokens,
-            types,
-            scores: one_each(key::SCORES, scores, count)?.unwrap_or_default(),
-            merges,
-            charsmap: match kind {
-                Kind::Unigram => Charsmap::read(metadata)?,
-                _ => Charsmap::default(),
-            },
-            settings: Settings::read(metadata, count)?,
-        })
-    }
-}
-
 fn loadable(name: &str) -> Result<&'static PreTokenizer> {
     match PreTokenizer::named(name) {
         Some(rule) if rule.support != Support::Refused => Ok(rule),
@@ -278,48 +186,4 @@ fn loadable(name: &str) -> Result<&'static PreTokenizer> {
             "llama.cpp, as far as this version knows it, has no pre-tokenizer {name:?}"
         )),
     }
-}
-
-fn required<T>(key: &str, value: Option<T>) -> Result<T> {
-    value.map_or_else(|| refused(format!("{key} is missing")), Ok)
-}
-
-fn strings<'a>(metadata: &'a Metadata, key: &str) -> Result<Option<&'a Strings>> {
-    typed(metadata, key, "[string]", |value| match value {
-        Value::Array(Array::String(strings)) => Some(strings),
-        _ => None,
-    })
-}
-
-fn one_each<T>(key: &str, mut values: Option<Vec<T>>, count: usize) -> Result<Option<Vec<T>>> {
-    if let Some(values) = &mut values {
-        let found = values.len();
-        if found < count {
-            return refused(format!("{key} has {found} entries for {count} tokens"));
-        }
-        values.truncate(count);
-    }
-    Ok(values)
-}
-
-fn token_table(tokens: &Strings) -> Result<StringTable> {
-    let mut table = StringTable::new(tokens.len());
-    for (id, text) in tokens.iter().map(before_nul).enumerate() {
-        let earlier = match text {
-            [] => table.push(format!("[EMPTY_{id}]").as_bytes()),
-            _ => table.push(text),
-        };
-        if let Some(earlier) = earlier {
-            return refused(format!(
-                "tokens {earlier} and {id} are both {:?}, on which llama.cpp aborts",
-                String::from_utf8_lossy(table.get(earlier))
-            ));
-        }
-    }
-    Ok(table)
-}
-
-/// llama.cpp reads the entries of an array as C strings.
-fn before_nul(text: &[u8]) -> &[u8] {
-    text.split(|&byte| byte == 0).next().unwrap_or(text)
 }

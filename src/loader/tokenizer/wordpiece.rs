@@ -15,9 +15,8 @@ pub struct WordPiece {
 
 impl WordPiece {
     pub fn new(vocabulary: Vocabulary) -> Self {
-        let tokens = (0..).map_while(|id| vocabulary.text(id));
         Self {
-            lengths: Lengths::of(tokens),
+            lengths: vocabulary.token_lengths(),
             vocabulary,
         }
     }

@@ -3,9 +3,9 @@
 use fancy_regex::Regex;
 
 use super::ids::explain;
-use super::isolation::{obstacle, render};
 use super::{Outcome, Subject, Verdict};
 use crate::gguf::keys::tokenizer as keys;
+use crate::verify::renderer::{obstacle, render_conversation};
 use crate::vocab::compare::{AS_PROMPT, Cause, Comparison, Sample};
 
 /// No system turn, because many templates refuse one.
@@ -35,28 +35,33 @@ pub fn check(subject: &Subject) -> Vec<Verdict> {
     let vocabulary = subject.runtime.vocabulary();
     let [bos, eos] = [vocabulary.bos(), vocabulary.eos()]
         .map(|id| id.map(|id| subject.token(id)).unwrap_or_default());
-    match render(template, &TURNS, &bos, &eos) {
-        Ok(prompt) => {
-            verdicts.extend(wrong_role(subject, template, &prompt, [&bos, &eos]));
-            let broken = broken_marker(subject, &prompt);
-            let is_lost = matches!(broken, Some((Outcome::Failed, _)));
-            verdicts.extend(broken);
-            if !is_lost {
-                verdicts.extend(other_ids(subject, &prompt));
-            }
-            verdicts.extend(doubled_bos(subject, &prompt, &bos));
-            let finished = render(template, &TURNS[..2], &bos, &eos).unwrap_or_default();
-            let ending = turn_end(subject, &prompt, &finished);
-            if ending.0 != Outcome::Passed || verdicts.is_empty() {
-                verdicts.push(ending);
-            }
-        }
+    let roles = [bos.as_str(), &eos];
+    let prompt = match render(template, &TURNS, roles) {
+        Ok(prompt) => prompt,
         Err(error) => {
             let detail = format!("it cannot be rendered here, so it was not checked: {error}");
             verdicts.push((Outcome::Warned, detail));
+            return verdicts;
         }
+    };
+    verdicts.extend(wrong_role(subject, template, &prompt, roles));
+    let broken = broken_marker(subject, &prompt);
+    let is_lost = matches!(broken, Some((Outcome::Failed, _)));
+    verdicts.extend(broken);
+    if !is_lost {
+        verdicts.extend(other_ids(subject, &prompt));
+    }
+    verdicts.extend(doubled_bos(subject, &prompt, &bos));
+    let finished = render(template, &TURNS[..2], roles).unwrap_or_default();
+    let ending = turn_end(subject, &prompt, &finished);
+    if ending.0 != Outcome::Passed || verdicts.is_empty() {
+        verdicts.push(ending);
     }
     verdicts
+}
+
+fn render(template: &str, turns: &[&str], [bos, eos]: [&str; 2]) -> Result<String, String> {
+    render_conversation(template, None, turns, bos, eos)
 }
 
 fn encode(subject: &Subject, text: &str) -> Vec<u32> {
@@ -70,16 +75,17 @@ fn wrong_role(
     prompt: &str,
     texts: [&str; 2],
 ) -> Option<Verdict> {
-    let (source, vocabulary) = (subject.source?, subject.runtime.vocabulary());
+    let (source, vocabulary) = (&subject.source?.encoder, subject.runtime.vocabulary());
+    let frame = source.frame();
     let roles = [
-        ("bos", vocabulary.bos(), &source.frame().before),
-        ("eos", vocabulary.eos(), &source.frame().after),
+        ("bos", vocabulary.bos(), frame.before),
+        ("eos", vocabulary.eos(), frame.after),
     ];
     (roles.into_iter().enumerate()).find_map(|(index, (role, found, added))| {
         let expected = source.named_id(role).filter(|&id| Some(id) != found)?;
         let (mut texts, text) = (texts, source.token(expected)?);
         texts[index] = &text;
-        render(template, &TURNS, texts[0], texts[1])
+        render(template, &TURNS, texts)
             .ok()
             .filter(|right| right != prompt)?;
         // A file has one key for the template's token and for the one that is added to a prompt.
@@ -97,7 +103,7 @@ fn wrong_role(
 }
 
 fn other_ids(subject: &Subject, prompt: &str) -> Option<Verdict> {
-    let (source, runtime) = (subject.source?, subject.runtime);
+    let (source, runtime) = (&subject.source?.encoder, subject.runtime);
     let comparison = Comparison { source, runtime };
     let sample = Sample::new(source, prompt.to_owned()).ok()?;
     let difference = comparison.difference(&sample)?;
@@ -120,10 +126,10 @@ fn other_ids(subject: &Subject, prompt: &str) -> Option<Verdict> {
 fn broken_marker(subject: &Subject, prompt: &str) -> Option<Verdict> {
     let ids = encode(subject, prompt);
     if let Some(source) = subject.source {
-        let expected = source.encode(prompt).unwrap_or_default();
-        let is_lost = |id: &&u32| source.is_marker(**id) && !ids.contains(id);
+        let expected = source.encoder.encode(prompt).unwrap_or_default();
+        let is_lost = |id: &&u32| source.tokens.is_marker(**id) && !ids.contains(id);
         if let Some(&id) = expected.iter().find(is_lost) {
-            let marker = source.describe(id);
+            let marker = source.encoder.describe(id);
             let detail =
                 format!("the marker {marker} is one id in the source, but not in the file");
             return Some((Outcome::Failed, detail));

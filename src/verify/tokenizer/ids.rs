@@ -7,8 +7,10 @@ use super::{Outcome, Subject, Verdict};
 use crate::error::Result;
 use crate::gguf::keys::tokenizer as keys;
 use crate::loader::tokenizer::{PreTokenizer, TokenizerError};
-use crate::vocab::compare::{AS_PROMPT, Cause, Comparison, Difference, Sample};
-use crate::vocab::{self, Identity, SourceTokenizer};
+use crate::vocab::compare::{
+    AS_PROMPT, Cause, Comparison, Difference, Sample, is_mostly_right, is_rare,
+};
+use crate::vocab::{self, Encoder, Identity, SourceTokenizer};
 
 pub fn check(subject: &Subject, extra_text: Option<&str>) -> Vec<Verdict> {
     let Some(source) = subject.source else {
@@ -44,8 +46,11 @@ fn plain_flaw(subject: &Subject) -> Option<String> {
 }
 
 fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Result<Vec<Verdict>> {
-    let runtime = subject.runtime;
-    let comparison = Comparison { source, runtime };
+    let encoder = &source.encoder;
+    let comparison = Comparison {
+        source: encoder,
+        runtime: subject.runtime,
+    };
     let (mut compared, mut differences) = (0, Vec::new());
     let mut try_sample = |sample: &Sample| {
         compared += 1;
@@ -53,21 +58,33 @@ fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Res
     };
     // The user's own text comes first, so that it is the example.
     for paragraph in paragraphs(extra_text) {
-        try_sample(&Sample::new(source, paragraph.to_owned())?);
+        try_sample(&Sample::new(encoder, paragraph.to_owned())?);
     }
     source.samples()?.iter().for_each(&mut try_sample);
-    for text in vocab::marker_strings(source) {
-        try_sample(&Sample::new(source, text)?);
+    for text in vocab::marker_strings(encoder) {
+        try_sample(&Sample::new(encoder, text)?);
     }
-    let identity = source.identity().ok();
-    if differences.is_empty() {
-        if let Some(detail) = identity.and_then(|ours| other_cuts(subject, source, ours)) {
-            return Ok(vec![(Outcome::Warned, detail)]);
-        }
-        let detail = format!("equal to the source's on {compared} strings");
-        return Ok(vec![(Outcome::Passed, detail)]);
+    if !differences.is_empty() {
+        return judge(subject, source, &comparison, &differences, compared);
     }
+    Ok(vec![match other_cuts(subject, source) {
+        Some(detail) => (Outcome::Warned, detail),
+        None => (
+            Outcome::Passed,
+            format!("equal to the source's on {compared} strings"),
+        ),
+    }])
+}
 
+/// One verdict for each remedy, and for each cause that has none.
+fn judge(
+    subject: &Subject,
+    source: &SourceTokenizer,
+    comparison: &Comparison,
+    differences: &[Difference],
+    compared: usize,
+) -> Result<Vec<Verdict>> {
+    let identity = source.identity().ok();
     let report = |outcome, group: &[&Difference], why: &str| {
         let example = comparison.show(group.first()?);
         let count = group.len();
@@ -114,17 +131,18 @@ fn compare(subject: &Subject, source: &SourceTokenizer, extra_text: &str) -> Res
             .filter(|d| d.cause == cause)
             .collect();
         let outcome = match cause {
-            Cause::Splitting if !vocab::is_mostly_right(group.len(), compared) => Outcome::Failed,
+            Cause::Splitting if !is_mostly_right(group.len(), compared) => Outcome::Failed,
             Cause::NotModelled => Outcome::NotChecked,
             _ => Outcome::Warned,
         };
-        verdicts.extend(report(outcome, &group, &explain(source, cause)));
+        verdicts.extend(report(outcome, &group, &explain(&source.encoder, cause)));
     }
     Ok(verdicts)
 }
 
 /// A rule that cuts elsewhere than the source's may still give its ids on every probe.
-fn other_cuts(subject: &Subject, source: &SourceTokenizer, ours: &Identity) -> Option<String> {
+fn other_cuts(subject: &Subject, source: &SourceTokenizer) -> Option<String> {
+    let ours = source.identity().ok()?;
     let rule = subject.runtime.vocabulary().pre_tokenizer()?;
     let right = PreTokenizer::named(&ours.name).filter(|right| right.name != rule.name)?;
     let mut texts = source.samples().ok()?.iter().map(|sample| &sample.text);
@@ -180,15 +198,14 @@ fn blame(
     // A converter that reads tokenizer.model, or follows the hash alone, may differ now and then.
     let may_differ = name.is_none() || (other_name.is_some() && wrong_name.is_none());
     let loses_marker = |d: &&Difference| d.cause == Cause::Marker && d.sample.ids.len() == 1;
-    let is_slight =
-        vocab::is_rare(differences.len(), compared) && !differences.iter().any(loses_marker);
+    let is_slight = is_rare(differences.len(), compared) && !differences.iter().any(loses_marker);
     Ok(match may_differ && is_slight {
         true => (Outcome::Warned, why),
         false => (Outcome::Failed, why),
     })
 }
 
-pub fn explain(source: &SourceTokenizer, cause: Cause) -> String {
+pub fn explain(source: &Encoder, cause: Cause) -> String {
     let why = match cause {
         Cause::Splitting => "llama.cpp only approximates this tokenizer's rules",
         Cause::Normalizer => &format!(

@@ -2,32 +2,17 @@
 
 mod chat;
 mod ids;
-mod isolation;
-mod remedies;
-mod render;
 mod roles;
 mod runtimes;
+mod subject;
 mod tokens;
 
-pub use isolation::{RENDERER_ARGUMENT, allow_renderer, render_conversation, serve_as_renderer};
-pub use render::RENDERED_DATE;
-
-use super::{Finding, Outcome};
+use super::{Finding, Outcome, Verdict, findings};
 use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer as keys;
-use crate::loader::tokenizer::{self, PreTokenizer, Tokenizer, TokenizerError};
+use crate::loader::tokenizer::{self, PreTokenizer, TokenizerError};
 use crate::vocab::{self, SourceTokenizer};
-
-/// What one check has to say. The caller knows which check it is.
-type Verdict = (Outcome, String);
-
-/// A file's keys, the tokenizer that llama.cpp makes of them, and their source if it is at hand.
-struct Subject<'a> {
-    file: &'a Metadata,
-    runtime: &'a dyn Tokenizer,
-    source: Option<&'a SourceTokenizer>,
-    remedies: remedies::Remedies,
-}
+use subject::Subject;
 
 /// `extra_text` is compared along with the built-in probes.
 pub fn check_tokenizer(
@@ -36,23 +21,11 @@ pub fn check_tokenizer(
     source: Option<&SourceTokenizer>,
     extra_text: Option<&str>,
 ) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let mut record = |check, verdicts: Vec<Verdict>| {
-        findings.extend(verdicts.into_iter().map(|(outcome, detail)| Finding {
-            check,
-            outcome,
-            detail,
-        }));
-    };
+    let mut all = Vec::new();
+    let mut record = |check, verdicts: Vec<Verdict>| all.extend(findings(check, verdicts));
     match tokenizer::load(file) {
         Ok(runtime) => {
-            let runtime = &*runtime;
-            let subject = Subject {
-                file,
-                runtime,
-                source,
-                remedies: Default::default(),
-            };
+            let subject = Subject::new(file, &*runtime, source);
             record("vocabulary", vec![tokens::check(&subject, has_tensors)]);
             record("token ids", ids::check(&subject, extra_text));
             record("BOS and EOS", vec![roles::check_frame(&subject)]);
@@ -62,7 +35,7 @@ pub fn check_tokenizer(
         Err(error) => record("tokenizer", vec![unloadable(file, error)]),
     }
     record("runtimes", runtimes::check(file));
-    findings
+    all
 }
 
 fn unloadable(file: &Metadata, error: TokenizerError) -> Verdict {
@@ -72,18 +45,5 @@ fn unloadable(file: &Metadata, error: TokenizerError) -> Verdict {
     match error {
         TokenizerError::Refused(cause) if !is_only_listed => (Outcome::Failed, cause),
         error => (Outcome::NotChecked, error.to_string()),
-    }
-}
-
-impl Subject<'_> {
-    /// A token as the file spells it.
-    fn token(&self, id: u32) -> String {
-        let text = self.runtime.vocabulary().text(id).unwrap_or_default();
-        String::from_utf8_lossy(text).into_owned()
-    }
-
-    /// An id with its token, for messages.
-    fn describe(&self, id: u32) -> String {
-        format!("{:?} ({id})", self.token(id))
     }
 }

@@ -3,7 +3,7 @@
 use super::{Outcome, Verdict};
 use crate::gguf::keys::tokenizer as keys;
 use crate::gguf::{Metadata, Value};
-use crate::loader::tokenizer::{Flag, PreTokenizer, Split, Support};
+use crate::loader::tokenizer::{Flag, PreTokenizer, Support};
 
 const OLDER: &str = "llama.cpp up to build 9222 (May 2026)";
 
@@ -52,8 +52,8 @@ pub fn check(file: &Metadata) -> Vec<Verdict> {
 fn misread_by_ollama(architecture: &str, rule: &PreTokenizer) -> Option<String> {
     let name = &rule.name;
     if SPLIT_AS_QWEN2_BY_OLLAMA.contains(&architecture) {
-        let regexes = |rule: &PreTokenizer| Vec::from_iter(rule.splits().map(Split::source_regex));
-        return (regexes(PreTokenizer::named("qwen2")?) != regexes(rule)).then(|| {
+        let qwen2 = PreTokenizer::named("qwen2")?;
+        return (qwen2.source_regexes() != rule.source_regexes()).then(|| {
             format!(
                 "Ollama 0.24 splits text as `qwen2` for every {architecture} model, not as `{name}`"
             )

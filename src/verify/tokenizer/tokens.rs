@@ -20,9 +20,9 @@ pub fn check(subject: &Subject, has_tensors: bool) -> Verdict {
         return (Outcome::Passed, format!("{count} tokens load"));
     };
     // With tensors, the embedding decides how many tokens there are, and other checks see to that.
-    let all = source.token_count();
+    let all = source.encoder.token_count;
     if count < all && !has_tensors && source.declared_size() != Some(count as u64) {
-        let lost = abridged((count as u32..all as u32).map(|id| source.describe(id)));
+        let lost = abridged((count as u32..all as u32).map(|id| source.encoder.describe(id)));
         let detail = format!("the file has {count} of the source's {all} tokens, and lacks {lost}");
         return (Outcome::Failed, detail);
     }
@@ -55,14 +55,15 @@ fn other_token(subject: &Subject, source: &SourceTokenizer) -> Option<String> {
     };
     let bare = |text: &str| text.strip_prefix(' ').unwrap_or(text).to_owned();
     let mut tokens = source
-        .ordinary_tokens()
+        .tokens
+        .ordinary()
         .chain(source.written_added_tokens());
     tokens.find_map(|(id, expected)| {
         if vocabulary.text(id)? == expected || expected.contains(&0) {
             return None;
         }
         let (found, expected) = (subject.token(id), String::from_utf8_lossy(expected));
-        let is_same = if source.is_added(id) {
+        let is_same = if source.encoder.is_added(id) {
             // llama.cpp's converter writes these as the source decodes them.
             [plain(&expected), decoded(&expected)]
                 .iter()
@@ -100,7 +101,7 @@ fn hidden_tokens(subject: &Subject, source: &SourceTokenizer) -> Option<String> 
         format!(
             "these are control tokens, which llama.cpp leaves out of replies, but they are not \
              special in the source: {}",
-            abridged(ids.iter().map(|&id| subject.describe(id)))
+            subject.list(&ids)
         )
     })
 }
@@ -133,7 +134,7 @@ fn misspelt_space(vocabulary: &Vocabulary) -> Option<String> {
         Kind::SentencePieceBpe if !has(SPACE_MARK) && (has("Ġ") || has("âĸģ")) => {
             Some(format!(
                 "the tokens were recoded to GPT-2 bytes, but `{name}` reads them as plain text, \
-             so llama.cpp finds none with a space or a letter outside ASCII"
+                 so llama.cpp finds none with a space or a letter outside ASCII"
             ))
         }
         Kind::ByteBpe if !has("Ġ") && has(SPACE_MARK) => Some(format!(

@@ -10,11 +10,11 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::settings::{Settings, added_token};
 use super::{BpeOptions, Definition, Frame, Model, damaged, unsupported};
 use crate::error::Result;
 use crate::source::Repository;
 use crate::text;
-use crate::vocab::settings::{Settings, added_token};
 
 pub const FILE: &str = "tokenizer.json";
 

@@ -3,12 +3,16 @@
 mod json;
 mod plain;
 mod sentencepiece;
+mod settings;
+mod templates;
 
 use serde_json::Value;
 use tokenizers::AddedToken;
 use tokenizers::models::bpe::{Merges, Vocab};
 
-use super::settings::Settings;
+pub use settings::Settings;
+pub use templates::Templates;
+
 use crate::error::{Error, Result};
 use crate::source::Repository;
 
@@ -17,6 +21,11 @@ pub const MAX_TOKENS: usize = 1 << 22;
 
 /// How SentencePiece spells a space.
 pub const SPACE_MARK: &str = "▁";
+
+/// The text of an id that stands for nothing.
+pub fn padding(id: usize) -> String {
+    format!("[PAD{id}]")
+}
 
 /// What a `tokenizer.json` says, or would say.
 pub struct Definition {
@@ -109,6 +118,10 @@ pub fn read(repository: &dyn Repository, settings: &Settings) -> Result<Definiti
 /// Whether there is a SentencePiece model, whichever file is read.
 pub fn has_sentencepiece_model(repository: &dyn Repository) -> bool {
     (sentencepiece::FILES.iter()).any(|name| repository.has(name))
+}
+
+pub fn has_tokenizer_json(repository: &dyn Repository) -> bool {
+    repository.has(json::FILE)
 }
 
 pub fn damaged(file: &str, cause: impl std::fmt::Display) -> Error {

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 use tokenizers::AddedToken;
 use tokenizers::models::bpe::Vocab;
 
-use super::{BpeOptions, Definition, Frame, Model, damaged};
+use super::{BpeOptions, Definition, Frame, Model, Settings, damaged};
 use crate::error::Result;
 use crate::source::Repository;
-use crate::vocab::settings::Settings;
 
 pub const BPE_FILES: [&str; 2] = ["vocab.json", "merges.txt"];
 pub const WORD_PIECE_FILE: &str = "vocab.txt";

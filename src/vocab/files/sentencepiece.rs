@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 use tokenizers::AddedToken;
 use tokenizers::models::bpe::{Merges, Vocab};
 
-use super::{BpeOptions, Definition, Frame, MAX_TOKENS, Model, SPACE_MARK, damaged, unsupported};
+use super::{
+    BpeOptions, Definition, Frame, MAX_TOKENS, Model, SPACE_MARK, Settings, damaged, padding,
+    unsupported,
+};
 use crate::error::{Error, Result};
 use crate::source::Repository;
 use crate::text;
-use crate::vocab::settings::Settings;
 
 pub const FILES: [&str; 2] = ["tokenizer.model", "spiece.model"];
 
@@ -161,7 +163,7 @@ fn place_added_tokens(
         }
         for id in pieces.len()..=id as usize {
             pieces.push(Piece {
-                text: format!("[PAD{id}]"),
+                text: padding(id),
                 score: 0.0,
                 role: UNUSED,
             });

@@ -1,6 +1,5 @@
 //! Assembles the `tokenizers` engine, which is what transformers runs, from a definition.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::wordpiece::WordPiece;
@@ -8,9 +7,10 @@ use tokenizers::{
     AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper, Result, Tokenizer,
 };
 
-use super::files::{MAX_TOKENS, Model};
+use super::charsmap;
 use super::unigram::PieceScores;
 use crate::gguf::Strings;
+use crate::vocab::files::{MAX_TOKENS, Model};
 
 /// The merges of a BPE model, best first.
 #[derive(Default)]
@@ -29,11 +29,8 @@ pub fn assemble(
 ) -> Result<(Tokenizer, MergeList, Option<PieceScores>)> {
     let (model, merges, unigram) = build_model(model)?;
     let mut engine = Tokenizer::new(model);
-    // The crate panics on a character map that is damaged.
-    for step in normalizer.iter().filter(|step| is_charsmap(step)) {
-        if !charsmap_bytes(step).is_some_and(|bytes| is_sound_charsmap(&bytes)) {
-            return Err("its character map is damaged".into());
-        }
+    if !charsmap::all_are_sound(normalizer) {
+        return Err("its character map is damaged".into());
     }
     let sequence = json!({"type": "Sequence", "normalizers": normalizer});
     let normalizer: NormalizerWrapper = serde_json::from_str(&sequence.to_string())
@@ -56,41 +53,6 @@ fn add_tokens(engine: &mut Tokenizer, tokens: impl Iterator<Item = AddedToken>) 
         first.special |= special;
     }
     engine.add_tokens(distinct.into_values()).map(drop)
-}
-
-/// SentencePiece's compiled normalization rules.
-pub fn charsmap(normalizer: &[Value]) -> Option<Vec<u8>> {
-    charsmap_bytes(normalizer.iter().find(|step| is_charsmap(step))?)
-}
-
-fn is_charsmap(step: &Value) -> bool {
-    step["type"] == "Precompiled"
-}
-
-fn charsmap_bytes(step: &Value) -> Option<Vec<u8>> {
-    let text = step["precompiled_charsmap"].as_str()?;
-    BASE64_STANDARD.decode(text).ok()
-}
-
-/// The map is the byte length of a double-array trie, the trie, then the replacement texts. The
-/// trie comes in blocks of 256 units, each of which points at a text or at other units.
-fn is_sound_charsmap(bytes: &[u8]) -> bool {
-    let parts = bytes.split_first_chunk().and_then(|(length, rest)| {
-        let (trie, texts) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        Some((trie, str::from_utf8(texts).ok()?))
-    });
-    let Some((trie, texts)) = parts.filter(|(trie, _)| !trie.is_empty() && trie.len() % 1024 == 0)
-    else {
-        return false;
-    };
-    let units = trie.as_chunks().0;
-    units.iter().enumerate().all(|(index, unit)| {
-        const IS_TEXT: usize = 1 << 31;
-        match u32::from_le_bytes(*unit) as usize {
-            unit @ IS_TEXT.. => texts.is_char_boundary(unit - IS_TEXT),
-            unit => index ^ ((unit >> 10) << ((unit & 1 << 9) >> 6)) < units.len(),
-        }
-    })
 }
 
 fn build_model(model: Model) -> Result<(ModelWrapper, MergeList, Option<PieceScores>)> {

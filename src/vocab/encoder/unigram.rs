@@ -7,6 +7,8 @@ use tokenizers::models::unigram::Unigram;
 use tokenizers::models::wordlevel::WordLevel;
 use tokenizers::{Model, OffsetType, PreTokenizer, Result, Token, Tokenizer};
 
+use crate::vocab::files::padding;
+
 pub struct PieceScores {
     scores: Vec<f64>,
     unknown: Option<usize>,
@@ -32,7 +34,7 @@ impl PieceScores {
         for (id, (text, _)) in (0..).zip(pieces) {
             // Of two equal pieces, the later is used.
             if let Some(earlier) = vocab.insert(text, id) {
-                vocab.insert(format!("[PAD{earlier}]"), earlier);
+                vocab.insert(padding(earlier as usize), earlier);
             }
         }
         let this = Self {

@@ -1,17 +1,13 @@
-//! Recomputes the fingerprints of the table, and rewrites its file with the comments kept.
+//! The file of a table: where it is, and how it gains a hash and keeps its comments.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{self, Path, PathBuf};
 
-use serde::Serialize;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, RawString, Value, value};
 
-use super::fingerprint;
-use super::table::{BUILT_IN, FILE_NAME, Row, SCHEMA, Table, user_table_path};
+use super::{FILE_NAME, Row, SCHEMA, Table, user_table_path};
 use crate::error::{Error, Result};
-use crate::report::Reporter;
-use crate::source::open_repository;
 use crate::text;
 
 const NEW_FILE_COMMENT: &str = "\
@@ -30,29 +26,6 @@ pub enum Place {
     User,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Unchanged,
-    /// The table lacked the hash.
-    New,
-    /// The hash is another name's, and stays so.
-    Collision,
-    /// No hash could be computed.
-    Failed,
-}
-
-#[derive(Serialize)]
-pub struct Outcome {
-    pub name: String,
-    pub repo: String,
-    pub status: Status,
-    pub hash: Option<String>,
-    /// The other names under which the hash stands.
-    pub shared_with: Vec<String>,
-    pub error: Option<String>,
-}
-
 pub struct TableFile {
     pub path: PathBuf,
     pub place: Place,
@@ -60,7 +33,7 @@ pub struct TableFile {
     original: Option<String>,
     document: DocumentMut,
     /// The rows that lie under the file's, then the file's.
-    table: Table,
+    pub(super) table: Table,
     rows_under: usize,
 }
 
@@ -82,7 +55,7 @@ impl TableFile {
             Error::invalid(path.display(), "its rows are written inline", remedy)
         })?;
         let under = match place {
-            Place::User => Table::parse(BUILT_IN, FILE_NAME)?.rows,
+            Place::User => Table::built_in().rows,
             _ => Vec::new(),
         };
         let rows_under = under.len();
@@ -97,127 +70,14 @@ impl TableFile {
         })
     }
 
-    /// Each name and repository once, in the table's order. No names means all of them.
-    pub fn sources(&self, names: &[String]) -> Result<Vec<(String, String)>> {
-        let mut sources = Vec::new();
-        for row in &self.table.rows {
-            if let Some(repo) = &row.repo {
-                let source = (row.name.clone(), repo.clone());
-                if (names.is_empty() || names.contains(&row.name)) && !sources.contains(&source) {
-                    sources.push(source);
-                }
-            }
-        }
-        let unknown = |name: &&String| !sources.iter().any(|(known, _)| known == *name);
-        match names.iter().find(unknown) {
-            None => Ok(sources),
-            Some(name) => {
-                let known = self.table.rows.iter().map(|row| &row.name);
-                let nearest = known.filter(|known| *known != name);
-                let nearest = nearest.min_by_key(|known| strsim::levenshtein(name, known));
-                let hint = nearest.map(|known| format!("The nearest name is {known}. "));
-                Err(Error::invalid(
-                    format!("--only {name}"),
-                    "the table has no repository under this name",
-                    format!(
-                        "{}Add one with --add {name}=SOURCE.",
-                        hint.unwrap_or_default()
-                    ),
-                ))
-            }
-        }
-    }
-
-    /// A new hash that is another name's is not taken over: that would rename other models.
-    pub fn refresh(&mut self, name: &str, repo: &str, reporter: &dyn Reporter) -> Outcome {
-        let source = match repo.starts_with('.') || Path::new(repo).is_absolute() {
-            true => self.path.parent().unwrap_or(Path::new("")).join(repo),
-            // As an address, so that no folder of the same name stands in for it.
-            false => format!("https://huggingface.co/{repo}").into(),
-        };
-        let hash =
-            open_repository(&source, None, reporter).and_then(|opened| fingerprint(&*opened));
-        self.settle(name, repo, hash, |file, hash| {
-            if file.rows_of(name, repo).any(|(_, row)| has(row, hash)) {
-                Status::Unchanged
-            } else if file.table.find(hash).is_some_and(|row| row.name != name) {
-                Status::Collision
-            } else {
-                Status::New
-            }
-        })
-    }
-
-    /// Makes the hash of `source` stand for `name`, even if it was another name's.
-    pub fn add(&mut self, name: &str, source: &Path, reporter: &dyn Reporter) -> Outcome {
-        let mut repo = source.display().to_string();
-        let hash = open_repository(source, None, reporter).and_then(|opened| {
-            repo = match opened.hub_id() {
-                Some(id) => id.to_owned(),
-                None => (path::absolute(source).map_err(Error::io(source, "locate"))?)
-                    .display()
-                    .to_string(),
-            };
-            fingerprint(&*opened)
-        });
-        if hash.is_ok() && !self.knows(name) {
-            reporter.warn(&format!(
-                "`{name}` is a new name; llama.cpp refuses a file whose pre-tokenizer it lacks"
-            ));
-        }
-        self.settle(name, &repo, hash, |file, hash| {
-            let wins = file.table.find(hash).is_some_and(|row| row.name == name);
-            match wins && file.rows_of(name, &repo).any(|(_, row)| has(row, hash)) {
-                true => Status::Unchanged,
-                false => Status::New,
-            }
-        })
-    }
-
-    fn knows(&self, name: &str) -> bool {
-        let is_in = |table: &Table| table.rows.iter().any(|row| row.name == name);
-        is_in(&self.table) || Table::parse(BUILT_IN, FILE_NAME).is_ok_and(|table| is_in(&table))
-    }
-
-    fn settle(
-        &mut self,
-        name: &str,
-        repo: &str,
-        hash: Result<String>,
-        judge: impl FnOnce(&Self, &str) -> Status,
-    ) -> Outcome {
-        let mut outcome = Outcome {
-            name: name.to_owned(),
-            repo: repo.to_owned(),
-            status: Status::Failed,
-            hash: None,
-            shared_with: Vec::new(),
-            error: hash.as_ref().err().map(Error::to_string),
-        };
-        if let Ok(hash) = hash {
-            for row in self.table.rows.iter().filter(|row| has(row, &hash)) {
-                if row.name != name && !outcome.shared_with.contains(&row.name) {
-                    outcome.shared_with.push(row.name.clone());
-                }
-            }
-            outcome.status = judge(self, &hash);
-            if outcome.status == Status::New {
-                self.record(name, repo, &hash);
-            }
-            outcome.hash = Some(hash);
-        }
-        outcome
-    }
-
-    fn rows_of(&self, name: &str, repo: &str) -> impl Iterator<Item = (usize, &Row)> {
-        (self.table.rows.iter().enumerate())
-            .filter(move |(_, row)| row.name == name && row.repo.as_deref() == Some(repo))
-    }
-
     /// Extends the file's own row, or appends one if there is none or a later row would win.
-    fn record(&mut self, name: &str, repo: &str, hash: &str) {
-        let rival = (self.table.rows.iter()).rposition(|row| row.name != name && has(row, hash));
-        let own = self.rows_of(name, repo).map(|(index, _)| index).last();
+    pub(super) fn record(&mut self, name: &str, repo: &str, hash: &str) {
+        let rival = (self.table.rows.iter()).rposition(|row| row.name != name && row.has(hash));
+        let own = self
+            .table
+            .rows
+            .iter()
+            .rposition(|row| row.is_of(name, repo));
         let own = own.filter(|&index| index >= self.rows_under && Some(index) > rival);
         let rows = (self.document.entry("tokenizer"))
             .or_insert(Item::ArrayOfTables(ArrayOfTables::new()))
@@ -277,10 +137,6 @@ fn locate(given: Option<&Path>) -> Result<(PathBuf, Place)> {
             "Set HF2GGUF_CONFIG_DIR, or name a file with --table.",
         )),
     }
-}
-
-fn has(row: &Row, hash: &str) -> bool {
-    row.hashes.iter().any(|own| own.eq_ignore_ascii_case(hash))
 }
 
 /// Appends `hash` on a line of its own. A comment stays beside the hash that it follows.

@@ -4,14 +4,18 @@
 //! itself or another one many times over, or from recursing along a chain of operators. Those end
 //! in a full stack or a full memory, which no thread survives.
 
-use std::io::{self, Read, Write};
+mod jinja;
+
+use std::io::{self, BufReader, Read, Write};
 use std::process::{self, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
-use super::render::render_here;
+pub use jinja::RENDERED_DATE;
+
 use crate::platform;
+use jinja::Request;
 
 /// Makes the program render one template. It is no part of the command line that users see.
 pub const RENDERER_ARGUMENT: &str = "--internal-render-template";
@@ -36,11 +40,6 @@ pub fn obstacle() -> Option<&'static str> {
 }
 
 /// The prompt for `turns`, which alternate between the user and the assistant, or why it has none.
-pub fn render(template: &str, turns: &[&str], bos: &str, eos: &str) -> Result<String, String> {
-    render_conversation(template, None, turns, bos, eos)
-}
-
-/// As `render`, perhaps with a system message first.
 pub fn render_conversation(
     template: &str,
     system: Option<&str>,
@@ -55,8 +54,8 @@ pub fn render_conversation(
         let limit = MOST_TEMPLATE_BYTES >> 20;
         return Err(format!("it is longer than the limit of {limit} MiB"));
     }
-    let request =
-        serde_json::to_vec(&(template, system, turns, bos, eos)).expect("it is plain data");
+    let request = Request::new(template, system, turns, bos, eos);
+    let request = serde_json::to_vec(&request).expect("it is plain data");
     let answer = ask(&request).map_err(|error| format!("no process can be started: {error}"))?;
     serde_json::from_slice(&answer).unwrap_or_else(|_| {
         Err(format!(
@@ -81,18 +80,15 @@ fn ask(request: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// The other process's side. It sets the limits on itself, so they hold if the first one dies.
-pub fn serve_as_renderer(mut input: impl Read, mut output: impl Write) -> io::Result<()> {
+pub fn serve_as_renderer(input: impl Read, mut output: impl Write) -> io::Result<()> {
     platform::limit_memory(MOST_MEMORY_BYTES);
     thread::Builder::new().spawn(|| {
         thread::sleep(MOST_TIME);
         process::exit(1);
     })?;
-    let mut request = Vec::new();
-    input.read_to_end(&mut request)?;
-    let (template, system, turns, bos, eos): (String, Option<String>, Vec<String>, String, String) =
-        serde_json::from_slice(&request)?;
-    let turns = Vec::from_iter(turns.iter().map(String::as_str));
-    let answer = render_here(&template, system.as_deref(), &turns, &bos, &eos)
+    let request: Request = serde_json::from_reader(BufReader::new(input))?;
+    let answer = request
+        .render()
         .map_err(|error| format!("{:.1000}", error.to_string()));
     output.write_all(&serde_json::to_vec(&answer)?)?;
     output.flush()

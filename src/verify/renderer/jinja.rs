@@ -3,7 +3,8 @@
 use fancy_regex::Regex;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Rest, Serde, Value};
-use minijinja::{Environment, Error, ErrorKind, context};
+use minijinja::{Environment, Error, ErrorKind};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 /// Published templates take a few thousand steps for a short conversation.
@@ -15,14 +16,45 @@ const MOST_NESTED_CALLS: usize = 100;
 /// What a template is told the date is, in whatever format it asks.
 pub const RENDERED_DATE: &str = "1 January 2025";
 
-/// In this process. For a model's template, use `isolation::render`.
-pub fn render_here(
-    template: &str,
-    system: Option<&str>,
-    turns: &[&str],
-    bos: &str,
-    eos: &str,
-) -> Result<String, Error> {
+/// What the renderer's process is sent.
+#[derive(Deserialize, Serialize)]
+pub struct Request {
+    template: String,
+    variables: serde_json::Value,
+}
+
+impl Request {
+    pub fn new(template: &str, system: Option<&str>, turns: &[&str], bos: &str, eos: &str) -> Self {
+        let roles = ["user", "assistant"].into_iter().cycle();
+        let messages = (system.iter().map(|text| ("system", text)))
+            .chain(roles.zip(turns))
+            .map(|(role, text)| json!({"role": role, "content": text}));
+        let variables = json!({
+            "messages": Vec::from_iter(messages),
+            "add_generation_prompt": turns.len() % 2 == 1,
+            "bos_token": bos,
+            "eos_token": eos,
+            "tools": null,
+            "documents": null,
+        });
+        Self {
+            template: template.to_owned(),
+            variables,
+        }
+    }
+
+    /// In this process, which a model's template must not be given.
+    pub fn render(&self) -> Result<String, Error> {
+        let template = without_generation_tags(&self.template);
+        let prompt = environment()?.render_str(&template, Serde(&self.variables))?;
+        if prompt.len() > MOST_PROMPT_BYTES {
+            return raise_exception(format!("a short conversation takes {} bytes", prompt.len()));
+        }
+        Ok(prompt)
+    }
+}
+
+fn environment() -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     let mut syntax = SyntaxConfig::builder();
     environment.set_syntax(syntax.trim_blocks(true).lstrip_blocks(true).build()?);
@@ -36,24 +68,7 @@ pub fn render_here(
     });
     environment.add_function("raise_exception", raise_exception);
     environment.add_function("strftime_now", |_: Rest<Value>| RENDERED_DATE);
-
-    let roles = ["user", "assistant"].into_iter().cycle();
-    let messages = (system.iter().map(|text| ("system", text)))
-        .chain(roles.zip(turns))
-        .map(|(role, text)| json!({"role": role, "content": text}));
-    let variables = context! {
-        messages => Serde(Vec::from_iter(messages)),
-        add_generation_prompt => turns.len() % 2 == 1,
-        bos_token => bos,
-        eos_token => eos,
-        tools => (),
-        documents => (),
-    };
-    let prompt = environment.render_str(&without_generation_tags(template), variables)?;
-    if prompt.len() > MOST_PROMPT_BYTES {
-        return raise_exception(format!("a short conversation takes {} bytes", prompt.len()));
-    }
-    Ok(prompt)
+    Ok(environment)
 }
 
 /// transformers' own `{% generation %}` block only marks the assistant's text for training.
@@ -77,7 +92,7 @@ mod tests {
     use super::*;
 
     fn rendered(template: &str) -> Result<String, Error> {
-        render_here(template, None, &["<Hi>", "Yes"], "<s>", "</s>")
+        Request::new(template, None, &["<Hi>", "Yes"], "<s>", "</s>").render()
     }
 
     #[test]

@@ -1,17 +1,23 @@
 //! The table from fingerprints to pre-tokenizer names: the built-in rows, then the user's.
 
+mod file;
+mod update;
+
 use std::env;
 use std::fmt::Display;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
+pub use file::{Place, TableFile};
+pub use update::{Outcome, Status};
+
 use crate::error::{Error, Result};
 use crate::text;
 
-pub const FILE_NAME: &str = "pre_tokenizer_hashes.toml";
-pub const BUILT_IN: &str = include_str!("../../pre_tokenizer_hashes.toml");
-pub const SCHEMA: u32 = 1;
+const FILE_NAME: &str = "pre_tokenizer_hashes.toml";
+const BUILT_IN: &str = include_str!("../../../pre_tokenizer_hashes.toml");
+const SCHEMA: u32 = 1;
 
 const CONFIG_DIR_VARIABLE: &str = "HF2GGUF_CONFIG_DIR";
 
@@ -20,7 +26,7 @@ const CONFIG_DIR_VARIABLE: &str = "HF2GGUF_CONFIG_DIR";
 pub struct Table {
     schema: u32,
     #[serde(default, rename = "tokenizer")]
-    pub rows: Vec<Row>,
+    rows: Vec<Row>,
 }
 
 #[derive(Deserialize)]
@@ -28,14 +34,24 @@ pub struct Table {
 pub struct Row {
     pub name: String,
     /// The Hub id or folder that the hashes come from.
-    pub repo: Option<String>,
+    repo: Option<String>,
     /// Oldest first.
-    pub hashes: Vec<String>,
+    hashes: Vec<String>,
+}
+
+impl Row {
+    fn has(&self, hash: &str) -> bool {
+        self.hashes.iter().any(|own| own.eq_ignore_ascii_case(hash))
+    }
+
+    fn is_of(&self, name: &str, repo: &str) -> bool {
+        self.name == name && self.repo.as_deref() == Some(repo)
+    }
 }
 
 impl Table {
     /// `subject` is what messages call the file.
-    pub fn parse(text: &str, subject: impl Display) -> Result<Self> {
+    fn parse(text: &str, subject: impl Display) -> Result<Self> {
         let refuse = |cause: String| {
             let remedy = "Correct the file, or remove it to use the built-in table alone.";
             Error::invalid(&subject, cause, remedy)
@@ -60,9 +76,13 @@ impl Table {
         Ok(table)
     }
 
+    fn built_in() -> Self {
+        Self::parse(BUILT_IN, FILE_NAME).expect("a test parses the embedded table")
+    }
+
     /// The built-in table, with the user's over it.
     pub fn load() -> Result<Self> {
-        let mut table = Self::parse(BUILT_IN, FILE_NAME)?;
+        let mut table = Self::built_in();
         if let Some(path) = user_table_path().filter(|path| path.exists()) {
             let user = Self::parse(&text::read_text(&path)?, path.display())?;
             table.rows.extend(user.rows);
@@ -72,13 +92,16 @@ impl Table {
 
     /// The last row that has `hash`.
     pub fn find(&self, hash: &str) -> Option<&Row> {
-        let has_hash = |row: &&Row| row.hashes.iter().any(|h| h.eq_ignore_ascii_case(hash));
-        self.rows.iter().rfind(has_hash)
+        self.rows.iter().rfind(|row| row.has(hash))
+    }
+
+    pub fn has_name(&self, name: &str) -> bool {
+        self.rows.iter().any(|row| row.name == name)
     }
 }
 
 /// Where the user's table is, or would be. `None` if the user has no home folder.
-pub fn user_table_path() -> Option<PathBuf> {
+fn user_table_path() -> Option<PathBuf> {
     let folder = match env::var_os(CONFIG_DIR_VARIABLE).filter(|folder| !folder.is_empty()) {
         Some(folder) => folder.into(),
         None => dirs::config_dir()?.join(env!("CARGO_PKG_NAME")),
@@ -92,7 +115,7 @@ mod tests {
 
     #[test]
     fn the_later_row_wins() {
-        let table = Table::parse(BUILT_IN, FILE_NAME).unwrap();
+        let table = Table::built_in();
         let mpt = table.rows.iter().find(|row| row.name == "mpt").unwrap();
         assert_eq!(table.find(&mpt.hashes[0]).unwrap().name, "olmo");
     }
