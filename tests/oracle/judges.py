@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ BINARY = Path(os.environ.get("HF2GGUF_BIN", ROOT / "target/release/convert")).re
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 TOOLS = Path(os.environ.get("HF2GGUF_JUDGES", CACHE / "hf2gguf/judges")) / "tools"
 OLLAMA = TOOLS.parent / "ollama/bin/ollama"
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # A right conversion differs by about 0.0003, a lost rope setting by 0.3.
 MAX_LOGIT_ERROR = 0.005
@@ -53,6 +56,22 @@ def convert(*arguments: object, **options: Any) -> Completed:
 def tool(name: str, *arguments: object, **options: Any) -> Completed:
     """One of llama.cpp's programs, such as llama-quantize."""
     return run([TOOLS / "bin" / name, *arguments], **options)
+
+
+def ask_ollama(server: dict[str, str], endpoint: str, **request: Any) -> Any:
+    """`server` is the environment that the fixture `ollama` gives."""
+    address = f"http://{server['OLLAMA_HOST']}/api/{endpoint}"
+    body = json.dumps(request | {"stream": False}).encode()
+    with urllib.request.urlopen(address, body, timeout=300) as response:
+        return json.load(response)
+
+
+def finish_gguf(writer: Any) -> None:
+    """Writes out all that a `gguf.GGUFWriter` was given."""
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 def inspect(path: Path) -> Any:

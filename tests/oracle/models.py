@@ -1,11 +1,13 @@
 """Tiny random models, built and saved by transformers itself."""
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
 from judges import convert, relative_error, runtime_logits
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -70,10 +72,42 @@ def save(model, folder: Path, **options) -> Path:
     return folder
 
 
-def edit_config(folder: Path, remove=(), **settings):
-    config = json.loads((folder / "config.json").read_text())
-    config = {key: value for key, value in config.items() if key not in remove} | settings
+def save_as_loaded(model, folder: Path) -> Path:
+    """Under the names that transformers 5 uses in memory, with experts fused, not as published."""
+    return save(model, folder, save_original_format=False)
+
+
+def read_config(folder: Path):
+    return json.loads((folder / "config.json").read_text())
+
+
+def write_config(folder: Path, config):
     (folder / "config.json").write_text(json.dumps(config))
+
+
+def edit_config(folder: Path, remove=(), **settings):
+    kept = {key: value for key, value in read_config(folder).items() if key not in remove}
+    write_config(folder, kept | settings)
+
+
+@contextmanager
+def edited_tensors(folder: Path):
+    """The folder's tensors by name, which are saved again afterwards."""
+    tensors = load_file(folder / "model.safetensors")
+    yield tensors
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def set_tensors(folder: Path, changes):
+    with edited_tensors(folder) as tensors:
+        tensors |= changes
+
+
+def rename_tensors(folder: Path, old: str, new: str):
+    with edited_tensors(folder) as tensors:
+        names = [name for name in tensors if old in name]
+        assert names
+        tensors |= {name.replace(old, new, 1): tensors.pop(name) for name in names}
 
 
 def random_ids(model, count=48):

@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 import torch
-from models import TINY, randomized, save
+from models import TINY, randomized
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 
@@ -13,8 +13,3 @@ def tiny_multimodal(model_type, text_config, **settings):
     config = AutoConfig.for_model(model_type, **settings)
     model = AutoModelForImageTextToText.from_config(config, attn_implementation="eager")
     return randomized(model)
-
-
-def save_as_loaded(model, folder):
-    """Under the names that transformers 5 uses in memory, not the publisher's."""
-    return save(model, folder, save_original_format=False)

@@ -1,12 +1,11 @@
 """Packs a tiny model with each scheme's own library, which then unpacks it again.
 
-Run as a program, with the libraries of packers.txt on its path. For each case it writes two
-models under the given folder: CASE/packed, and CASE/plain with the weights as the library reads
-them, in f32.
+`write_cases` runs this file as a program, with the libraries of packers.txt on its path.
 """
 
 import importlib
 import json
+import os
 import shutil
 import sys
 import types
@@ -14,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from judges import TOOLS
+from judges import TOOLS, run
 from models import edit_config, save, tiny_model
 from safetensors.torch import load_file, save_file
 
@@ -285,6 +284,12 @@ CASES = {
 }
 
 
+def write_cases(root: Path, cases):
+    """Writes CASE/packed, and CASE/plain with the weights as the library reads them, in f32."""
+    path = {"PYTHONPATH": str(PACKERS), "TORCHDYNAMO_DISABLE": "1"}
+    run([sys.executable, __file__, root, *cases], env=os.environ | path)
+
+
 def write(base: Path, folder: Path, tensors):
     shutil.copytree(base, folder)
     tensors = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
@@ -292,14 +297,15 @@ def write(base: Path, folder: Path, tensors):
 
 
 @torch.no_grad()
-def main(root: Path):
+def main(root: Path, cases):
     base = save(tiny_model("llama", **SIZES), root / "base")
     skip_initializers("auto_gptq", "auto_gptq.nn_modules", "awq", "awq.modules.linear")
     skip_initializers("auto_round", "auto_round.utils")
     sys.modules["auto_round.utils"].get_packing_device = lambda _: "cpu"
     skip_initializers("modelopt.torch", "modelopt.torch.quantization")
     skip_initializers("modelopt.torch.quantization.backends")
-    for case, (pack, config) in CASES.items():
+    for case in cases:
+        pack, config = CASES[case]
         torch.manual_seed(0)
         plain = load_file(base / "model.safetensors")
         packed = dict(plain)
@@ -312,4 +318,4 @@ def main(root: Path):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -3,7 +3,8 @@
 import json
 
 from models import TEXT, VOCABULARY_SIZE
-from tokenizers import AddedToken, Tokenizer, models, normalizers, processors, trainers
+from tokenizers import AddedToken, Tokenizer, models, normalizers, trainers
+from vocabularies import BYTE_TOKENS, add_bos
 
 GEMMA = {"eos": "<eos>", "pad": "<pad>", "bos": "<bos>", "unk": "<unk>"}
 PHI3 = {"eos": "<|endoftext|>", "pad": "</s>", "bos": "<s>", "unk": "<unk>"}
@@ -12,7 +13,7 @@ PHI3 = {"eos": "<|endoftext|>", "pad": "</s>", "bos": "<s>", "unk": "<unk>"}
 def scored_vocabulary(roles):
     # Runs of spaces can be merged in several ways, which is what marks such a vocabulary.
     runs = ["▁" * length for length in range(2, 7)]
-    reserved = [*roles.values(), *(f"<0x{byte:02X}>" for byte in range(256))]
+    reserved = [*roles.values(), *BYTE_TOKENS]
     trained = Tokenizer(models.BPE())
     size = VOCABULARY_SIZE - len(runs)
     trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=reserved, show_progress=False)
@@ -25,8 +26,7 @@ def scored_vocabulary(roles):
     tokenizer = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
     prefix = [normalizers.Prepend("▁")] if roles is PHI3 else []
     tokenizer.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", "▁")])
-    bos = roles["bos"]
-    tokenizer.post_processor = processors.TemplateProcessing(f"{bos} $A", None, [(bos, ids[bos])])
+    add_bos(tokenizer, roles["bos"])
     tokenizer.add_special_tokens([AddedToken(t, rstrip=t == "</s>") for t in roles.values()])
     return tokenizer
 

@@ -2,16 +2,14 @@
 
 import copy
 import json
-import os
-import sys
 
 import peft
 import pytest
 import torch
 from cases import all_cases
-from judges import MAX_LOGIT_ERROR, ROOT, convert, inspect, load, relative_error, run
+from judges import MAX_LOGIT_ERROR, convert, inspect, load, relative_error
 from models import VOCABULARY_SIZE, logit_error, random_ids, source_logits, to_f32
-from packers import PACKERS
+from packers import write_cases
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -182,22 +180,10 @@ def test_a_pickled_adapter(tmp_path):
     assert logit_error(adapted, to_f32(base, "--lora", adapter)) < MAX_LOGIT_ERROR
 
 
-PACK = """
-import pathlib, sys, packers
-packers.CASES = {sys.argv[2]: packers.CASES[sys.argv[2]]}
-packers.main(pathlib.Path(sys.argv[1]))
-"""
-
-
 def test_qlora(tmp_path):
     """The judge is peft on the weights as bitsandbytes unpacks them."""
     case, adapter, exported = "bnb-nf4-double", tmp_path / "adapter", tmp_path / "adapter.gguf"
-    path = {"PYTHONPATH": str(PACKERS), "TORCHDYNAMO_DISABLE": "1"}
-    run(
-        [sys.executable, "-c", PACK, tmp_path, case],
-        env=os.environ | path,
-        cwd=ROOT / "tests/oracle",
-    )
+    write_cases(tmp_path, [case])
     base = tmp_path / case / "packed"
     adapted = trained(
         AutoModelForCausalLM.from_pretrained(base.with_name("plain")), adapter, LINEAR

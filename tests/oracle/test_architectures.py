@@ -1,13 +1,12 @@
 """Each architecture file, judged by llama.cpp's logits against transformers'."""
 
-import json
 import tomllib
 
 import pytest
 from cases import all_cases
 from cases.core import LINEAR, LLAMA3, YARN
 from judges import MAX_LOGIT_ERROR, ROOT, convert, tool
-from models import edit_config, logit_error, save, tiny_model, to_f32
+from models import edit_config, logit_error, read_config, save, tiny_model, to_f32, write_config
 
 CASES = all_cases()
 FAMILIES = sorted({case.split("-")[0] for case in CASES})
@@ -57,10 +56,10 @@ def test_older_rope_spelling_matches_and_a_lost_setting_shows(rope, tmp_path):
 @pytest.mark.parametrize("case", [case for case in FAMILIES if not CASES[case].rewrite])
 def test_settings_left_to_transformers_defaults(case, tmp_path):
     model = CASES[case].build(tmp_path)
-    saved = json.loads((tmp_path / "config.json").read_text())
+    saved = read_config(tmp_path)
     lean = without_defaults(saved, type(model.config)().to_dict())
     assert lean != saved
-    (tmp_path / "config.json").write_text(json.dumps(lean))
+    write_config(tmp_path, lean)
     assert CASES[case].error(model, to_f32(tmp_path)) < MAX_LOGIT_ERROR
 
 

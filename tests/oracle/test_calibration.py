@@ -5,7 +5,7 @@ import re
 import pytest
 from cases import all_cases
 from gguf import GGUFReader
-from judges import ROOT, convert, hub_model, tool
+from judges import ROOT, SMOLLM2, convert, hub_model, tool
 
 TEXT = (ROOT / "src/calibrate/text.txt").read_text()
 
@@ -15,7 +15,7 @@ def divergence(tmp_path_factory):
     """Makes a file of SmolLM2-135M, and measures it on text that calibration does not reach."""
     work = tmp_path_factory.mktemp("calibration")
     source, logits, unseen = work / "f16.gguf", work / "logits.bin", work / "unseen.txt"
-    convert("--model", hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"), source, "--outtype", "f16")
+    convert("--model", hub_model(SMOLLM2), source, "--outtype", "f16")
     unseen.write_text(TEXT[-20000:])
     base = ["-b", 512, "--kl-divergence-base", logits]
     tool("llama-perplexity", "-m", source, "-f", unseen, "--chunks", 4, *base)

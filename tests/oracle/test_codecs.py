@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gguf import GGUFReader
-from judges import convert, hub_model, tool
+from judges import SMOLLM2, convert, hub_model, tool
 from models import TEXT, save, tiny_model, to_f32
 from safetensors.torch import load_file
 
@@ -16,8 +16,7 @@ NOT_SEARCHED = ["F16", "BF16", "Q8_0", "TQ1_0", "TQ2_0", "Q1_0", "MXFP4", *SEARC
 SEARCHED = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
 PRESETS = {"MXFP4": "MXFP4_MOE"}
 SHAPE = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 8}
-# The candidates of the searches were chosen on another model.
-SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Of SmolLM2-135M. The candidates of the searches were chosen on another model.
 SOURCE_LAYERS = [0, 14]
 
 
@@ -25,7 +24,7 @@ SOURCE_LAYERS = [0, 14]
 def real(tmp_path_factory):
     """A small model made of corners of real tensors."""
     model = tiny_model("llama", **SHAPE)
-    source = load_file(hub_model(SOURCE) / "model.safetensors")
+    source = load_file(hub_model(SMOLLM2) / "model.safetensors")
     for name, tensor in model.model.layers.state_dict().items():
         layer, rest = name.split(".", 1)
         whole = source[f"model.layers.{SOURCE_LAYERS[int(layer)]}.{rest}"]

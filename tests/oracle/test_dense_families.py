@@ -1,12 +1,10 @@
 """What the dense families say about their settings, and their tokenizers in llama.cpp."""
 
-import json
-
 import pytest
 from cases import all_cases
 from gguf import GGUFReader
 from judges import convert, inspect, load
-from models import TEXT, save_tokenizer, to_f32
+from models import TEXT, save_tokenizer, to_f32, write_config
 from tokenizers import Tokenizer
 
 CASES = all_cases()
@@ -19,7 +17,7 @@ LONG = {"type": "longrope", "long_factor": [1], "short_factor": [1]}
 
 def convert_config(folder, model_type, settings, status):
     """A vocabulary alone is enough to run a file's checks."""
-    (folder / "config.json").write_text(json.dumps({"model_type": model_type} | settings))
+    write_config(folder, {"model_type": model_type} | settings)
     save_tokenizer(folder)
     options = ["--vocab-only", "--dry-run", "--no-verify"]
     return convert("--model", folder, *options, status=status).stderr

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gguf
 import pytest
-from judges import convert, inspect, runtime_logits
+from judges import convert, finish_gguf, inspect, runtime_logits
 from models import save, tiny_model
 
 # With the billions of weights of such a model, by which that program tells a size from a length.
@@ -73,9 +73,7 @@ def test_metadata_gives_the_same_keys_and_types(model, tmp_path):
 
     writer = gguf.GGUFWriter(tmp_path / "theirs.gguf", "llama")
     gguf.Metadata.load(tmp_path / "keys.json").set_gguf_meta_model(writer)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
+    finish_gguf(writer)
     ours, theirs = (gguf.GGUFReader(tmp_path / f"{who}.gguf").fields for who in ["ours", "theirs"])
     wanted = [key for key in theirs if key.startswith("general.")]
     assert len(wanted) > len(given)

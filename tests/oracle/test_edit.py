@@ -2,7 +2,7 @@
 
 import numpy as np
 from gguf import GGUFReader, GGUFValueType, GGUFWriter
-from judges import convert, load, runtime_logits, tool
+from judges import convert, finish_gguf, load, runtime_logits, tool
 from models import random_ids, save, tiny_model, to_f32
 
 TEMPLATE = "{% for m in messages %}«{{ m.content }}»{% endfor %}"
@@ -48,10 +48,7 @@ def test_gguf_py_reads_what_was_set_and_all_else_as_it_wrote_it(tmp_path):
     writer.add_bool("gone", True)
     writer.add_tensor("a", np.arange(5, dtype=np.int16))
     writer.add_tensor("b", np.arange(6, dtype=np.float64).reshape(2, 3))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer)
 
     settings = ["small=65535", 'words=["ü"]', "new:[i64]=[-1, 2]", "long:string=" + "x" * 300]
     convert("edit", original, edited, "--remove=gone", *(f"--set={entry}" for entry in settings))

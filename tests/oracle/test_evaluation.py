@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from cases import all_cases
 from gguf import GGUFReader
-from judges import ROOT, convert, hub_model, relative_error, tool
+from judges import ROOT, SMOLLM2, convert, hub_model, relative_error, tool
 from models import edit_config, to_f32
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TYPES = ["Q8_0", "Q5_1", "Q4_0", "Q2_K"]
 TEXT = ROOT / "src/calibrate/text.txt"
 NUMBER = r"\s+([\d.]+)"
@@ -26,7 +25,7 @@ def figures(pattern, output):
 
 
 def test_eval_agrees_with_llama_perplexity(tmp_path):
-    source = hub_model(MODEL)
+    source = hub_model(SMOLLM2)
     convert("--model", source, tmp_path / "m.gguf", "--outtype", ",".join(["F16", *TYPES]))
     f16, *files = (tmp_path / f"m-{name}.gguf" for name in ["F16", *TYPES])
     done = convert("eval", *files, "--against", f16, "--text", TEXT, "--chunks", 2, "--json")

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from cases.experts import CASES, GPT_OSS, edit_tensors, routed_error
+from cases.experts import CASES, GPT_OSS, routed_error
 from gguf import GGUFReader, quants
 from judges import MAX_LOGIT_ERROR, convert, tool
-from models import edit_config, save, tiny_model, to_f32
+from models import edit_config, edited_tensors, save, tiny_model, to_f32
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 PACKED = "model.layers.0.mlp.experts.down_proj"
@@ -27,12 +27,10 @@ def save_packed(folder, exponents):
         weights[name].copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
         packed[name] = {f"{name}_blocks": blocks, f"{name}_scales": scales}
 
-    def replace(tensors):
+    with edited_tensors(save(model, folder)) as tensors:
         for name, parts in packed.items():
             del tensors[name]
             tensors.update(parts)
-
-    edit_tensors(save(model, folder), replace)
     edit_config(folder, quantization_config={"quant_method": "mxfp4"})
     return model
 
@@ -78,7 +76,8 @@ DAMAGE = {
 @pytest.mark.parametrize("cause", DAMAGE)
 def test_damaged_mxfp4_is_refused(cause, tmp_path):
     save_packed(tmp_path, exponents=(121, 124))
-    edit_tensors(tmp_path, DAMAGE[cause])
+    with edited_tensors(tmp_path) as tensors:
+        DAMAGE[cause](tensors)
     message = convert("--model", tmp_path, tmp_path / "out.gguf", status=1).stderr
     assert cause in message and f"{PACKED}_blocks" in message
 

@@ -3,15 +3,12 @@
 tests/installs/run runs this file on each installed program.
 """
 
-import json
 import os
 import shlex
-import urllib.request
 
 import pytest
-from judges import OLLAMA, convert, run, tool
+from judges import OLLAMA, SMOLLM2, ask_ollama, convert, run, tool
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "What is the capital of France?"
 PLACES = ("HF_HOME", "HF_HUB_CACHE", "HF_TOKEN", "XDG_")
 
@@ -21,7 +18,7 @@ def first_run(tmp_path_factory):
     """The folder, and the words of each command in the summary."""
     folder, home = tmp_path_factory.mktemp("first-run"), tmp_path_factory.mktemp("home")
     environment = {name: text for name, text in os.environ.items() if not name.startswith(PLACES)}
-    arguments = ["--model", MODEL, "--outtype", "Q4_K_M", "--modelfile"]
+    arguments = ["--model", SMOLLM2, "--outtype", "Q4_K_M", "--modelfile"]
     done = convert(*arguments, cwd=folder, env=environment | {"HOME": str(home)})
     assert (done.stdout + done.stderr).count("\n") < 15
     return folder, [shlex.split(line) for line in done.stdout.split("to run it:\n")[1].splitlines()]
@@ -36,14 +33,8 @@ def test_it_answers_in_llama_cpp(first_run):
 def test_it_answers_and_stops_in_ollama(first_run, ollama):
     folder, [_, create, (_, _, name)] = first_run
     run([OLLAMA, *create[1:]], env=ollama, cwd=folder)
-    request = {
-        "model": name,
-        "messages": [{"role": "user", "content": QUESTION}],
-        "options": {"temperature": 0, "num_predict": 400, "num_thread": 1},
-        "stream": False,
-    }
-    address = f"http://{ollama['OLLAMA_HOST']}/api/chat"
-    with urllib.request.urlopen(address, json.dumps(request).encode(), timeout=300) as response:
-        reply = json.load(response)
+    messages = [{"role": "user", "content": QUESTION}]
+    options = {"temperature": 0, "num_predict": 400, "num_thread": 1}
+    reply = ask_ollama(ollama, "chat", model=name, messages=messages, options=options)
     assert "Paris" in reply["message"]["content"]
     assert reply["done_reason"] == "stop"

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gguf import GGUFWriter
-from judges import BINARY, convert
+from judges import BINARY, convert, finish_gguf
 
 MIB = 1 << 20
 EARLIER = b"earlier"
@@ -34,10 +34,7 @@ def source(tmp_path):
     """64 MiB."""
     writer = GGUFWriter(tmp_path / "in.gguf", "novel")
     writer.add_tensor("a.weight", np.ones((16 * 1024, 1024), np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish_gguf(writer)
     return tmp_path / "in.gguf"
 
 

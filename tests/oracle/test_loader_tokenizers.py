@@ -1,95 +1,25 @@
 """`convert tokenize` against llama.cpp: ids, decoded text and stop tokens."""
 
-import ctypes
 import itertools
 import json
 import random
-import shutil
 import subprocess
 import tomllib
-from pathlib import Path
 
 import gguf
-import llama_cpp
 import pytest
 import sentencepiece
-from huggingface_hub import snapshot_download
-from judges import ROOT, TOOLS, convert
+from judges import ROOT, SMOLLM2, TOOLS, convert, finish_gguf
+from runtime_vocabulary import Runtime, key
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from varied_text import varied_text
+from vocabularies import BYTE_TOKENS, convert_vocabulary, copy_published
 
 NAMES = tomllib.loads((ROOT / "src/loader/tokenizer/pre_tokenizers.toml").read_text())["names"]
 LOADABLE = [name for name, rule in NAMES.items() if rule.get("support") != "refused"]
 MODELLED = [name for name in LOADABLE if "unmodelled" not in NAMES[name]]
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
-BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
-LLAMA_CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_size": 64,
-    "intermediate_size": 64,
-    "num_attention_heads": 2,
-    "num_hidden_layers": 1,
-    # The tokenizer's own size counts where it is larger.
-    "vocab_size": 1,
-}
-
-
-@pytest.fixture(autouse=True, scope="module")
-def quiet_runtime():
-    """The package's own logger fails on a line that is cut inside a character."""
-    ignore = llama_cpp.llama_log_callback(lambda *_: None)
-    llama_cpp.llama_log_set(ignore, None)
-    yield
-    llama_cpp.llama_log_set(llama_cpp._logger.llama_log_callback, None)
-
-
-class Runtime:
-    """The vocabulary of a file, as llama-cpp-python loads it."""
-
-    def __init__(self, path):
-        params = llama_cpp.llama_model_default_params()
-        params.vocab_only = True
-        self.model = llama_cpp.llama_model_load_from_file(bytes(path), params)
-        self.vocab = self.model and llama_cpp.llama_model_get_vocab(self.model)
-
-    def __del__(self):
-        if self.model:
-            llama_cpp.llama_model_free(self.model)
-
-    def ids(self):
-        return range(llama_cpp.llama_vocab_n_tokens(self.vocab))
-
-    def encode(self, text, add_special=True, parse_special=True):
-        data = text.encode()
-        ids = (llama_cpp.llama_token * (20 * len(data) + 8))()
-        count = llama_cpp.llama_tokenize(
-            self.vocab, data, len(data), ids, len(ids), add_special, parse_special
-        )
-        assert count >= 0
-        return ids[:count]
-
-    def decode(self, ids, show_special=True):
-        text = ctypes.create_string_buffer(1024 * len(ids))
-        ids = (llama_cpp.llama_token * len(ids))(*ids)
-        size = llama_cpp.llama_detokenize(
-            self.vocab, ids, len(ids), text, len(text), False, show_special
-        )
-        assert size >= 0
-        return text[:size].decode(errors="replace")
-
-    def stop_ids(self):
-        return [id for id in self.ids() if llama_cpp.llama_vocab_is_eog(self.vocab, id)]
-
-    def special_texts(self):
-        special = (
-            llama_cpp.LLAMA_TOKEN_ATTR_CONTROL
-            | llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED
-            | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
-        )
-        ids = [id for id in self.ids() if llama_cpp.llama_vocab_get_attr(self.vocab, id) & special]
-        return [llama_cpp.llama_vocab_get_text(self.vocab, id).decode() for id in ids]
 
 
 def ours(path, inputs, *flags):
@@ -110,7 +40,7 @@ def assert_agrees(path, texts, add_special=True, parse_special=True, runtime=Non
     return [result["ids"] for result in results]
 
 
-def assert_agrees_in_every_mode(path, count):
+def assert_agrees_in_every_mode(path, count=10_000):
     runtime = Runtime(path)
     rng = random.Random(1)
     sampled = [runtime.decode([id]) for id in rng.choices(runtime.ids(), k=1000)]
@@ -131,38 +61,17 @@ def write_vocabulary(path, model, tokens, **keys):
     """`tokens` maps text to type. A key is under `tokenizer.ggml.` unless it starts `general.`."""
     writer = gguf.GGUFWriter(path, keys.pop("general.architecture", "llama"))
     keys = {"model": model, "tokens": list(tokens), "token_type": list(tokens.values())} | keys
-    for key, value in keys.items():
-        key = key if key.startswith("general.") else f"tokenizer.ggml.{key}"
-        adders = {
-            str: writer.add_string,
-            bool: writer.add_bool,
-            int: writer.add_uint32,
-            float: writer.add_float32,
-        }
-        adders.get(type(value), writer.add_array)(key, value)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
+    adders = {
+        str: writer.add_string,
+        bool: writer.add_bool,
+        int: writer.add_uint32,
+        float: writer.add_float32,
+    }
+    for name, value in keys.items():
+        name = name if name.startswith("general.") else f"tokenizer.ggml.{name}"
+        adders.get(type(value), writer.add_array)(name, value)
+    finish_gguf(writer)
     return path
-
-
-def convert_vocabulary(folder, *flags):
-    (folder / "config.json").write_text(json.dumps(LLAMA_CONFIG))
-    convert("--model", folder, folder / "out.gguf", "--vocab-only", *flags)
-    return folder / "out.gguf"
-
-
-def published(repo, folder):
-    files = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
-    snapshot = Path(snapshot_download(repo, allow_patterns=files))
-    for name in files:
-        if (snapshot / name).exists():
-            shutil.copyfile(snapshot / name, folder / name)
-    return convert_vocabulary(folder)
-
-
-def field(path, key):
-    return gguf.GGUFReader(path).fields[f"tokenizer.ggml.{key}"].contents()
 
 
 def train_bpe(raw_text):
@@ -191,7 +100,7 @@ def train_bpe(raw_text):
 @pytest.mark.parametrize(
     "repo",
     [
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        SMOLLM2,
         "openai-community/gpt2",
         "sentence-transformers/all-MiniLM-L6-v2",
         "google-t5/t5-small",
@@ -199,7 +108,9 @@ def train_bpe(raw_text):
     ],
 )
 def test_published_vocabulary(repo, tmp_path):
-    assert_agrees_in_every_mode(published(repo, tmp_path), 10_000)
+    copy_published(repo, ["tokenizer.json"], tmp_path)
+    path, _ = convert_vocabulary(tmp_path)
+    assert_agrees_in_every_mode(path)
 
 
 def test_trained_sentencepiece(tmp_path):
@@ -216,9 +127,9 @@ def test_trained_sentencepiece(tmp_path):
         user_defined_symbols=["<tool>", "ool>>"],
         minloglevel=2,
     )
-    path = convert_vocabulary(tmp_path)
-    assert field(path, "model") == "llama"
-    assert_agrees_in_every_mode(path, 10_000)
+    path, _ = convert_vocabulary(tmp_path)
+    assert key(path, "tokenizer.ggml.model") == "llama"
+    assert_agrees_in_every_mode(path)
 
 
 @pytest.fixture(scope="module")
@@ -229,9 +140,12 @@ def raw_bpe():
 def test_trained_sentencepiece_bpe(raw_bpe, tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(raw_bpe))
     # Its merges cross newlines on purpose, so the runtime cannot match the source.
-    path = convert_vocabulary(tmp_path, "--pre", "sarvam-moe", "--no-verify")
-    assert (field(path, "model"), field(path, "pre")) == ("gpt2", "sarvam-moe")
-    assert_agrees_in_every_mode(path, 10_000)
+    path, _ = convert_vocabulary(tmp_path, "--pre", "sarvam-moe", "--no-verify")
+    assert (key(path, "tokenizer.ggml.model"), key(path, "tokenizer.ggml.pre")) == (
+        "gpt2",
+        "sarvam-moe",
+    )
+    assert_agrees_in_every_mode(path)
 
 
 def bpe_parts(definition):
@@ -251,11 +165,9 @@ def file_named(raw_bpe, tmp_path_factory):
     def write(name):
         path = folder / f"{name}.gguf"
         tokens, merges = parts["raw-text" in NAMES[name].get("flags", [])]
-        return (
-            path
-            if path.exists()
-            else write_vocabulary(path, "gpt2", tokens, pre=name, merges=merges)
-        )
+        if not path.exists():
+            write_vocabulary(path, "gpt2", tokens, pre=name, merges=merges)
+        return path
 
     return write
 

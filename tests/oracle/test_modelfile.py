@@ -2,11 +2,10 @@
 
 import json
 import shlex
-import urllib.request
 from datetime import date
 
 import pytest
-from judges import OLLAMA, convert, hub_model, run
+from judges import OLLAMA, SMOLLM2, ask_ollama, convert, hub_model, run
 from models import save, tiny_model
 from transformers import AutoTokenizer
 
@@ -33,13 +32,6 @@ TEMPLATES = {
 }
 
 
-def post(ollama, endpoint, **request):
-    address = f"http://{ollama['OLLAMA_HOST']}/api/{endpoint}"
-    body = json.dumps(request | {"stream": False}).encode()
-    with urllib.request.urlopen(address, body, timeout=300) as response:
-        return json.load(response)
-
-
 def create(ollama, source, folder):
     """Runs the command that the summary shows, and gives the model's name."""
     done = convert("--model", source, '~a "b" #1 ü.gguf', "--modelfile", cwd=folder)
@@ -52,7 +44,7 @@ def create(ollama, source, folder):
 @pytest.mark.parametrize("case", TEMPLATES)
 def test_prompts_equal_those_of_transformers(tmp_path, ollama, case):
     folder = save(tiny_model("llama"), tmp_path)
-    settings = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct") / "tokenizer_config.json"
+    settings = hub_model(SMOLLM2) / "tokenizer_config.json"
     template = TEMPLATES[case] or json.loads(settings.read_text())["chat_template"]
     (folder / "chat_template.jinja").write_text(template)
     if "bos_token" in template:
@@ -66,7 +58,7 @@ def test_prompts_equal_those_of_transformers(tmp_path, ollama, case):
     name = create(ollama, folder, tmp_path)
 
     for messages in [TURNS[:1], TURNS, [SYSTEM, TURNS[0]], [SYSTEM, *TURNS]]:
-        reply = post(ollama, "chat", model=name, messages=messages, _debug_render_only=True)
+        reply = ask_ollama(ollama, "chat", model=name, messages=messages, _debug_render_only=True)
         if "no system role" in template and messages[0] == SYSTEM:
             joined = f"{SYSTEM['content']}\n\n{TURNS[0]['content']}"
             messages = [{"role": "user", "content": joined}, *messages[2:]]
@@ -77,12 +69,12 @@ def test_prompts_equal_those_of_transformers(tmp_path, ollama, case):
         assert added + reply["_debug_info"]["rendered_template"] == wanted
         assert (str(date.today()) in wanted) == ("strftime_now" in template)
 
-    stops = post(ollama, "show", model=name)["parameters"]
+    stops = ask_ollama(ollama, "show", model=name)["parameters"]
     assert "<|endoftext|>" in stops
     assert ('"user:"' in stops) == ("no system role" in template)
 
 
 def test_an_embedding_model_embeds(tmp_path, ollama):
     name = create(ollama, "sentence-transformers/all-MiniLM-L6-v2", tmp_path)
-    [vector] = post(ollama, "embed", model=name, input="A sentence.")["embeddings"]
+    [vector] = ask_ollama(ollama, "embed", model=name, input="A sentence.")["embeddings"]
     assert len(vector) == 384

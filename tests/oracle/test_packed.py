@@ -1,16 +1,13 @@
 """Already-quantized models give the weights that their makers' libraries unpack."""
 
-import os
-import sys
-
 import numpy as np
 import packers
 import pytest
 import torch
-from cases.experts import GPT_OSS, edit_tensors
+from cases.experts import GPT_OSS
 from gguf import GGUFReader
-from judges import MAX_LOGIT_ERROR, convert, relative_error, run, runtime_logits
-from models import edit_config, random_ids, save, source_logits, tiny_model, to_f32
+from judges import MAX_LOGIT_ERROR, convert
+from models import edit_config, logit_error, save, set_tensors, tiny_model, to_f32
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
@@ -22,8 +19,7 @@ TOLERANCES = {"bnb-": 1e-6, "ct-nvfp4": 2**-8}
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packed")
-    path = {"PYTHONPATH": str(packers.PACKERS), "TORCHDYNAMO_DISABLE": "1"}
-    run([sys.executable, packers.__file__, folder], env=os.environ | path)
+    packers.write_cases(folder, packers.CASES)
     return folder
 
 
@@ -52,9 +48,9 @@ def test_a_stack_of_experts(block, tmp_path):
     codes = torch.randn(shape).to(torch.float8_e4m3fn)
     scales = torch.rand(shape[0], shape[1] // block[0], shape[2] // block[1])
     plain = Fp8Dequantize(None)._dequantize_one(codes, scales)
-    edit_tensors(folder, lambda tensors: tensors.update({name: plain}))
+    set_tensors(folder, {name: plain})
     wanted = to_f32(folder).read_bytes()
-    edit_tensors(folder, lambda all: all.update({name: codes, f"{name}_scale_inv": scales}))
+    set_tensors(folder, {name: codes, f"{name}_scale_inv": scales})
     edit_config(folder, quantization_config={"quant_method": "fp8", "weight_block_size": block})
     assert to_f32(folder).read_bytes() == wanted
 
@@ -62,6 +58,4 @@ def test_a_stack_of_experts(block, tmp_path):
 def test_a_decoded_model_runs_as_its_source_does(models):
     folder = models / "gptq-4-act-order"
     model = AutoModelForCausalLM.from_pretrained(folder / "plain", dtype=torch.float32)
-    ids = random_ids(model)
-    found = runtime_logits(to_f32(folder / "packed"), ids)
-    assert relative_error(found, source_logits(model, ids)) < MAX_LOGIT_ERROR
+    assert logit_error(model, to_f32(folder / "packed")) < MAX_LOGIT_ERROR

@@ -11,6 +11,7 @@ from judges import (
     NEED_MATRIX,
     ROOT,
     convert,
+    finish_gguf,
     inspect,
     relative_error,
     runtime_logits,
@@ -59,10 +60,7 @@ def outline(path, architecture, layers, heads=(8, 8), experts=0, width=256, tied
             ones.add_tensor(f"{name}.in_sum2", np.ones((count, width), np.float32))
             ones.add_tensor(f"{name}.counts", np.ones((count, 1), np.float32))
     for file in (writer, ones):
-        file.write_header_to_file()
-        file.write_kv_data_to_file()
-        file.write_tensors_to_file()
-        file.close()
+        finish_gguf(file)
     return path
 
 

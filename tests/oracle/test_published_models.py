@@ -100,7 +100,7 @@ def test_reranker_scores_pairs_as_the_source_does_without_token_types(tmp_path):
 def test_random_reranker_joins_pairs_as_its_published_tokenizer_does(name, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(hub_model(name))
     ids = {"vocab_size": len(tokenizer), "pad_token_id": 1, "eos_token_id": 2}
-    model = build("RobertaForSequenceClassification", None, **ROBERTA | ONE_LABEL | ids)
+    model = build("RobertaForSequenceClassification", **ROBERTA | ONE_LABEL | ids)
     model.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
     with torch.no_grad():

@@ -2,27 +2,25 @@
 
 import json
 import re
-import urllib.request
 from pathlib import Path
 
 import gguf
 import pytest
-from judges import MAX_LOGIT_ERROR, OLLAMA, convert, load, run
+from judges import MAX_LOGIT_ERROR, OLLAMA, ask_ollama, convert, load, run
 from models import edit_config, logit_error, tiny_model, to_f32
-from tokenizers import pre_tokenizers, processors
+from runtime_vocabulary import Runtime, differing, key
+from tokenizers import pre_tokenizers
 from vocabularies import (
     DIGIT_GROUPS,
     O200K,
     QWEN2,
     SENTENCES,
     UFAKZEKA,
+    add_bos,
     byte_level,
-    differing,
     encoder,
-    key,
     sentencepiece_style,
     sentences,
-    stop_ids,
     write_json,
 )
 
@@ -39,11 +37,6 @@ def save(folder: Path, model, tokenizer, **settings):
 def chat_template(opening: str, closing: str) -> str:
     turn = opening + "{{ m.role }}\n{{ m.content }}" + closing
     return "{{ bos_token or '' }}{% for m in messages %}" + turn + "{% endfor %}"
-
-
-def add_bos(tokenizer, token: str):
-    bos = [(token, tokenizer.token_to_id(token))]
-    tokenizer.post_processor = processors.TemplateProcessing(f"{token} $A", special_tokens=bos)
 
 
 def convert_plainly(folder: Path, model, tokenizer, architecture: str, name: str):
@@ -82,7 +75,7 @@ def tiny_aya(folder: Path, tokenizer_class="CohereTokenizer"):
 def test_tiny_aya(tmp_path, tokenizer_class):
     model, tokenizer = tiny_aya(tmp_path, tokenizer_class)
     path, said = convert_plainly(tmp_path, model, tokenizer, "cohere2", "tiny_aya")
-    assert {3, 6} <= stop_ids(path)
+    assert {3, 6} <= set(Runtime(path).stop_ids())
 
     # llama.cpp approximates the rule for digits. Nothing else differs, and the user is told.
     different = differing(path, encoder(tokenizer), TEXTS)
@@ -201,10 +194,7 @@ def test_ollama_gives_the_ids_unless_we_warn(tmp_path, ollama, build, options, r
 
     (tmp_path / "Modelfile").write_text(f"FROM {path}\nTEMPLATE {{{{ .Prompt }}}}\n")
     run([OLLAMA, "create", "stand-in"], env=ollama, cwd=tmp_path)
-    request = {"model": "stand-in", "prompt": prompt, "stream": False, "keep_alive": 0}
-    body = json.dumps(request | {"options": {"num_predict": 1, "temperature": 0}}).encode()
-    address = f"http://{ollama['OLLAMA_HOST']}/api/generate"
-    with urllib.request.urlopen(address, body, timeout=300) as response:
-        reply = json.load(response)
+    one_step = {"keep_alive": 0, "options": {"num_predict": 1, "temperature": 0}}
+    reply = ask_ollama(ollama, "generate", model="stand-in", prompt=prompt, **one_step)
     assert reply["context"][: len(ids)] == ids
     assert reply["prompt_eval_count"] == opening + len(ids)

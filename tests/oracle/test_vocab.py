@@ -3,46 +3,34 @@
 import io
 import json
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 import sentencepiece
-from huggingface_hub import snapshot_download
-from judges import convert, tool
-from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, processors
+from judges import SMOLLM2, tool
+from runtime_vocabulary import Runtime, differing, key
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 from vocabularies import (
     LLAMA3,
     O200K,
     QWEN2,
     TEKKEN,
+    add_bos,
     byte_level,
-    differing,
+    convert_vocabulary,
+    copy_published,
     encoder,
-    key,
     sentencepiece_style,
     sentences,
-    stop_ids,
     write_json,
 )
 
 TEXTS = sentences(500, seed=2)
 # llama.cpp's WordPiece drops spacing marks and the vowels of Hangul along with accents.
 WITHOUT_MARKS = [text for text in TEXTS if not re.search("[\u0900-\u0dff\uac00-\ud7a3]", text)]
-SETTINGS = ["tokenizer_config.json", "special_tokens_map.json"]
-VOCABULARIES = ["tokenizer.json", "vocab.json", "merges.txt", "vocab.txt", "spiece.model"]
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 T5 = "google-t5/t5-small"
-
-
-def convert_vocabulary(folder: Path, **config):
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "vocab_size": 1}
-    write_json(folder / "config.json", model_type="llama", num_hidden_layers=1, **sizes, **config)
-    path = folder / "vocab.gguf"
-    return path, convert("--model", folder, path, "--vocab-only")
 
 
 @pytest.mark.parametrize(
@@ -60,9 +48,7 @@ def convert_vocabulary(folder: Path, **config):
     ids=lambda value: value[0] if isinstance(value, list) else value.split("/")[-1],
 )
 def test_real_vocabulary(tmp_path, repository, files, model, name):
-    published = Path(snapshot_download(repository, allow_patterns=SETTINGS + VOCABULARIES))
-    for file in files + [file for file in SETTINGS if (published / file).exists()]:
-        shutil.copy(published / file, tmp_path)
+    published = copy_published(repository, files, tmp_path)
     path, done = convert_vocabulary(tmp_path)
     assert (key(path, "tokenizer.ggml.model"), key(path, "tokenizer.ggml.pre")) == (model, name)
     assert ("found by its hash" in done.stderr) == (model == "gpt2")
@@ -140,8 +126,7 @@ def test_scores_rebuilt_from_tokenizer_json(tmp_path, llama2_model, family):
 )
 def test_known_rule_with_a_new_vocabulary(tmp_path, regex, ignore_merges, name):
     source = byte_level([regex], ["<|begin|>", "<|end|>"], ignore_merges=ignore_merges)
-    begin = [("<|begin|>", 0)]
-    source.post_processor = processors.TemplateProcessing("<|begin|> $A", special_tokens=begin)
+    add_bos(source, "<|begin|>")
     source.save(str(tmp_path / "tokenizer.json"))
     path, done = convert_vocabulary(tmp_path, eos_token_id=1)
     assert f"`{name}`, found by its structure" in done.stderr
@@ -161,7 +146,7 @@ def test_llama_cpp_stops_at_odd_spellings_from_each_file(tmp_path):
     write_json(tmp_path / "tokenizer_config.json", eos_token="@fin")
     write_json(tmp_path / "generation_config.json", eos_token_id=[3, 1])
     path, done = convert_vocabulary(tmp_path, eos_token_id=2)
-    assert stop_ids(path) == {0, 1, 2, 3}
+    assert Runtime(path).stop_ids() == [0, 1, 2, 3]
     assert "warning" not in done.stderr
 
 

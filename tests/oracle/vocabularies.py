@@ -1,11 +1,22 @@
-"""Tokenizers trained on the spot under the pipelines of published families, and their judge."""
+"""Tokenizers trained on the spot under the pipelines of published families, or fetched."""
 
 import json
 import random
+import shutil
 from pathlib import Path
 
-from judges import load
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from huggingface_hub import snapshot_download
+from judges import convert
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -31,15 +42,17 @@ SENTENCES = [
     "In 1987 it cost 4500, and by 2024 some 1234567 of them were sold! 🙂🚲",
 ]
 WORDS = [word for sentence in SENTENCES for word in sentence.split(" ") if word]
+GAPS = [" "] * 8 + ["\n", "\n\n", "  ", ", "]
+BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
-def sentences(count: int, seed: int, gaps=(" ",) * 8 + ("\n", "\n\n", "  ", ", ")) -> list[str]:
+def sentences(count: int, seed: int) -> list[str]:
     """The words above in new orders."""
     rng = random.Random(seed)
 
     def sentence():
         words = rng.choices(WORDS, k=rng.randint(1, 12))
-        return "".join(word + rng.choice(gaps) for word in words[:-1]) + words[-1]
+        return "".join(word + rng.choice(GAPS) for word in words[:-1]) + words[-1]
 
     return SENTENCES + [sentence() for _ in range(count)]
 
@@ -66,7 +79,7 @@ def sentencepiece_style(markers, size=900) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
     tokenizer.normalizer = normalizers.Replace(" ", "▁")
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"\n+|▁*[^▁\n]+|▁+"), "isolated")
-    train(tokenizer, [*markers, *(f"<0x{byte:02X}>" for byte in range(256))], size)
+    train(tokenizer, [*markers, *BYTE_TOKENS], size)
     tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
     # Byte tokens belong to the model, and are not added tokens.
     saved = json.loads(tokenizer.to_str())
@@ -74,16 +87,9 @@ def sentencepiece_style(markers, size=900) -> Tokenizer:
     return Tokenizer.from_str(json.dumps(saved))
 
 
-def write_json(path: Path, **content):
-    path.write_text(json.dumps(content))
-
-
-def differing(gguf: Path, encode, texts) -> list[str]:
-    """The texts to which llama.cpp gives other ids than `encode`, BOS and EOS included."""
-    runtime = load(gguf, vocab_only=True)
-    found = [runtime.tokenize(text.encode(), add_bos=True, special=True) for text in texts]
-    runtime.close()
-    return [text for text, ids in zip(texts, found, strict=True) if ids != encode(text)]
+def add_bos(tokenizer, token: str):
+    bos = [(token, tokenizer.token_to_id(token))]
+    tokenizer.post_processor = processors.TemplateProcessing(f"{token} $A", special_tokens=bos)
 
 
 def encoder(tokenizer: Tokenizer):
@@ -92,20 +98,24 @@ def encoder(tokenizer: Tokenizer):
     return lambda text: tokenizer.encode(text).ids
 
 
-def stop_ids(gguf: Path) -> set[int]:
-    """Where llama.cpp ends a reply."""
-    from llama_cpp import llama_model_get_vocab, llama_vocab_is_eog
+def copy_published(repository: str, files, folder: Path) -> Path:
+    """Copies `files` and the settings beside them. Returns the download, with tokenizer.json."""
+    settings = ["tokenizer_config.json", "special_tokens_map.json"]
+    wanted = ["tokenizer.json", *files, *settings]
+    published = Path(snapshot_download(repository, allow_patterns=wanted))
+    for file in files + [file for file in settings if (published / file).exists()]:
+        shutil.copyfile(published / file, folder / file)
+    return published
 
-    runtime = load(gguf, vocab_only=True)
-    vocabulary = llama_model_get_vocab(runtime.model)
-    stops = {id for id in range(runtime.n_vocab()) if llama_vocab_is_eog(vocabulary, id)}
-    runtime.close()
-    return stops
+
+def write_json(path: Path, **content):
+    path.write_text(json.dumps(content))
 
 
-def key(gguf: Path, name: str):
-    """A key's value, by llama.cpp's own reader."""
-    runtime = load(gguf, vocab_only=True)
-    value = runtime.metadata[name]
-    runtime.close()
-    return value
+def convert_vocabulary(folder: Path, *flags, **config):
+    """Gives the tokenizer in `folder` a model's config. Returns the file and the run."""
+    # The tokenizer's own size counts where it is larger.
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "vocab_size": 1}
+    write_json(folder / "config.json", model_type="llama", num_hidden_layers=1, **sizes, **config)
+    path = folder / "vocab.gguf"
+    return path, convert("--model", folder, path, "--vocab-only", *flags)

@@ -1,12 +1,18 @@
 """Phi, Mistral 3, SmolLM3, OLMo, EXAONE, GLM, Qwen-VL, and the decoders with layer norms."""
 
-import json
 from functools import partial
 
 import torch
-from models import edit_config, logit_error
-from multimodal import save_as_loaded, tiny_multimodal
-from safetensors.torch import load_file, save_file
+from models import (
+    edit_config,
+    edited_tensors,
+    logit_error,
+    read_config,
+    save_as_loaded,
+    set_tensors,
+    write_config,
+)
+from multimodal import tiny_multimodal
 from scored_vocabulary import PHI3, save_with_scored_vocabulary
 
 from cases import Case
@@ -37,7 +43,7 @@ def older_rope(theta="rope_theta", share="partial_rotary_factor", **scaling):
     """Spells the rope settings as transformers 4 did."""
 
     def rewrite(folder):
-        rope = json.loads((folder / "config.json").read_text())["rope_parameters"]
+        rope = read_config(folder)["rope_parameters"]
         rope = rope.get("full_attention", rope)
         outer = {theta: rope.pop("rope_theta"), share: rope.pop("partial_rotary_factor", 1.0)}
         rope["type"] = rope.pop("rope_type")
@@ -55,20 +61,18 @@ def as_pythia(folder):
         "masked_bias": torch.tensor(-torch.inf),
         "rotary_emb.inv_freq": torch.ones(6),
     }
-    tensors = load_file(folder / "model.safetensors")
-    tensors |= {f"gpt_neox.layers.0.attention.{name}": value for name, value in buffers.items()}
-    save_file(tensors, folder / "model.safetensors")
+    set_tensors(folder, {f"gpt_neox.layers.0.attention.{name}": t for name, t in buffers.items()})
 
 
 def as_refined_web(folder):
     config = {"architectures": ["RWForCausalLM"], "model_type": "RefinedWeb", "hidden_size": 64}
     config |= {"n_layer": 2, "n_head": 4, "n_head_kv": 2}
-    (folder / "config.json").write_text(json.dumps(config))
+    write_config(folder, config)
 
 
 def as_flat_qwen(folder):
     """The publisher keeps the text model's settings at the top."""
-    text = json.loads((folder / "config.json").read_text())["text_config"]
+    text = read_config(folder)["text_config"]
     rope = text.pop("rope_parameters")
     del text["model_type"]
     scaling = {"type": "mrope", "mrope_section": rope["mrope_section"]}
@@ -76,9 +80,8 @@ def as_flat_qwen(folder):
 
 
 def with_transposed_experts(folder):
-    tensors = load_file(folder / "model.safetensors")
-    tensors |= {name: t.mT.contiguous() for name, t in tensors.items() if ".experts." in name}
-    save_file(tensors, folder / "model.safetensors")
+    with edited_tensors(folder) as tensors:
+        tensors |= {name: t.mT.contiguous() for name, t in tensors.items() if ".experts." in name}
 
 
 def with_the_files_yarn_ramp(model, gguf):

@@ -1,7 +1,6 @@
 """GPT-2, the BERT families, T5, and decoders that embed or rerank."""
 
 import json
-from functools import partial
 
 import torch
 import transformers
@@ -14,8 +13,15 @@ from embeddings import (
     scores,
     states,
 )
-from models import TINY, VOCABULARY_SIZE, edit_config, randomized, save
-from safetensors.torch import load_file, save_file
+from models import (
+    TINY,
+    VOCABULARY_SIZE,
+    edit_config,
+    randomized,
+    rename_tensors,
+    save,
+    save_as_loaded,
+)
 from tokenizers import Tokenizer
 
 from cases import Case
@@ -61,7 +67,7 @@ QWEN3 = TINY | {"head_dim": 32}
 YES, NO = VOCABULARY_SIZE, VOCABULARY_SIZE + 1
 
 
-def build(class_name, _model_type, **settings):
+def build(class_name, **settings):
     model_class = getattr(transformers, class_name)
     torch.manual_seed(0)
     model = model_class(model_class.config_class(**settings, attn_implementation="eager"))
@@ -79,12 +85,12 @@ def build(class_name, _model_type, **settings):
 
 
 def encoder(class_name, settings, wanted=states, **options):
-    make, error = partial(build, class_name), embedding_error(wanted)
-    return Case(class_name, settings, make=make, error=error, generates=False, **options)
+    error = embedding_error(wanted)
+    return Case(class_name, settings, make=build, error=error, generates=False, **options)
 
 
 def generator(class_name, settings, **options):
-    return Case(class_name, settings, make=partial(build, class_name), **options)
+    return Case(class_name, settings, make=build, **options)
 
 
 def pooled(**pooling):
@@ -105,16 +111,9 @@ def pooled(**pooling):
     return save_pooled
 
 
-def rename_tensors(folder, *replacements):
-    tensors = load_file(folder / "model.safetensors")
-    for old, new in replacements:
-        assert any(old in name for name in tensors)
-        tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
-    save_file(tensors, folder / "model.safetensors")
-
-
 def as_from_tensorflow(folder):
-    rename_tensors(folder, ("Norm.weight", "Norm.gamma"), ("Norm.bias", "Norm.beta"))
+    rename_tensors(folder, "Norm.weight", "Norm.gamma")
+    rename_tensors(folder, "Norm.bias", "Norm.beta")
 
 
 def as_published_nomic(folder):
@@ -170,7 +169,7 @@ CASES = {
     "gpt2-untied": generator(
         "GPT2LMHeadModel",
         GPT2 | {"n_inner": 96, "tie_word_embeddings": False},
-        rewrite=lambda folder: rename_tensors(folder, ("transformer.", "")),
+        rewrite=lambda folder: rename_tensors(folder, "transformer.", ""),
     ),
     "bert": encoder("BertModel", BERT, mean_state, save=pooled(pooling_mode_mean_tokens=True)),
     "bert-first": encoder("BertModel", BERT, first_state, save=pooled(pooling_mode_cls_token=True)),
@@ -186,9 +185,7 @@ CASES = {
     "distilbert-classifier": encoder("DistilBertForSequenceClassification", DISTILBERT),
     "nomic_bert": encoder("NomicBertModel", NOMIC),
     "nomic_bert-published": encoder("NomicBertModel", NOMIC, rewrite=as_published_nomic),
-    "nomic_bert-renamed": encoder(
-        "NomicBertForMaskedLM", NOMIC, save=partial(save, save_original_format=False)
-    ),
+    "nomic_bert-renamed": encoder("NomicBertForMaskedLM", NOMIC, save=save_as_loaded),
     "modern_bert": encoder("ModernBertForMaskedLM", MODERN),
     "modern_bert-varied": encoder("ModernBertModel", MODERN_VARIED | {"hidden_activation": "silu"}),
     "modern_bert-published": encoder("ModernBertModel", MODERN_VARIED, rewrite=as_published_modern),

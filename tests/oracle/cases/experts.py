@@ -3,17 +3,12 @@
 from functools import partial
 
 import torch
-from judges import load, relative_error
 from llama_cpp import GGML_TYPE_F32
-from models import edit_config, random_ids, save, source_logits, tiny_model
-from safetensors.torch import load_file, save_file
+from models import edit_config, logit_error, save_as_loaded, set_tensors, tiny_model
 from transformers import Llama4Config, Llama4ForConditionalGeneration
 
 from cases import Case
 from cases.core import LLAMA3, YARN
-
-# As transformers 5 holds the experts, not as publishers store them.
-fused = partial(save, save_original_format=False)
 
 ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}
 ROUTED = ROPE | {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
@@ -77,12 +72,6 @@ def yarn(**settings):
     return {"rope_parameters": YARN | settings}
 
 
-def edit_tensors(folder, edit):
-    tensors = load_file(folder / "model.safetensors")
-    edit(tensors)
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-
-
 def as_published_deepseek3(folder):
     """The older spelling of YaRN, the routing stated, and a prediction layer that is there."""
     scaling = {"type": "yarn", "factor": 4, "original_max_position_embeddings": 64}
@@ -95,7 +84,7 @@ def as_published_deepseek3(folder):
         topk_method="noaux_tc",
         num_nextn_predict_layers=1,
     )
-    edit_tensors(folder, lambda all: all.update({"model.layers.3.enorm.weight": torch.ones(64)}))
+    set_tensors(folder, {"model.layers.3.enorm.weight": torch.ones(64)})
 
 
 def as_published_qwen3(folder):
@@ -126,33 +115,27 @@ def llama4_with_vision(model_type, **settings):
     return model
 
 
-def routed_error(model, gguf):
-    """With an f32 cache: in a near tie, f16's rounding sends a token to another expert."""
-    ids = random_ids(getattr(model, "language_model", model))
-    runtime = load(gguf, n_ctx=256, logits_all=True, type_k=GGML_TYPE_F32, type_v=GGML_TYPE_F32)
-    runtime.eval(ids)
-    error = relative_error(runtime.scores[: len(ids)], source_logits(model, ids))
-    runtime.close()
-    return error
-
-
+# With an f32 cache: in a near tie, f16's rounding sends a token to another expert.
+routed_error = partial(logit_error, type_k=GGML_TYPE_F32, type_v=GGML_TYPE_F32)
 routed = partial(Case, error=routed_error)
 
 CASES = {
     "mixtral": routed("mixtral", MIXTRAL),
-    "mixtral-fused": routed("mixtral", MIXTRAL, save=fused),
+    "mixtral-fused": routed("mixtral", MIXTRAL, save=save_as_loaded),
     "qwen2moe": routed("qwen2_moe", QWEN2),
-    "qwen2moe-fused-tied": routed("qwen2_moe", QWEN2 | {"tie_word_embeddings": True}, save=fused),
+    "qwen2moe-fused-tied": routed(
+        "qwen2_moe", QWEN2 | {"tie_word_embeddings": True}, save=save_as_loaded
+    ),
     "qwen3moe": routed("qwen3_moe", QWEN3),
     "qwen3moe-published": routed("qwen3_moe", QWEN3 | yarn(), rewrite=as_published_qwen3),
-    "qwen3moe-fused": routed("qwen3_moe", QWEN3, save=fused),
+    "qwen3moe-fused": routed("qwen3_moe", QWEN3, save=save_as_loaded),
     "olmoe": routed("olmoe", OLMOE),
-    "olmoe-fused-tied": routed("olmoe", OLMOE | {"tie_word_embeddings": True}, save=fused),
+    "olmoe-fused-tied": routed("olmoe", OLMOE | {"tie_word_embeddings": True}, save=save_as_loaded),
     "deepseek2": routed("deepseek_v2", DEEPSEEK2),
     "deepseek2-lite": routed(
         "deepseek_v2",
         DEEPSEEK2 | {"q_lora_rank": None} | yarn(mscale=0.707, mscale_all_dim=0.707),
-        save=fused,
+        save=save_as_loaded,
     ),
     "deepseek3": routed("deepseek_v3", DEEPSEEK3),
     "deepseek3-published": routed(
@@ -160,14 +143,14 @@ CASES = {
         DEEPSEEK3 | yarn(mscale=1.0, mscale_all_dim=1.0),
         rewrite=as_published_deepseek3,
     ),
-    "deepseek3-plain-yarn": routed("deepseek_v3", DEEPSEEK3 | yarn(), save=fused),
+    "deepseek3-plain-yarn": routed("deepseek_v3", DEEPSEEK3 | yarn(), save=save_as_loaded),
     "deepseek3-uneven-yarn": routed(
         "deepseek_v3", DEEPSEEK3 | yarn(mscale=1.0, mscale_all_dim=0.5)
     ),
     "deepseek3-unscaled-yarn": routed("deepseek_v3", DEEPSEEK3 | yarn(attention_factor=1.0)),
     "glm4moe": routed("glm4_moe", GLM),
     "glm4moe-normed-grouped": routed(
-        "glm4_moe", GLM | {"use_qk_norm": True, "n_group": 2}, save=fused
+        "glm4_moe", GLM | {"use_qk_norm": True, "n_group": 2}, save=save_as_loaded
     ),
     "gptoss": routed("gpt_oss", GPT_OSS),
     "gptoss-truncated-yarn": routed("gpt_oss", GPT_OSS | yarn() | {"tie_word_embeddings": True}),
@@ -175,7 +158,7 @@ CASES = {
     "granite-biases": Case("granite", GRANITE | {"attention_bias": True, "mlp_bias": True}),
     "granitemoe": routed("granitemoe", GRANITE_MOE),
     "granitemoe-shared": routed(
-        "granitemoeshared", GRANITE_MOE | {"shared_intermediate_size": 32}, save=fused
+        "granitemoeshared", GRANITE_MOE | {"shared_intermediate_size": 32}, save=save_as_loaded
     ),
     "llama4": routed("llama4_text", LLAMA4),
     "llama4-maverick": routed(
@@ -189,8 +172,8 @@ CASES = {
     ),
     # The llama.cpp tools among the judges are older than this architecture.
     "cohere2moe": routed("cohere2_moe", COHERE, generates=False),
-    "cohere2moe-dense-first": routed("cohere2_moe", NORTH, save=fused),
+    "cohere2moe-dense-first": routed("cohere2_moe", NORTH, save=save_as_loaded),
     "cohere2moe-published": routed("cohere2_moe", NORTH, rewrite=as_published_cohere),
     "afmoe": routed("afmoe", AFMOE),
-    "afmoe-fused": routed("afmoe", AFMOE | {"num_dense_layers": 2}, save=fused),
+    "afmoe-fused": routed("afmoe", AFMOE | {"num_dense_layers": 2}, save=save_as_loaded),
 }

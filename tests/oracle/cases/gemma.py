@@ -1,12 +1,19 @@
 """Gemma 1 to 4, with a tokenizer of their kind."""
 
-import json
 from functools import partial
 
 import torch
-from models import VOCABULARY_SIZE, edit_config, tiny_model
+from models import (
+    VOCABULARY_SIZE,
+    edit_config,
+    edited_tensors,
+    read_config,
+    rename_tensors,
+    set_tensors,
+    tiny_model,
+    write_config,
+)
 from multimodal import tiny_multimodal
-from safetensors.torch import load_file, save_file
 from scored_vocabulary import save_with_scored_vocabulary
 
 from cases import Case
@@ -30,28 +37,25 @@ def as_gemma4_was_published(folder):
 
 def with_unused_keys_and_values(folder):
     """The publisher stores them for the layers that reuse others', and transformers does not."""
-    config = json.loads((folder / "config.json").read_text())
-    tensors = load_file(folder / "model.safetensors")
+    config = read_config(folder)
     last = config["num_hidden_layers"] - 1
     earlier = last - config["num_kv_shared_layers"]
-    for part in ("k_proj", "v_proj", "k_norm"):
-        name = f"model.layers.{{}}.self_attn.{part}.weight"
-        tensors[name.format(last)] = torch.randn_like(tensors[name.format(earlier)])
-    save_file(tensors, folder / "model.safetensors")
+    with edited_tensors(folder) as tensors:
+        for part in ("k_proj", "v_proj", "k_norm"):
+            name = f"model.layers.{{}}.self_attn.{part}.weight"
+            tensors[name.format(last)] = torch.randn_like(tensors[name.format(earlier)])
 
 
 def with_towers(folder):
     """Nests the text model as Gemma 3n does. transformers needs timm to build the real towers."""
-    text = json.loads((folder / "config.json").read_text())
+    text = read_config(folder)
     config = {"architectures": ["Gemma3nForConditionalGeneration"], "model_type": "gemma3n"}
     text |= {"architectures": None}
     config |= {"text_config": text, "vision_config": {"hidden_size": 8}}
-    (folder / "config.json").write_text(json.dumps(config))
-    tensors = load_file(folder / "model.safetensors")
-    tensors = {name.replace("model.", "model.language_model.", 1): t for name, t in tensors.items()}
-    for part in ("vision_tower", "audio_tower", "embed_vision", "embed_audio"):
-        tensors[f"model.{part}.weight"] = torch.ones(8)
-    save_file(tensors, folder / "model.safetensors")
+    write_config(folder, config)
+    rename_tensors(folder, "model.", "model.language_model.")
+    parts = ["vision_tower", "audio_tower", "embed_vision", "embed_audio"]
+    set_tensors(folder, {f"model.{part}.weight": torch.ones(8) for part in parts})
 
 
 def as_gemma3n_was_published(folder):

@@ -1,15 +1,14 @@
 """Families with recurrent layers: delta nets, short convolutions and state spaces."""
 
-import json
 import math
 from functools import partial
 
 import torch
-from models import edit_config, tiny_model
+from models import edit_config, read_config, save_as_loaded, set_tensors, tiny_model
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from cases import Case
-from cases.experts import GRANITE, ROPE, edit_tensors, fused, routed
+from cases.experts import GRANITE, ROPE, routed
 
 DELTA = {
     "num_hidden_layers": 4,
@@ -95,7 +94,7 @@ def with_vision(outer_type, vision, model_type, **settings):
 
 
 def add_prediction_layer(folder):
-    edit_tensors(folder, lambda all: all.update({"mtp.norm.weight": torch.ones(64)}))
+    set_tensors(folder, {"mtp.norm.weight": torch.ones(64)})
 
 
 def as_published_qwen3next(folder):
@@ -128,7 +127,7 @@ def as_published_mamba2(folder):
 
 def as_published_granite(folder):
     older = {"linear_attention": "mamba", "full_attention": "attention"}
-    layers = json.loads((folder / "config.json").read_text())["layer_types"]
+    layers = read_config(folder)["layer_types"]
     edit_config(folder, layer_types=[older[layer] for layer in layers])
 
 
@@ -152,10 +151,10 @@ CASES = {
         "qwen3_5_moe_text",
         DELTA_MOE | EVERY_OTHER | HALF_ROTARY | {"linear_conv_kernel_dim": 3},
         make=partial(with_vision, "qwen3_5_moe", QWEN_VISION),
-        save=fused,
+        save=save_as_loaded,
     ),
     # With few experts in use, quantization noise in the routing swamps a random model.
-    "qwen3next": routed("qwen3_next", DELTA_MOE | {"num_experts_per_tok": 5}, save=fused),
+    "qwen3next": routed("qwen3_next", DELTA_MOE | {"num_experts_per_tok": 5}, save=save_as_loaded),
     "qwen3next-published": routed(
         "qwen3_next", DELTA_MOE | EVERY_OTHER | HALF_ROTARY, rewrite=as_published_qwen3next
     ),
@@ -182,7 +181,7 @@ CASES = {
         MAMBA2 | {"n_groups": 1, "use_conv_bias": False, "tie_word_embeddings": True},
         rewrite=as_published_mamba2,
     ),
-    "granitehybrid": routed("granitemoehybrid", HYBRID, save=fused),
+    "granitehybrid": routed("granitemoehybrid", HYBRID, save=save_as_loaded),
     "granitehybrid-published": routed(
         "granitemoehybrid", HYBRID | {"tie_word_embeddings": True}, rewrite=as_published_granite
     ),
@@ -195,7 +194,7 @@ CASES = {
     "granite4-published": Case(
         "granitemoehybrid", HYBRID | NO_EXPERTS | NO_MAMBA | WITH_ROPE, rewrite=as_published_granite
     ),
-    "nemotronh": Case("nemotron_h", NEMOTRON | {"mlp_bias": True}, save=fused),
+    "nemotronh": Case("nemotron_h", NEMOTRON | {"mlp_bias": True}, save=save_as_loaded),
     "nemotronh-published": Case(
         "nemotron_h", NEMOTRON, rewrite=partial(as_published_nemotron, NEMOTRON)
     ),
@@ -203,7 +202,7 @@ CASES = {
     "nemotronhmoe": routed(
         "nemotron_h",
         NEMOTRON_MOE | {"moe_latent_size": 32, "n_group": 2, "norm_topk_prob": False},
-        save=fused,
+        save=save_as_loaded,
     ),
     "nemotronhmoe-every-group": routed(
         "nemotron_h", NEMOTRON_MOE | {"n_group": 2, "topk_group": 2}
