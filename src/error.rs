@@ -69,19 +69,11 @@ impl Problems {
         result.map_err(|error| self.push(error)).ok()
     }
 
-    pub fn into_result(self) -> Result<()> {
-        if self.0.is_empty() {
-            Ok(())
-        } else {
-            Err(self.into_error())
-        }
-    }
-
-    /// For when a step's value is missing, so that a problem is known to be recorded.
-    pub fn into_error(mut self) -> Error {
+    pub fn into_result(mut self) -> Result<()> {
         match self.0.len() {
-            1 => self.0.remove(0),
-            _ => Error::Several(self.0),
+            0 => Ok(()),
+            1 => Err(self.0.remove(0)),
+            _ => Err(Error::Several(self.0)),
         }
     }
 }

@@ -7,8 +7,7 @@ use crate::error::{Error, Result};
 use crate::report::Reporter;
 use crate::source::{Reader, Storage, Tensor};
 
-const CHUNK_LEN: u64 = 1 << 16;
-const SAMPLE_CHUNKS: u64 = 8;
+const SAMPLED_BATCHES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Thoroughness {
@@ -49,14 +48,17 @@ impl Guards {
     ) -> Result<()> {
         let mut reader = Reader::new(storage);
         for guard in &self.0 {
-            let (dropped, fault) = match guard {
-                Guard::Zero(tensor) if !equal(&mut reader, tensor, None, thoroughness)? => {
-                    (tensor, "is not zero".into())
+            match guard {
+                Guard::Zero(dropped) => {
+                    if !equal(&mut reader, [dropped, &dropped.zeroed()], thoroughness)? {
+                        return Err(refusal(&reader, dropped, "is not zero"));
+                    }
                 }
-                Guard::Equal(tensor, kept)
-                    if !equal(&mut reader, tensor, Some(kept), thoroughness)? =>
-                {
-                    (tensor, format!("differs from {}", name_of(kept)))
+                Guard::Equal(dropped, kept) => {
+                    if !equal(&mut reader, [dropped, kept], thoroughness)? {
+                        let fault = format!("differs from {}", name_of(kept));
+                        return Err(refusal(&reader, dropped, &fault));
+                    }
                 }
                 Guard::TiedHead {
                     name,
@@ -64,7 +66,7 @@ impl Guards {
                     embedding,
                     when_tied,
                 } => {
-                    if !equal(&mut reader, head, Some(embedding), thoroughness)? {
+                    if !equal(&mut reader, [head, embedding], thoroughness)? {
                         reporter.warn(&format!(
                             "config.json ties {} to the embedding, but they differ; keeping both",
                             name_of(head)
@@ -72,21 +74,20 @@ impl Guards {
                     } else if *when_tied == WhenTied::Omit {
                         tensors.shift_remove(name);
                     }
-                    continue;
                 }
-                _ => continue,
-            };
-            return Err(Error::invalid(
-                dropped
-                    .origin()
-                    .map(|stored| reader.describe(stored))
-                    .unwrap_or_default(),
-                format!("it {fault}, and llama.cpp has no place for it in this architecture"),
-                "No GGUF file can compute this model. Use a variant without that weight.",
-            ));
+            }
         }
         Ok(())
     }
+}
+
+fn refusal(reader: &Reader, dropped: &Tensor, fault: &str) -> Error {
+    let subject = dropped.origin().map(|stored| reader.describe(stored));
+    Error::invalid(
+        subject.unwrap_or_default(),
+        format!("it {fault}, and llama.cpp has no place for it in this architecture"),
+        "No GGUF file can compute this model. Use a variant without that weight.",
+    )
 }
 
 fn name_of(tensor: &Tensor) -> &str {
@@ -95,35 +96,12 @@ fn name_of(tensor: &Tensor) -> &str {
         .map_or("a generated tensor", |stored| &stored.name)
 }
 
-/// Compares with zeros if there is no `other`.
-fn equal(
-    reader: &mut Reader,
-    tensor: &Tensor,
-    other: Option<&Tensor>,
-    thoroughness: Thoroughness,
-) -> Result<bool> {
-    if other.is_some_and(|other| other.shape() != tensor.shape()) {
-        return Ok(false);
-    }
-    let chunks = tensor.len().div_ceil(CHUNK_LEN);
+fn equal(reader: &mut Reader, pair: [&Tensor; 2], thoroughness: Thoroughness) -> Result<bool> {
+    // From the end, where the rows of added tokens are.
+    let batches = pair[0].batches().rev();
     let step = match thoroughness {
         Thoroughness::Whole => 1,
-        Thoroughness::Sampled => chunks.div_ceil(SAMPLE_CHUNKS),
+        Thoroughness::Sampled => batches.len().div_ceil(SAMPLED_BATCHES),
     };
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    // From the end, where the rows of added tokens are.
-    for chunk in (0..chunks).rev().step_by(step as usize) {
-        let start = chunk * CHUNK_LEN;
-        let len = CHUNK_LEN.min(tensor.len() - start) as usize;
-        ours.resize(len, 0.0);
-        theirs.resize(len, 0.0);
-        reader.read(tensor, start, &mut ours)?;
-        if let Some(other) = other {
-            reader.read(other, start, &mut theirs)?;
-        }
-        if ours != theirs {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    reader.are_equal(pair, batches.step_by(step))
 }

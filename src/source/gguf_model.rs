@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::reader::Storage;
-use super::tensor::{Stored, Tensor};
+use super::tensor::{Storage, Stored, Tensor};
 use crate::error::{Error, Result};
 use crate::gguf::{GgufFile, Metadata, TensorInfo, keys, split};
 

@@ -43,13 +43,10 @@ impl ImportanceMatrix {
             file,
         };
 
-        let mut cursor = Cursor { position: 0, len };
-        match matrix.next_bytes(&mut cursor, 4)?.as_slice() {
+        let start = || Cursor { position: 0, len };
+        match matrix.next_bytes(&mut start(), 4)?.as_slice() {
             b"GGUF" => matrix.index_gguf()?,
-            _ => matrix.index_legacy(Cursor {
-                position: 0,
-                ..cursor
-            })?,
+            _ => matrix.index_legacy(start())?,
         }
         if matrix.entries.is_empty() {
             return Err(matrix.malformed("it has no entries"));
@@ -108,7 +105,9 @@ impl ImportanceMatrix {
     fn index_legacy(&mut self, mut cursor: Cursor) -> Result<()> {
         let entry_count = self.next_number(&mut cursor)?;
         if entry_count > MAX_TENSORS {
-            return Err(self.malformed(&format!("it is in neither of llama-imatrix's formats, or has more than {MAX_TENSORS} entries")));
+            return Err(self.malformed(&format!(
+                "it is in neither of llama-imatrix's formats, or has more than {MAX_TENSORS} entries"
+            )));
         }
         for _ in 0..entry_count {
             let name = self.next_text(&mut cursor)?;
@@ -168,13 +167,8 @@ impl ImportanceMatrix {
 
     fn floats(&self, offset: u64, count: u64) -> Result<Vec<f32>> {
         let bytes = self.bytes(offset, count * 4)?;
-        Ok(bytes
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(f32::from_le_bytes)
-            .collect())
+        let words = bytes.as_chunks().0.iter();
+        Ok(words.copied().map(f32::from_le_bytes).collect())
     }
 
     fn malformed(&self, cause: &str) -> Error {

@@ -1,37 +1,22 @@
-//! Files in, rows out: folders, the Hub, safetensors, pickles and GGUF.
+//! Files in, rows out.
+//!
+//! - `tensor`: describes a tensor, and reads any range of its values.
+//! - `repository`: a model's files, in a folder or on the Hub.
+//! - `checkpoint`: the tensors in those files: safetensors, pickles and packed schemes.
+//! - `adapter`: LoRA adapters, laid over a repository and merged into its checkpoint.
+//! - `gguf_model` and `importance`: the inputs in llama.cpp's own formats.
 
 mod adapter;
-mod bands;
 mod checkpoint;
-mod config;
-mod entry;
-mod folder;
 mod gguf_model;
-#[cfg(feature = "hub")]
-mod hub;
-mod hub_id;
 pub mod importance;
-mod lookups;
-mod packed;
-mod pickle;
-mod reader;
 mod repository;
-mod safetensors;
-mod samples;
-mod shards;
-mod streamed;
-mod strided;
 mod tensor;
-mod trace;
 
 pub use adapter::{BaseModel, Changes, with_adapter};
-pub use checkpoint::{Checkpoint, OpenFiles};
-pub use config::Config;
-#[cfg(any(fuzzing, test))]
-pub use folder::Folder;
+pub use checkpoint::{Checkpoint, Config, OpenFiles, Streamed};
 pub use gguf_model::GgufModel;
-pub use reader::{Reader, Storage};
+#[cfg(any(fuzzing, test))]
+pub use repository::Folder;
 pub use repository::{Repository, open_repository};
-pub use samples::{SAMPLED_ROWS, sampled_rows};
-pub use streamed::Streamed;
-pub use tensor::{Map, ShapeError, Tensor};
+pub use tensor::{Map, Reader, SAMPLED_ROWS, ShapeError, Storage, Tensor, sampled_rows};

@@ -1,17 +1,14 @@
 //! Turns a merge back into factors, under GGUF's names and in GGUF's layout.
-//!
-//! The architecture's rules run on the merged tensors as usual. Following a result's rows and
-//! columns back through its operations then shows which rows of the factors belong to them.
 
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use super::merge::{Changes, Update, transposed};
-use super::values::RowsPicked;
+use super::factors::factorize;
+use super::merge::Changes;
 use crate::error::{Error, Problems, Result, abridged};
 use crate::report::Reporter;
-use crate::source::{Map, Reader, ShapeError, Storage, Tensor};
+use crate::source::{Reader, Storage, Tensor};
 
 const MERGE_INSTEAD: &str = "Leave out --lora-only, to merge the adapter into the model.";
 const EMBEDDING: &str = "token_embd.weight";
@@ -23,7 +20,6 @@ const ADAPTABLE: &str = "token_embd output attn_q attn_k attn_v attn_qkv attn_ou
     in_proj out_proj";
 /// Those among them that it ignores in one architecture.
 const UNADAPTABLE: &[(&str, &str)] = &[("deepseek2", "output attn_q attn_k attn_v")];
-const BATCH_LEN: u64 = 1 << 16;
 
 impl Changes {
     /// `NAME.lora_a` and `NAME.lora_b` for each of `tensors` that the adapter changes. Their
@@ -60,7 +56,7 @@ impl Changes {
             let (a, b) = match name.as_str() {
                 // The runtime looks up a token's row in `lora_a`.
                 EMBEDDING => (by_row, by_column),
-                _ => (swap_last_axes(&by_column), by_row),
+                _ => (by_column.transposed(), by_row),
             };
             factors.insert(format!("{name}.lora_a"), a);
             factors.insert(format!("{name}.lora_b"), b);
@@ -93,7 +89,7 @@ impl Changes {
         let mut kinds = self.beyond_factors.clone();
         for (name, saved, base) in &self.replaced {
             // peft saves an embedding that has factors, though training left it as it was.
-            if !are_equal(saved, base, storage)? {
+            if !Reader::new(storage).are_equal([saved, base], saved.batches())? {
                 let kind = "whole weights (modules_to_save, bias or a resized vocabulary)";
                 kinds.entry(kind).or_default().push(name.clone());
             }
@@ -119,144 +115,4 @@ fn is_adaptable(architecture: &str, name: &str) -> bool {
     lists(ADAPTABLE)
         && !name.starts_with("cls.")
         && !(UNADAPTABLE.iter()).any(|&(of, kinds)| of == architecture && lists(kinds))
-}
-
-fn are_equal(one: &Tensor, other: &Tensor, storage: &dyn Storage) -> Result<bool> {
-    if one.shape() != other.shape() {
-        return Ok(false);
-    }
-    let mut reader = Reader::new(storage);
-    for start in (0..one.len()).step_by(BATCH_LEN as usize) {
-        let mut read = |tensor| {
-            let mut values = vec![0.0; BATCH_LEN.min(one.len() - start) as usize];
-            reader.read(tensor, start, &mut values).map(|()| values)
-        };
-        if read(one)? != read(other)? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-/// Rows by rank and columns by rank, for a matrix or for each expert's.
-fn factorize(tensor: &Tensor, updates: &[&Update]) -> Option<[Tensor; 2]> {
-    let (count, rows, columns) = match *tensor.shape() {
-        [columns] => (1, 1, columns),
-        [rows, columns] => (1, rows, columns),
-        [count, rows, columns] => (count, rows, columns),
-        _ => return None,
-    };
-    let mut unseen: HashMap<_, _> = updates.iter().map(|u| (u.merged.identity(), *u)).collect();
-    let all = unseen.clone();
-    let mut matrices = Vec::new();
-    for index in 0..count {
-        let matrix = Matrix {
-            tensor,
-            start: index * rows * columns,
-            rows,
-            columns,
-        };
-        // A fused tensor has the factors of all its modules side by side.
-        let sources = matrix.sources();
-        let mut pairs = Vec::new();
-        for (source, own_rows) in sources {
-            if let Some(update) = all.get(&source) {
-                unseen.remove(&source);
-                pairs.push(matrix.pick(update, &own_rows)?);
-            }
-        }
-        matrices.push(pairs);
-    }
-    let ranks = (matrices.iter()).map(|pairs| pairs.iter().map(|[one, _]| one.row_len()).sum());
-    let rank: u64 = ranks.max().filter(|_| unseen.is_empty())?;
-    let side = |side: usize, len: u64| -> Result<Tensor, ShapeError> {
-        let joined = matrices.iter().map(|pairs| {
-            let parts = Vec::from_iter(pairs.iter().map(|pair| pair[side].clone()));
-            match parts.is_empty() {
-                true => Tensor::zeros(vec![len, rank]),
-                false => Tensor::concat(parts, 1)?.pad(1, rank),
-            }
-        });
-        let outer = &tensor.shape()[..tensor.shape().len().saturating_sub(2)];
-        Tensor::stack(&joined.collect::<Result<Vec<_>, _>>()?)?
-            .reshape([outer, &[len, rank]].concat())
-    };
-    Some([side(0, rows).ok()?, side(1, columns).ok()?])
-}
-
-fn swap_last_axes(tensor: &Tensor) -> Tensor {
-    match tensor.shape().len() {
-        2 => transposed(tensor),
-        _ => tensor.permute(&[0, 2, 1]).expect("it has three axes"),
-    }
-}
-
-/// One matrix of a GGUF tensor.
-struct Matrix<'a> {
-    tensor: &'a Tensor,
-    start: u64,
-    rows: u64,
-    columns: u64,
-}
-
-impl Matrix<'_> {
-    /// The rows that begin in each source tensor.
-    fn sources(&self) -> IndexMap<usize, Vec<u64>> {
-        let mut sources = IndexMap::<_, Vec<_>>::new();
-        for row in 0..self.rows {
-            let place = self.tensor.trace(self.start + row * self.columns);
-            let rows = sources.entry(place.tensor.identity()).or_default();
-            rows.push(row);
-        }
-        sources
-    }
-
-    /// The factors for `own_rows`. `None` unless those are whole rows, or whole columns, of the
-    /// updated weight, all in one order.
-    fn pick(&self, update: &Update, own_rows: &[u64]) -> Option<[Tensor; 2]> {
-        let Update { merged, sum, .. } = update;
-        let trace = |row, column| self.tensor.trace(self.start + row * self.columns + column);
-        let multiplier = trace(own_rows[0], 0).multiplier;
-        let locate = |row, column| {
-            let place = trace(row, column);
-            let is_alike = place.tensor.is(merged) && place.multiplier == multiplier;
-            let index = [
-                place.position / merged.row_len(),
-                place.position % merged.row_len(),
-            ];
-            is_alike.then_some(index.map(|index| index as u32))
-        };
-        let first_row = (0..self.columns).map(|column| locate(own_rows[0], column));
-        let first_row: Vec<[u32; 2]> = first_row.collect::<Option<_>>()?;
-        // The weight's axis that stays the same along a row.
-        let fixed =
-            (0..2).find(|&axis| first_row.iter().all(|at| at[axis] == first_row[0][axis]))?;
-        let mut row_picks = vec![None; self.rows as usize];
-        for &row in own_rows {
-            let pick = locate(row, 0)?[fixed];
-            // Operations move whole strides, so a few columns speak for the row.
-            for column in [0, row % self.columns, self.columns - 1] {
-                let mut expected = first_row[column as usize];
-                expected[fixed] = pick;
-                (locate(row, column)? == expected).then_some(())?;
-            }
-            row_picks[row as usize] = Some(pick);
-        }
-        let column_picks = first_row.iter().map(|at| Some(at[1 - fixed])).collect();
-        let picked = |axis: usize, picks: Vec<Option<u32>>| {
-            let factor = match axis {
-                0 => sum.left.clone(),
-                _ => transposed(&sum.right),
-            };
-            let shape = vec![picks.len() as u64, factor.row_len()];
-            let values = RowsPicked {
-                factor,
-                picks,
-                recent: sum.recent.clone(),
-            };
-            Tensor::computed(values, shape).ok()
-        };
-        let by_row = picked(fixed, row_picks)?.map(Map::Mul(sum.scale * multiplier));
-        Some([by_row, picked(1 - fixed, column_picks)?])
-    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Adapter;
+use super::names::{BaseModel, Names};
 use super::parts::{Part, Parts, Role};
 use super::settings::{MERGE_WITH_PEFT, Settings};
 use super::values::{ColumnsRescaled, Recent, RowsReplaced, RowsRescaled, Sum};
@@ -10,19 +11,6 @@ use crate::error::{Error, Problems, Result, abridged};
 use crate::source::{Checkpoint, Tensor};
 
 const WRONG_BASE: &str = "Check that --model names the model that the adapter was trained on.";
-
-/// What an architecture knows about the names in a checkpoint.
-pub struct BaseModel<'a> {
-    /// Gives one spelling for all names of a weight.
-    pub bare: Box<dyn Fn(&str) -> String + 'a>,
-    /// The names that the embedding may have, the usual one first.
-    pub embedding: Vec<&'a str>,
-    /// Likewise. Empty for a model without a head.
-    pub head: Vec<&'a str>,
-    pub is_tied: bool,
-    /// Whether the layers keep their outputs in columns, as GPT-2's do.
-    pub is_transposed: bool,
-}
 
 /// What a merge did, from which an adapter file can be made instead.
 #[derive(Default)]
@@ -81,54 +69,6 @@ impl Adapter<'_> {
     }
 }
 
-struct Names<'a> {
-    bare: Box<dyn Fn(&str) -> String + 'a>,
-    /// From bare names to the checkpoint's.
-    actual: BTreeMap<String, String>,
-    embedding: Option<String>,
-    head: Option<String>,
-    /// Those two if they are one weight, of which the checkpoint may then lack either name.
-    tied: Option<[String; 2]>,
-}
-
-impl<'a> Names<'a> {
-    fn new(checkpoint: &Checkpoint, base: &'a BaseModel) -> Self {
-        // transformers 5 drops a level from the names of a vision tower as it loads one.
-        let bare = |name: &str| (base.bare)(&name.replace("tower.vision_model.", "tower."));
-        let mut actual: BTreeMap<String, String> =
-            (checkpoint.names().map(|name| (bare(name), name.into()))).collect();
-        let stored = |names: &[&str]| names.iter().find_map(|n| actual.get(&bare(n)).cloned());
-        let mut found = [stored(&base.embedding), stored(&base.head)];
-        let is_tied = base.is_tied && !base.head.is_empty() && found.iter().any(Option::is_some);
-        for (names, found) in [&base.embedding, &base.head].into_iter().zip(&mut found) {
-            if is_tied && found.is_none() {
-                *found = names.first().map(|&name| name.into());
-            }
-            // transformers renames some weights as it loads them, and peft saves the new names.
-            for (name, found) in names.iter().filter_map(|n| Some((n, found.as_ref()?))) {
-                actual.entry(bare(name)).or_insert(found.clone());
-            }
-        }
-        let [embedding, head] = found;
-        let tied = embedding.clone().zip(head.clone()).filter(|_| is_tied);
-        Self {
-            bare: Box::new(bare),
-            actual,
-            embedding,
-            head,
-            tied: tied.map(Into::into),
-        }
-    }
-
-    fn is_head(&self, name: &str) -> bool {
-        self.head.as_deref() == Some(name)
-    }
-
-    fn has_a_row_for_each_token(&self, name: &str) -> bool {
-        self.embedding.as_deref() == Some(name) || self.is_head(&name.replace(".bias", ".weight"))
-    }
-}
-
 struct Merger<'a> {
     settings: &'a Settings,
     names: Names<'a>,
@@ -145,8 +85,8 @@ impl Merger<'_> {
         let (mut weights, mut unknown) = (BTreeMap::<String, Parts>::new(), Vec::new());
         for (name, tensor) in tensors {
             let part = Part::named(&name, self.settings);
-            let weight = (self.names.bare)(&format!("{}.{}", part.module, part.parameter));
-            let Some(weight) = self.names.actual.get(&weight) else {
+            let weight = format!("{}.{}", part.module, part.parameter);
+            let Some(weight) = self.names.actual(&weight) else {
                 unknown.push(name);
                 continue;
             };
@@ -257,7 +197,7 @@ impl Merger<'_> {
             return Err(self.misfit(parts, cause.into()));
         }
         let (left, right) = match by_columns {
-            true => (transposed(a), transposed(b)),
+            true => (a.transposed(), b.transposed()),
             false => (b.clone(), a.clone()),
         };
         let sum = self.sum(base, left, right, parts);
@@ -356,7 +296,3 @@ impl Merger<'_> {
 }
 
 const SHAPE_IS_KNOWN: &str = "the base tensor has this shape";
-
-pub(super) fn transposed(matrix: &Tensor) -> Tensor {
-    matrix.permute(&[1, 0]).expect("it has two axes")
-}

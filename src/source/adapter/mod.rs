@@ -1,7 +1,9 @@
 //! PEFT's LoRA adapters: merged into a checkpoint's tensors, or kept as llama.cpp's factors.
 
 mod export;
+mod factors;
 mod merge;
+mod names;
 mod overlay;
 mod parts;
 mod settings;
@@ -9,12 +11,12 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-pub use merge::{BaseModel, Changes};
-
+pub use self::merge::Changes;
+pub use self::names::BaseModel;
 use self::overlay::Overlay;
 use self::settings::Settings;
-use super::shards::{self, ADAPTER_FILES};
-use super::{Repository, open_repository};
+use super::checkpoint::{ADAPTER_FILES, refuse_lfs_pointers};
+use super::repository::{Repository, open_repository};
 use crate::error::{Error, Result};
 use crate::report::Reporter;
 
@@ -36,7 +38,7 @@ impl<'a> Adapter<'a> {
         let config = repository.json_object(CONFIG)?;
         let config = config.ok_or_else(|| lacks(CONFIG))?;
         let settings = Settings::parse(config, &repository.describe(CONFIG))?;
-        shards::refuse_lfs_pointers(&*repository)?;
+        refuse_lfs_pointers(&*repository)?;
         let weight_file = ADAPTER_FILES.into_iter().find(|name| repository.has(name));
         Ok(Self {
             weight_file: weight_file.ok_or_else(|| lacks(ADAPTER_FILES[0]))?,

@@ -124,7 +124,8 @@ fn refuse_other_options(file: &File, label: &str) -> Result<()> {
         }
         let remedy = match option.as_str() {
             "alora_invocation_tokens" | "arrow_config" => {
-                "Such an adapter depends on the input, so no merged model equals it. Run it in peft."
+                "Such an adapter depends on the input, so no merged model equals it. \
+                 Run it in peft."
             }
             _ => MERGE_WITH_PEFT,
         };

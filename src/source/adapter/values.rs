@@ -1,12 +1,10 @@
 //! The values of adapted weights, worked out for any range as it is read.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use crate::error::Result;
-use crate::source::tensor::{Computed, Stored};
-use crate::source::{Reader, Tensor};
+use crate::source::tensor::{Computed, Reader, Stored, Tensor, by_rows};
 
 /// Threads work on neighbouring tensors, so only a few are in use at a time.
 const KEPT_FACTORS: usize = 16;
@@ -59,10 +57,10 @@ impl Computed for Sum {
         let left = self.recent.load(reader, &self.left)?;
         let right = self.recent.load(reader, &self.right)?;
         let (rank, row_len) = (self.left.row_len() as usize, self.right.row_len() as usize);
-        for (row, column, run) in runs(start, out.len(), row_len) {
-            let weights = &left.values[row * rank..][..rank];
+        by_rows(row_len as u64, start, out, |row, column, out| {
+            let weights = &left.values[row as usize * rank..][..rank];
             let rows = |column| (weights.iter()).zip(right.values[column..].chunks(row_len));
-            let (tiles, rest) = out[run].as_chunks_mut::<TILE_LEN>();
+            let (tiles, rest) = out.as_chunks_mut::<TILE_LEN>();
             let rest_column = column + tiles.len() * TILE_LEN;
             for (tile, column) in tiles.iter_mut().zip((column..).step_by(TILE_LEN)) {
                 add_product(tile, rows(column), self.scale);
@@ -70,8 +68,8 @@ impl Computed for Sum {
             for (value, column) in rest.iter_mut().zip(rest_column..) {
                 add_product(std::array::from_mut(value), rows(column), self.scale);
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn origin(&self) -> Option<&Stored> {
@@ -94,22 +92,6 @@ fn add_product<'a, const N: usize>(
     for (value, sum) in out.iter_mut().zip(sums) {
         *value += scale * sum;
     }
-}
-
-/// Cuts `len` values from `start` on at the ends of rows: each run's row, column and place.
-fn runs(
-    start: u64,
-    len: usize,
-    row_len: usize,
-) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
-    let mut done = 0;
-    std::iter::from_fn(move || {
-        let position = start as usize + done;
-        let (row, column) = (position / row_len, position % row_len);
-        let run = done..len.min(done + row_len - column);
-        done = run.end;
-        (!run.is_empty()).then_some((row, column, run))
-    })
 }
 
 /// DoRA: each row of `direction`, scaled to its trained length.
@@ -177,10 +159,10 @@ impl Computed for ColumnsRescaled {
     fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
         let factors = self.factors(reader)?;
         reader.read(&self.direction, start, out)?;
-        for (_, column, run) in runs(start, out.len(), factors.len()) {
-            (out[run].iter_mut().zip(&factors[column..])).for_each(|(v, factor)| *v *= factor);
-        }
-        Ok(())
+        by_rows(factors.len() as u64, start, out, |_, column, out| {
+            (out.iter_mut().zip(&factors[column..])).for_each(|(v, factor)| *v *= factor);
+            Ok(())
+        })
     }
 
     fn origin(&self) -> Option<&Stored> {
@@ -209,12 +191,12 @@ impl Computed for RowsReplaced {
     fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
         reader.read(&self.base, start, out)?;
         let row_len = self.base.row_len();
-        for (row, column, run) in runs(start, out.len(), row_len as usize) {
-            if let Some(place) = self.places.get(&(row as u64)) {
-                reader.read(&self.rows, place * row_len + column as u64, &mut out[run])?;
+        by_rows(row_len, start, out, |row, column, out| {
+            match self.places.get(&row) {
+                Some(place) => reader.read(&self.rows, place * row_len + column as u64, out),
+                None => Ok(()),
             }
-        }
-        Ok(())
+        })
     }
 
     fn origin(&self) -> Option<&Stored> {
@@ -234,14 +216,13 @@ impl Computed for RowsPicked {
     fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
         let factor = self.recent.load(reader, &self.factor)?;
         let rank = self.factor.row_len() as usize;
-        for (row, column, run) in runs(start, out.len(), rank) {
-            let out = &mut out[run];
-            match self.picks[row].map(|pick| pick as usize * rank + column) {
+        by_rows(rank as u64, start, out, |row, column, out| {
+            match self.picks[row as usize].map(|pick| pick as usize * rank + column) {
                 Some(at) => out.copy_from_slice(&factor.values[at..][..out.len()]),
                 None => out.fill(0.0),
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn origin(&self) -> Option<&Stored> {
@@ -251,6 +232,8 @@ impl Computed for RowsPicked {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use super::*;
     use crate::source::OpenFiles;
 
@@ -269,13 +252,13 @@ mod tests {
             scale: 0.3,
             recent: recent.clone(),
         };
-        let by_rows = RowsRescaled {
+        let rescaled = RowsRescaled {
             direction: Tensor::computed(sum, shape.clone()).unwrap(),
             lengths: matrix(&[9]),
             recent,
         };
         let by_columns = ColumnsRescaled {
-            direction: Tensor::computed(by_rows, shape.clone()).unwrap(),
+            direction: Tensor::computed(rescaled, shape.clone()).unwrap(),
             lengths: matrix(&[75]),
             factors: Mutex::default(),
         };

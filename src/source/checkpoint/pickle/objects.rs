@@ -1,0 +1,238 @@
+//! Follows a pickle's opcodes to a graph of inert objects.
+//!
+//! The library splits the opcodes. Its evaluator recurses and copies without bound, so is not used:
+//! here objects refer to each other by number, and each opcode makes at most one.
+
+use std::collections::HashMap;
+
+use repugnant_pickle::ops::PickleOp;
+use repugnant_pickle::parsers::parse_op;
+
+use super::types::dtype_named;
+
+/// A tensor takes about 35.
+const MAX_OPCODES: usize = 4 << 20;
+const MAX_TEXT_BYTES: usize = 1024;
+
+/// An object's place in its pickle.
+pub type Id = usize;
+
+pub enum Object<'a> {
+    None,
+    Int(i64),
+    /// The bytes of an integer that is too large for `Int`.
+    Large(&'a [u8]),
+    Text(&'a str),
+    /// A tuple or a list.
+    Items(Vec<Id>),
+    /// Keys and values in turn.
+    Dict(Vec<Id>),
+    /// A module, and a name in it.
+    Global(&'a str, &'a str),
+    /// The arguments are `Items`, and the result's own items follow as in `Dict`.
+    Call {
+        function: Id,
+        arguments: Id,
+        items: Vec<Id>,
+    },
+    /// A reference to something outside the pickle.
+    Persistent(Id),
+    /// Nothing that describes a tensor.
+    Other,
+}
+
+impl Object<'_> {
+    pub fn items(&self) -> Option<&[Id]> {
+        match self {
+            Self::Items(items) => Some(items),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("its pickle is cut short or damaged")]
+    Unreadable,
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl From<String> for Fault {
+    fn from(cause: String) -> Self {
+        Self::Invalid(cause)
+    }
+}
+
+pub struct Pickle<'a> {
+    objects: Vec<Object<'a>>,
+    root: Id,
+}
+
+impl<'a> Pickle<'a> {
+    /// Reads one pickle from the start of `bytes`, and leaves the rest there.
+    pub fn parse(bytes: &mut &'a [u8]) -> Result<Self, Fault> {
+        let mut machine = Machine::default();
+        for _ in 0..MAX_OPCODES {
+            let opcode;
+            (*bytes, opcode) = parse_op::<()>(bytes).map_err(|_| Fault::Unreadable)?;
+            let malformed = || Fault::Invalid("its pickle is malformed".into());
+            if opcode == PickleOp::STOP {
+                let root = machine.stack.pop().ok_or_else(malformed)?;
+                let objects = machine.objects;
+                return Ok(Self { objects, root });
+            }
+            machine.step(opcode).ok_or_else(malformed)?;
+            if let Some(&Object::Global(module, name)) = machine.objects.last() {
+                refuse_code(module, name)?;
+            }
+        }
+        Err(format!("its pickle is past the limit of {MAX_OPCODES} opcodes").into())
+    }
+
+    pub fn root(&self) -> &Object<'a> {
+        self.get(self.root)
+    }
+
+    pub fn get(&self, id: Id) -> &Object<'a> {
+        &self.objects[id]
+    }
+
+    pub fn text(&self, id: Id) -> Option<&'a str> {
+        match *self.get(id) {
+            Object::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+/// Nothing would run it here, but a file that asks for more than tensors is not to be trusted.
+fn refuse_code(module: &str, name: &str) -> Result<(), String> {
+    match (module, name) {
+        ("collections", "OrderedDict")
+        | ("torch.nn.parameter", "Parameter")
+        | ("torch.storage", "UntypedStorage")
+        | ("torch._tensor", "_rebuild_from_type_v2") => Ok(()),
+        ("torch._utils", _) if name.starts_with("_rebuild_") => Ok(()),
+        ("torch" | "torch.cuda", _) if name == "Tensor" || dtype_named(name).is_some() => Ok(()),
+        _ => Err(format!(
+            "its pickle asks for {module:.80}.{name:.80}, which is no part of a tensor; \
+             nothing was run"
+        )),
+    }
+}
+
+#[derive(Default)]
+struct Machine<'a> {
+    objects: Vec<Object<'a>>,
+    stack: Vec<Id>,
+    marks: Vec<usize>,
+    memo: HashMap<u32, Id>,
+}
+
+impl<'a> Machine<'a> {
+    fn step(&mut self, opcode: PickleOp<'a>) -> Option<()> {
+        use PickleOp::*;
+        let object = match opcode {
+            PROTO(_) | FRAME(_) => return Some(()),
+            MARK => {
+                self.marks.push(self.stack.len());
+                return Some(());
+            }
+            BINPUT(key) => return self.remember(key.into()),
+            LONG_BINPUT(key) => return self.remember(key),
+            MEMOIZE => return self.remember(self.memo.len() as u32),
+            BINGET(key) => return self.recall(key.into()),
+            LONG_BINGET(key) => return self.recall(key),
+            APPEND => return self.take(1).and_then(|items| self.extend(items)),
+            SETITEM => return self.take(2).and_then(|items| self.extend(items)),
+            APPENDS | SETITEMS => return self.take_marked().and_then(|items| self.extend(items)),
+            // Attributes, such as a state dict's `_metadata`, hold no weights.
+            BUILD => return self.stack.pop().map(drop),
+
+            NONE => Object::None,
+            NEWTRUE | NEWFALSE | BINFLOAT(_) | BINBYTES(_) | SHORT_BINBYTES(_) => Object::Other,
+            BININT(number) => Object::Int(number.into()),
+            BININT1(number) => Object::Int(number.into()),
+            BININT2(number) => Object::Int(number.into()),
+            LONG1(bytes) => integer(bytes),
+            BINUNICODE(string) | SHORT_BINUNICODE(string) | BINUNICODE8(string) => text(string),
+            // Python 2's strings.
+            BINSTRING(bytes) | SHORT_BINSTRING(bytes) => {
+                str::from_utf8(bytes).map_or(Object::Other, text)
+            }
+            EMPTY_TUPLE | EMPTY_LIST => Object::Items(Vec::new()),
+            TUPLE1 => Object::Items(self.take(1)?),
+            TUPLE2 => Object::Items(self.take(2)?),
+            TUPLE3 => Object::Items(self.take(3)?),
+            TUPLE => Object::Items(self.take_marked()?),
+            EMPTY_DICT => Object::Dict(Vec::new()),
+            GLOBAL(module, name) | INST(module, name) => Object::Global(module, name),
+            STACK_GLOBAL => {
+                let (name, module) = (self.stack.pop()?, self.stack.pop()?);
+                match (&self.objects[module], &self.objects[name]) {
+                    (Object::Text(module), Object::Text(name)) => Object::Global(module, name),
+                    _ => return None,
+                }
+            }
+            REDUCE | NEWOBJ => Object::Call {
+                arguments: self.stack.pop()?,
+                function: self.stack.pop()?,
+                items: Vec::new(),
+            },
+            BINPERSID => Object::Persistent(self.stack.pop()?),
+            _ => return None,
+        };
+        self.stack.push(self.objects.len());
+        self.objects.push(object);
+        Some(())
+    }
+
+    fn remember(&mut self, key: u32) -> Option<()> {
+        self.memo.insert(key, *self.stack.last()?);
+        Some(())
+    }
+
+    fn recall(&mut self, key: u32) -> Option<()> {
+        self.stack.push(*self.memo.get(&key)?);
+        Some(())
+    }
+
+    fn take(&mut self, count: usize) -> Option<Vec<Id>> {
+        let first = self.stack.len().checked_sub(count)?;
+        Some(self.stack.drain(first..).collect())
+    }
+
+    fn take_marked(&mut self) -> Option<Vec<Id>> {
+        let mark = self.marks.pop()?;
+        self.take(self.stack.len().checked_sub(mark)?)
+    }
+
+    fn extend(&mut self, more: Vec<Id>) -> Option<()> {
+        match &mut self.objects[*self.stack.last()?] {
+            Object::Items(items) | Object::Dict(items) | Object::Call { items, .. } => {
+                items.extend(more);
+                Some(())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A long text could be the name of any number of tensors, each with its own copy.
+fn text(text: &str) -> Object<'_> {
+    match text.len() {
+        ..=MAX_TEXT_BYTES => Object::Text(text),
+        _ => Object::Other,
+    }
+}
+
+/// Two's complement, little-endian.
+fn integer(bytes: &[u8]) -> Object<'_> {
+    if bytes.len() > 8 {
+        return Object::Large(bytes);
+    }
+    let sign = bytes.last().map_or(0, |last| last.cast_signed() >> 7);
+    let append = |high: i64, &byte: &u8| high << 8 | i64::from(byte);
+    Object::Int(bytes.iter().rev().fold(sign.into(), append))
+}

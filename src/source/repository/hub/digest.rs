@@ -1,0 +1,17 @@
+//! Compares a hash with the one that the Hub lists.
+
+use super::failure::Failure;
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn check_digest(kind: &str, found: &[u8], listed: &str) -> Result<(), Failure> {
+    let found = hex(found);
+    match found.eq_ignore_ascii_case(listed) {
+        true => Ok(()),
+        false => Err(Failure::Unexpected(format!(
+            "the download has {kind} {found}, but the Hub lists {listed}"
+        ))),
+    }
+}

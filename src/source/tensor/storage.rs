@@ -1,0 +1,33 @@
+//! Where the bytes of tensors lie.
+
+use super::samples::Samples;
+use crate::error::Result;
+use crate::quant::TensorType;
+
+/// The files that stored tensors lie in.
+pub trait Storage: Sync {
+    fn read_at(&self, file: usize, buffer: &mut [u8], offset: u64) -> Result<()>;
+
+    /// What messages call the file.
+    fn describe(&self, file: usize) -> String;
+
+    /// Where rows of computed tensors are kept, if reading their parts again is costly.
+    fn kept_values(&self) -> Option<&Samples<f32>> {
+        None
+    }
+
+    /// Fails if anything read so far proves not to be what the files hold.
+    fn finish_reading(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// One tensor's place in those files.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub name: String,
+    pub ty: TensorType,
+    /// An index that the `Storage` understands.
+    pub file: usize,
+    pub offset: u64,
+}
