@@ -5,11 +5,12 @@
 
 use indexmap::IndexMap;
 
-use super::keys::{self, Need};
+use super::key_values::to_dynamic;
+use super::known_keys::{Need, assumed_value, need_of};
+use super::repeats::{Repeats, in_layer};
 use super::schema::{Architecture, TensorRule, WhenTied};
 use super::scope::Scope;
-use super::tensors::{Repeats, in_layer};
-use super::{Library, assumed_value, need_of};
+use super::{Library, keys};
 use crate::error::Result;
 use crate::gguf::{self, Metadata, Value};
 
@@ -76,26 +77,22 @@ fn recover_settings(file: &Architecture, metadata: &Metadata) -> Scope {
         if is_bare_name && scope.get(setting).is_none() {
             let value = metadata.architecture_key(key).cloned();
             let value = value.or_else(|| assumed_value(key, metadata));
-            if let Some(value) = value.as_ref().and_then(keys::to_dynamic) {
+            if let Some(value) = value.as_ref().and_then(to_dynamic) {
                 scope.set(setting, value);
             }
         }
     }
     keys::define_named(file, metadata, &mut scope);
-    let values = file.values.iter().map(|(name, e)| (name.as_str(), e));
-    let unknown = values
-        .filter(|(name, _)| scope.get(name).is_none())
-        .collect();
     // Those that fail stay unknown.
-    scope.define(&unknown);
+    scope.define_absent(&file.values);
     scope
 }
 
 fn expect(alternatives: &[&TensorRule], scope: &Scope, repeats: Repeats) -> Option<ExpectedTensor> {
-    let conditions = alternatives
+    let mut conditions = alternatives
         .iter()
         .map(|rule| (rule, scope.holds(rule.when.as_ref())));
-    let (rule, holds) = { conditions }.find(|(_, holds)| *holds != Ok(false))?;
+    let (rule, holds) = conditions.find(|(_, holds)| *holds != Ok(false))?;
     let tensor = rule.without_sources(scope, repeats);
     Some(ExpectedTensor {
         required: holds.is_ok() && !rule.optional && rule.when_tied != Some(WhenTied::Omit),

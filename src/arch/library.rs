@@ -1,8 +1,8 @@
 //! The architecture files at hand, and the choice of one for a model.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use super::schema::Architecture;
 use super::scope::Scope;
@@ -37,8 +37,8 @@ impl Library {
         for (name, text) in BUILT_IN {
             library.add(name, &format!("arch/{name}.toml"), text)?;
         }
-        for path in user_folders.iter().map(|folder| toml_files(folder)) {
-            for path in path? {
+        for folder in user_folders {
+            for path in toml_files(folder)? {
                 let name = path.file_stem().unwrap_or_default().to_string_lossy();
                 library.add(&name, &path.to_string_lossy(), &text::read_text(&path)?)?;
             }
@@ -87,14 +87,8 @@ impl Library {
         let settings = Scope::of(config);
         for index in exactly.chain(self.current().filter(by_class)) {
             let file = &self.files[index].1;
-            let holds = settings.holds(file.when.as_ref()).map_err(|failure| {
-                let remedy = format!(
-                    "Correct the setting. The rules are those of {}.",
-                    file.label
-                );
-                Error::invalid(&config.label, failure, remedy)
-            });
-            if holds? {
+            let holds = settings.holds(file.when.as_ref());
+            if holds.map_err(|failure| file.bad_setting(&config.label, failure))? {
                 return self.resolve(index, 0);
             }
         }
@@ -170,19 +164,16 @@ impl Library {
                 "the architecture {wanted} is unknown; the nearest are {}",
                 near.join(", ")
             ),
-            "`convert archs` lists them all. If it computes as one of them does, name it in a file that extends that one, and \
-             pass the file's folder with --arch-dir. See docs/architectures.md.",
+            "`convert archs` lists them all. If it computes as one of them does, name it in a \
+             file that extends that one, and pass the file's folder with --arch-dir. \
+             See docs/architectures.md.",
         )
     }
 }
 
 fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let list = || {
-        fs::read_dir(folder)?
-            .map(|entry| Ok(entry?.path()))
-            .collect()
-    };
-    let listed: std::io::Result<Vec<PathBuf>> = list();
+    let listed: io::Result<Vec<PathBuf>> =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths = listed.map_err(Error::io(folder, "list"))?;
     paths.retain(|path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -1,23 +1,31 @@
 //! Architectures as data: parses the files of `arch/`, and evaluates them for a model.
 //!
-//! `docs/architectures.md` describes the file format.
+//! `docs/architectures.md` describes the file format. Start at `recipe`, which runs the steps:
+//! `library` chooses a file, `scope` holds the settings, `keys` gives the metadata, and `mapping`
+//! the tensors. `expectation` reads the same files backwards.
 
 mod expectation;
 mod guards;
+mod key_values;
 mod keys;
+mod known_keys;
 mod library;
+mod mapping;
 mod names;
 mod ops;
 mod recipe;
+mod repeats;
 mod rope;
+mod rope_factors;
 mod schema;
 mod scope;
 mod size;
-mod tensors;
+mod tensor_rule;
+mod value;
 
 pub use expectation::Expectation;
 pub use guards::{Guards, Thoroughness};
-pub use keys::{Need, assumed_value, need_of};
+pub use known_keys::{Need, assumed_value, need_of};
 pub use library::Library;
 pub use recipe::Recipe;
 

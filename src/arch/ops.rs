@@ -3,9 +3,9 @@
 use minijinja::value::{Object, ObjectRepr, Rest};
 use minijinja::{Environment, Error, ErrorKind, Value};
 
-use super::rope;
-use super::scope::{Failure, list, number, whole_number};
+use super::rope_factors::rope_factors;
 use super::size;
+use super::value::{Failure, list, number, whole_number};
 use crate::source::{Map, ShapeError, Tensor};
 
 impl Object for Tensor {
@@ -73,7 +73,7 @@ pub fn register(engine: &mut Environment) {
     engine.add_filter("ln", |x: f64| x.ln());
     engine.add_function("rope_factors", move |settings: Value, size: u64| {
         size::refuse_large([&settings])?;
-        rope::frequency_factors(&settings, size).map_err(failed)
+        rope_factors(&settings, size).map_err(failed)
     });
     engine.add_function("full_attention_period", move |layer_types: Value| {
         size::refuse_large([&layer_types])?;

@@ -4,10 +4,12 @@ use indexmap::IndexMap;
 use minijinja::value::{Serde, Value};
 
 use super::guards::Guards;
+use super::mapping::Mapping;
 use super::names::{SourceNames, bare_name};
+use super::repeats::{Repeats, block_count};
 use super::schema::{Architecture, Expression};
-use super::scope::{Failure, Scope};
-use super::tensors::{Mapping, Repeats};
+use super::scope::Scope;
+use super::value::Failure;
 use super::{Library, OUTPUT, TOKEN_EMBEDDING, keys, rope};
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{self, Metadata};
@@ -93,18 +95,9 @@ impl Recipe {
     /// Later failures mostly follow from the first, so only that is reported.
     fn complete_settings(&mut self) -> Result<(), Failure> {
         let first = |failures: Vec<Failure>| failures.into_iter().next().map_or(Ok(()), Err);
-        let defaults = self
-            .file
-            .defaults
-            .iter()
-            .map(|(name, e)| (name.as_str(), e));
-        let absent = defaults
-            .filter(|(name, _)| self.scope.get(name).is_none())
-            .collect();
-        first(self.scope.define(&absent))?;
+        first(self.scope.define_absent(&self.file.defaults))?;
         rope::define(&mut self.scope)?;
-        let values = self.file.values.iter().map(|(name, e)| (name.as_str(), e));
-        first(self.scope.define(&values.collect()))
+        first(self.scope.define(&self.file.values))
     }
 
     fn run_checks(&self, reporter: &dyn Reporter) -> Result<()> {
@@ -122,7 +115,8 @@ impl Recipe {
                 Ok(message) => problems.push(Error::invalid(
                     &self.config_label,
                     message,
-                    "The file would compute something else. If the setting is a mistake, correct it.",
+                    "The file would compute something else. If the setting is a mistake, \
+                     correct it.",
                 )),
             }
         }
@@ -194,10 +188,7 @@ impl Recipe {
         metadata.set(gguf::keys::ARCHITECTURE, architecture);
         let mut problems = Problems::default();
         for (key, rule) in &self.file.keys {
-            let layers = metadata
-                .architecture_key("block_count")
-                .and_then(gguf::Value::as_u64);
-            let value = keys::evaluate(key, rule, &self.scope, layers.unwrap_or(0))
+            let value = keys::evaluate(key, rule, &self.scope, block_count(&metadata))
                 .map_err(|f| self.bad_config(f));
             if let Some(value) = problems.keep(value).flatten() {
                 metadata.set(keys::full_name(architecture, key), value);
@@ -232,10 +223,6 @@ impl Recipe {
     }
 
     fn bad_config(&self, failure: Failure) -> Error {
-        let remedy = format!(
-            "Correct the setting. The rules are those of {}.",
-            self.file.label
-        );
-        Error::invalid(&self.config_label, failure, remedy)
+        self.file.bad_setting(&self.config_label, failure)
     }
 }

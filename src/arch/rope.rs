@@ -1,11 +1,9 @@
 //! Brings the many spellings of rotary settings into one form, by transformers' rules.
 
-use std::collections::BTreeMap;
-use std::f64::consts::TAU;
-
 use minijinja::Value;
 
-use super::scope::{Failure, Scope, number};
+use super::scope::Scope;
+use super::value::{Failure, Fields, fields, number};
 
 const TYPES: &[&str] = &[
     "default",
@@ -16,17 +14,12 @@ const TYPES: &[&str] = &[
     "longrope",
     "proportional",
 ];
-const MAX_ROTARY_SIZE: u64 = 1 << 16;
-/// A divisor that keeps a pair from turning.
-const STILL: f64 = 1e30;
-
-type Settings = BTreeMap<String, Value>;
 
 /// Sets `rope` for full attention, and `sliding_rope` for sliding attention if that has its own.
 pub fn define(scope: &mut Scope) -> Result<(), Failure> {
     let spellings = ["rope_scaling", "rope_parameters"];
     let given = (spellings.iter().filter_map(|name| scope.get(name))).find(|value| value.is_true());
-    let given = given.map_or(Ok(Settings::new()), settings)?;
+    let given = given.map_or(Ok(Fields::new()), settings)?;
     let by_layer_type = |name| given.get(name).map(settings).transpose();
     let (full, sliding) = (
         by_layer_type("full_attention")?,
@@ -45,57 +38,19 @@ pub fn define(scope: &mut Scope) -> Result<(), Failure> {
     Ok(())
 }
 
-/// A null counts as absent.
-fn settings(value: &Value) -> Result<Settings, Failure> {
-    let pairs = value.as_object().and_then(|object| object.try_iter_pairs());
-    let pairs = pairs.ok_or_else(|| format!("the rope settings {value} are not an object"))?;
-    let present = pairs.filter(|(_, value)| !value.is_none());
-    Ok(present
-        .map(|(key, value)| (key.to_string(), value))
-        .collect())
+fn settings(value: &Value) -> Result<Fields, Failure> {
+    fields(value).ok_or_else(|| format!("the rope settings {value} are not an object"))
 }
 
-fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
+fn normalise(mut rope: Fields, scope: &Scope) -> Result<Value, Failure> {
     let outer = |name| scope.get(name).filter(|value| !value.is_none()).cloned();
     let own = |name| rope.get(name).cloned();
-    let kind = own("rope_type")
-        .or(own("type"))
-        .map_or("default".into(), |k| k.to_string());
-    let kind = match kind.as_str() {
-        // Earlier names for it.
-        "su" | "yarn" if rope.contains_key("long_factor") => "longrope",
-        // Says only that `mrope_section` is there.
-        "mrope" => "default",
-        kind => kind,
-    };
-    if !TYPES.contains(&kind) {
-        let known = TYPES.join(", ");
-        return Err(format!(
-            "the rope type \"{kind}\" is unknown; the known ones are {known}"
-        ));
-    }
+    let kind = kind_of(&rope)?;
+    let context = outer("max_position_embeddings");
     let original_context = outer("original_max_position_embeddings")
         .or(own("original_max_position_embeddings"))
-        .or(outer("max_position_embeddings"));
-    let stretch = match (outer("max_position_embeddings"), &original_context) {
-        (Some(now), Some(before)) if matches!(kind, "yarn" | "longrope") => {
-            Some(number(&now)? / number(before)?)
-        }
-        _ => None,
-    };
-    let factor = match own("factor")
-        .map(|factor| number(&factor))
-        .transpose()?
-        .or(stretch)
-    {
-        Some(factor) if factor > 0.0 => factor,
-        None if matches!(kind, "default" | "proportional") => 1.0,
-        _ => {
-            return Err(format!(
-                "the rope type \"{kind}\" needs a \"factor\" above zero"
-            ));
-        }
-    };
+        .or(context.clone());
+    let factor = factor_of(&rope, kind, context.as_ref().zip(original_context.as_ref()))?;
     let theta = own("rope_theta").or(outer("rope_theta"));
     let is_usable = |theta: &Value| number(theta).is_ok_and(|n| n.is_finite() && n > 0.0);
     if let Some(theta) = theta.as_ref().filter(|theta| !is_usable(theta)) {
@@ -123,8 +78,43 @@ fn normalise(mut rope: Settings, scope: &Scope) -> Result<Value, Failure> {
     Ok(rope.into())
 }
 
+fn kind_of(rope: &Fields) -> Result<&'static str, Failure> {
+    let stated = rope.get("rope_type").or(rope.get("type"));
+    match stated.map(Value::to_string).as_deref() {
+        // Earlier names for it.
+        Some("su" | "yarn") if rope.contains_key("long_factor") => Ok("longrope"),
+        // `mrope` says only that `mrope_section` is there.
+        None | Some("mrope") => Ok("default"),
+        Some(kind) => (TYPES.iter().copied().find(|&known| known == kind)).ok_or_else(|| {
+            let known = TYPES.join(", ");
+            format!("the rope type \"{kind}\" is unknown; the known ones are {known}")
+        }),
+    }
+}
+
+/// `contexts` are the present length and the original one.
+fn factor_of(
+    rope: &Fields,
+    kind: &str,
+    contexts: Option<(&Value, &Value)>,
+) -> Result<f64, Failure> {
+    let stretch = match contexts {
+        Some((now, before)) if matches!(kind, "yarn" | "longrope") => {
+            Some(number(now)? / number(before)?)
+        }
+        _ => None,
+    };
+    match rope.get("factor").map(number).transpose()?.or(stretch) {
+        Some(factor) if factor > 0.0 => Ok(factor),
+        None if matches!(kind, "default" | "proportional") => Ok(1.0),
+        _ => Err(format!(
+            "the rope type \"{kind}\" needs a \"factor\" above zero"
+        )),
+    }
+}
+
 /// llama.cpp always applies YaRN's usual attention scale. This is the rest of the model's own.
-fn yarn_correction(rope: &Settings, factor: f64) -> Result<f64, Failure> {
+fn yarn_correction(rope: &Fields, factor: f64) -> Result<f64, Failure> {
     let setting = |name| rope.get(name).map(number).transpose();
     let scale = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
     let wanted = match (
@@ -137,55 +127,4 @@ fn yarn_correction(rope: &Settings, factor: f64) -> Result<f64, Failure> {
         _ => scale(1.0),
     };
     Ok(wanted / scale(1.0))
-}
-
-/// What each frequency is divided by, for the types that the runtime knows only in this form.
-pub fn frequency_factors(rope: &Value, rotary_size: u64) -> Result<Vec<f64>, Failure> {
-    if rotary_size > MAX_ROTARY_SIZE {
-        return Err(format!(
-            "a head of {rotary_size} is past the limit of {MAX_ROTARY_SIZE}"
-        ));
-    }
-    let rope = settings(rope)?;
-    match rope.get("type").and_then(Value::as_str) {
-        Some("llama3") => banded_factors(&rope, rotary_size),
-        Some("default") => Ok(vec![1.0; rotary_size as usize / 2]),
-        Some("proportional") => proportional_factors(&rope, rotary_size),
-        kind => Err(format!(
-            "the rope type \"{}\" has no factors",
-            kind.unwrap_or_default()
-        )),
-    }
-}
-
-fn required(rope: &Settings, name: &str) -> Result<f64, Failure> {
-    let missing = || format!("the rope setting \"{name}\" is missing");
-    number(rope.get(name).ok_or_else(missing)?)
-}
-
-/// 1 for the frequencies that turn often within the original context, the whole factor for those
-/// that turn rarely, and a blend between.
-fn banded_factors(rope: &Settings, rotary_size: u64) -> Result<Vec<f64>, Failure> {
-    let setting = |name| required(rope, name);
-    let (theta, factor) = (setting("theta")?, setting("factor")?);
-    let (few, many) = (setting("low_freq_factor")?, setting("high_freq_factor")?);
-    let context = setting("original_context")?;
-    let divisor = |pair: u64| {
-        let turns = context / TAU / theta.powf(2.0 * pair as f64 / rotary_size as f64);
-        let kept = match turns {
-            _ if turns >= many => 1.0,
-            _ if turns <= few => 0.0,
-            _ => (turns - few) / (many - few),
-        };
-        1.0 / (kept + (1.0 - kept) / factor)
-    };
-    Ok((0..rotary_size / 2).map(divisor).collect())
-}
-
-/// The frequencies are those of the whole head, but only the fastest share of them turn.
-fn proportional_factors(rope: &Settings, rotary_size: u64) -> Result<Vec<f64>, Failure> {
-    let turning = (required(rope, "partial_rotary_factor")? * rotary_size as f64) as u64 / 2;
-    let factor = required(rope, "factor")?;
-    let divisor = |pair| if pair < turning { factor } else { STILL };
-    Ok((0..rotary_size / 2).map(divisor).collect())
 }

@@ -4,7 +4,6 @@ use indexmap::IndexMap;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 
-use super::keys::ValueType;
 use crate::error::{Error, Result};
 
 const SCHEMA: i64 = 1;
@@ -70,6 +69,16 @@ pub struct KeyRule {
     pub per_layer: bool,
     /// What tensor rules call the key's value.
     pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ValueType {
+    U32,
+    I32,
+    F32,
+    Bool,
+    String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -195,6 +204,15 @@ impl Architecture {
             drop: merged(parent.drop, self.drop),
             ..self
         })
+    }
+
+    /// A setting of the model that the file's rules cannot take.
+    pub fn bad_setting(&self, config_label: &str, cause: String) -> Error {
+        let remedy = format!(
+            "Correct the setting. The rules are those of {}.",
+            self.label
+        );
+        Error::invalid(config_label, cause, remedy)
     }
 
     /// A fault of the file itself.

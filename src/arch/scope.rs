@@ -10,15 +10,11 @@ use minijinja::{Environment, UndefinedBehavior, Value};
 use super::ops;
 use super::schema::Expression;
 use super::size;
+use super::value::Failure;
 use crate::source::Config;
-
-/// Why an expression has no value, as a clause.
-pub type Failure = String;
 
 /// Instructions for one expression. Real ones take tens.
 const FUEL: u64 = 100_000;
-/// llama.cpp runs at most 512 layers and 1024 experts.
-pub const MAX_REPEATS: u64 = 4096;
 const MAX_DEFINITION_DEPTH: usize = 64;
 /// The engine compiles a chain of operators by recursion. The longest built-in one has 500 bytes.
 const MAX_EXPRESSION_BYTES: usize = 4096;
@@ -106,7 +102,7 @@ impl Scope {
 
     /// Sets each name to its expression's value, after the names that the expression uses. A name
     /// in its own expression means the value that it had before.
-    pub fn define(&mut self, definitions: &IndexMap<&str, &Expression>) -> Vec<Failure> {
+    pub fn define(&mut self, definitions: &IndexMap<String, Expression>) -> Vec<Failure> {
         let (mut started, mut failures) = (HashSet::new(), Vec::new());
         for name in definitions.keys() {
             self.define_one(name, definitions, &mut started, &mut failures, 0);
@@ -114,15 +110,22 @@ impl Scope {
         failures
     }
 
+    /// As `define`, for the names that have no value yet.
+    pub fn define_absent(&mut self, definitions: &IndexMap<String, Expression>) -> Vec<Failure> {
+        let mut absent = definitions.clone();
+        absent.retain(|name, _| !self.0.contains_key(name));
+        self.define(&absent)
+    }
+
     fn define_one<'a>(
         &mut self,
         name: &str,
-        definitions: &IndexMap<&'a str, &Expression>,
+        definitions: &'a IndexMap<String, Expression>,
         started: &mut HashSet<&'a str>,
         failures: &mut Vec<Failure>,
         depth: usize,
     ) {
-        let Some((&name, Expression(source))) = definitions.get_key_value(name) else {
+        let Some((name, Expression(source))) = definitions.get_key_value(name) else {
             return;
         };
         if depth > MAX_DEFINITION_DEPTH || !started.insert(name) {
@@ -148,43 +151,6 @@ fn within_length_limit(source: &str) -> Result<&str, Failure> {
         ..=MAX_EXPRESSION_BYTES => Ok(source),
         _ => Err(format!(
             "`{source:.40}...` is longer than the limit of {MAX_EXPRESSION_BYTES} bytes"
-        )),
-    }
-}
-
-/// A whole number of zero or more. Configs write some as `4096.0`.
-pub fn whole_number(value: &Value) -> Result<u64, Failure> {
-    (value
-        .is_number()
-        .then(|| u64::try_from(value.clone()).ok())
-        .flatten())
-    .ok_or_else(|| format!("{value:?} is not a whole number of zero or more"))
-}
-
-pub fn number(value: &Value) -> Result<f64, Failure> {
-    (value
-        .is_number()
-        .then(|| f64::try_from(value.clone()).ok())
-        .flatten())
-    .ok_or_else(|| format!("{value:?} is not a number"))
-}
-
-pub fn list<T>(
-    value: &Value,
-    item: impl Fn(&Value) -> Result<T, Failure>,
-) -> Result<Vec<T>, Failure> {
-    match (value.as_object(), value.len(), value.try_iter()) {
-        (Some(_), Some(_), Ok(items)) => items.map(|value| item(&value)).collect(),
-        _ => Err(format!("{value:?} is not a list")),
-    }
-}
-
-/// Bounds a number of layers or experts, each of which costs work at planning.
-pub fn within_repeat_limit(count: u64, what: &str) -> Result<u64, Failure> {
-    match count {
-        ..=MAX_REPEATS => Ok(count),
-        _ => Err(format!(
-            "{count} {what} are past the limit of {MAX_REPEATS}"
         )),
     }
 }

@@ -1,159 +1,17 @@
 //! Applies the tensor and drop rules to a checkpoint.
 
-use std::collections::BTreeMap;
-
 use indexmap::IndexMap;
 use minijinja::Value;
 
+use super::TOKEN_EMBEDDING;
 use super::guards::{Guard, Guards};
 use super::names::SourceNames;
-use super::schema::{Architecture, DropRule, Expression, TensorRule, WhenTied};
-use super::scope::{Failure, Scope, list, number, whole_number, within_repeat_limit};
-use super::{TOKEN_EMBEDDING, ops};
+use super::repeats::{Repeats, in_layer, nth};
+use super::schema::{Architecture, DropRule, TensorRule, WhenTied};
+use super::scope::Scope;
+use super::value::Failure;
 use crate::error::{Error, Problems, Result, abridged};
-use crate::gguf::Metadata;
 use crate::source::Tensor;
-
-const LAYER: &str = "{layer}";
-const EXPERT: &str = "{expert}";
-const INDEX: &str = "{index}";
-
-/// How often the placeholders in names repeat.
-#[derive(Clone, Copy)]
-pub struct Repeats {
-    layers: u64,
-    experts: u64,
-}
-
-impl Repeats {
-    pub fn of(metadata: &Metadata) -> Result<Self, Failure> {
-        let count = |key, what| {
-            let count = metadata
-                .architecture_key(key)
-                .and_then(|value| value.as_u64());
-            within_repeat_limit(count.unwrap_or(0), what)
-        };
-        Ok(Self {
-            layers: count("block_count", "layers")?,
-            experts: count("expert_count", "experts")?,
-        })
-    }
-
-    /// Other converters keep the prediction layers, and count them among the blocks.
-    pub fn without_prediction_layers(self, metadata: &Metadata) -> Self {
-        let predicting = metadata.architecture_key("nextn_predict_layers");
-        let predicting = predicting.and_then(|count| count.as_u64()).unwrap_or(0);
-        let layers = self.layers.saturating_sub(predicting);
-        Self { layers, ..self }
-    }
-
-    /// The layers that a name stands for; `None` for a name outside the layers.
-    fn layers_of(
-        self,
-        pattern: &str,
-        stated: Option<&Expression>,
-        scope: &Scope,
-    ) -> Result<Vec<Option<u64>>, Failure> {
-        let layers = match stated {
-            Some(layers) => list(&scope.evaluate(&layers.0)?, |n| whole_number(n).map(Some))?,
-            None if pattern.contains(LAYER) => (0..self.layers).map(Some).collect(),
-            None => vec![None],
-        };
-        within_repeat_limit(layers.len() as u64, "layers").map(|_| layers)
-    }
-
-    /// The alternatives for a name in each layer that has any.
-    pub fn by_layer<'a>(
-        self,
-        pattern: &str,
-        alternatives: &'a [TensorRule],
-        scope: &Scope,
-    ) -> Result<BTreeMap<Option<u64>, Vec<&'a TensorRule>>, Failure> {
-        let mut layers = BTreeMap::<_, Vec<_>>::new();
-        for rule in alternatives {
-            for layer in self.layers_of(pattern, rule.layers.as_ref(), scope)? {
-                layers.entry(layer).or_default().push(rule);
-            }
-        }
-        Ok(layers)
-    }
-}
-
-pub fn in_layer(pattern: &str, layer: Option<u64>) -> String {
-    layer.map_or(pattern.into(), |layer| {
-        pattern.replace(LAYER, &layer.to_string())
-    })
-}
-
-/// One of the sources that a name stacks.
-fn nth(pattern: &str, index: u64) -> String {
-    let index = index.to_string();
-    pattern.replace(EXPERT, &index).replace(INDEX, &index)
-}
-
-impl TensorRule {
-    /// How many sources a name in `from` stacks, if it has a placeholder for them.
-    fn stack_len(
-        &self,
-        name: &str,
-        scope: &Scope,
-        repeats: Repeats,
-    ) -> Result<Option<u64>, Failure> {
-        if !name.contains(INDEX) {
-            return Ok(name.contains(EXPERT).then_some(repeats.experts));
-        }
-        let count = self.count.as_ref().ok_or("{index} needs a `count`")?;
-        within_repeat_limit(whole_number(&scope.evaluate(&count.0)?)?, "sources").map(Some)
-    }
-
-    /// The shape of each tensor in `from`.
-    fn source_shapes(&self, scope: &Scope) -> Result<Vec<Vec<u64>>, Failure> {
-        let shape = scope.evaluate(&format!("[{}]", self.shape.as_deref().unwrap_or_default()))?;
-        let shapes = match self.from.0.len() {
-            1 => vec![list(&shape, whole_number)?],
-            _ => list(&shape, |one| list(one, whole_number))?,
-        };
-        if shapes.len() != self.from.0.len() {
-            return Err(format!("{shape} is not one shape for each name in `from`"));
-        }
-        Ok(shapes)
-    }
-
-    fn apply_ops(&self, mut sources: Vec<Tensor>, scope: &Scope) -> Result<Tensor, Failure> {
-        let x = match sources.len() {
-            1 => Value::from_object(sources.remove(0)),
-            _ => sources.into_iter().map(Value::from_object).collect(),
-        };
-        match &self.ops {
-            Some(chain) => ops::as_tensor(&scope.with("x", x).evaluate(&format!("x | {chain}"))?),
-            None => ops::as_tensor(&x),
-        }
-    }
-
-    /// The tensor that the rule gives if every source has its stated shape and holds zeros.
-    pub(super) fn without_sources(
-        &self,
-        scope: &Scope,
-        repeats: Repeats,
-    ) -> Result<Tensor, Failure> {
-        if let Some(values) = &self.values {
-            let values = list(&scope.evaluate(&values.0)?, |value| {
-                Ok(number(value)? as f32)
-            })?;
-            return self.apply_ops(vec![Tensor::from_values(values)], scope);
-        }
-        let sources = self
-            .from
-            .0
-            .iter()
-            .zip(self.source_shapes(scope)?)
-            .map(|(name, shape)| {
-                let stacked = self.stack_len(name, scope, repeats)?;
-                Tensor::zeros(stacked.into_iter().chain(shape).collect())
-            });
-        self.apply_ops(sources.collect::<Result<_, _>>()?, scope)
-    }
-}
 
 /// The state of one pass over the rules.
 pub struct Mapping<'a> {
@@ -212,10 +70,8 @@ impl Mapping<'_> {
                 continue;
             }
             let Some(first) = rule.from.0.first() else {
-                return rule
-                    .without_sources(&scope, self.repeats)
-                    .map(Some)
-                    .map_err(faulty);
+                let generated = rule.without_sources(&scope, self.repeats);
+                return generated.map(Some).map_err(faulty);
             };
             let first = nth(&in_layer(first, layer), 0);
             let when_tied = rule.when_tied.filter(|_| is_tied);
@@ -237,10 +93,13 @@ impl Mapping<'_> {
             }
             let sources: Vec<Result<Tensor>> = (rule.from.0.iter().zip(shapes))
                 .map(|(pattern, shape)| {
-                    let count = rule
-                        .stack_len(pattern, &scope, self.repeats)
-                        .map_err(faulty)?;
-                    self.take(&in_layer(pattern, layer), count, &shape, rule)
+                    let count = self.repeats.stack_len(pattern, rule, &scope);
+                    self.take(
+                        &in_layer(pattern, layer),
+                        count.map_err(faulty)?,
+                        &shape,
+                        rule,
+                    )
                 })
                 .collect();
             let sources = sources.into_iter().collect::<Result<_>>()?;
@@ -312,11 +171,8 @@ impl Mapping<'_> {
         let faulty = |failure: Failure| file.error(format!("drop {pattern}: {failure}"));
         let layers = self.repeats.layers_of(pattern, rule.layers.as_ref(), scope);
         for layer in layers.map_err(faulty)? {
-            if !scope
-                .with("layer", layer)
-                .holds(rule.when.as_ref())
-                .map_err(faulty)?
-            {
+            let applies = scope.with("layer", layer).holds(rule.when.as_ref());
+            if !applies.map_err(faulty)? {
                 continue;
             }
             for dropped in self.names.take_unused(&in_layer(pattern, layer)) {

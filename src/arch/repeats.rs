@@ -1,0 +1,112 @@
+//! The placeholders in tensors' names, which repeat a rule for each layer or expert.
+
+use std::collections::BTreeMap;
+
+use super::schema::{Expression, TensorRule};
+use super::scope::Scope;
+use super::value::{Failure, list, whole_number};
+use crate::gguf::{Metadata, Value};
+
+/// llama.cpp runs at most 512 layers and 1024 experts.
+pub const MAX_REPEATS: u64 = 4096;
+const LAYER: &str = "{layer}";
+const EXPERT: &str = "{expert}";
+const INDEX: &str = "{index}";
+
+/// How often the placeholders in names repeat.
+#[derive(Clone, Copy)]
+pub struct Repeats {
+    layers: u64,
+    experts: u64,
+}
+
+impl Repeats {
+    pub fn of(metadata: &Metadata) -> Result<Self, Failure> {
+        Ok(Self {
+            layers: within_repeat_limit(block_count(metadata), "layers")?,
+            experts: within_repeat_limit(count(metadata, "expert_count"), "experts")?,
+        })
+    }
+
+    /// Other converters keep the prediction layers, and count them among the blocks.
+    pub fn without_prediction_layers(self, metadata: &Metadata) -> Self {
+        let predicting = count(metadata, "nextn_predict_layers");
+        let layers = self.layers.saturating_sub(predicting);
+        Self { layers, ..self }
+    }
+
+    /// The layers that a name stands for; `None` for a name outside the layers.
+    pub fn layers_of(
+        self,
+        pattern: &str,
+        stated: Option<&Expression>,
+        scope: &Scope,
+    ) -> Result<Vec<Option<u64>>, Failure> {
+        let layers = match stated {
+            Some(layers) => list(&scope.evaluate(&layers.0)?, |n| whole_number(n).map(Some))?,
+            None if pattern.contains(LAYER) => (0..self.layers).map(Some).collect(),
+            None => vec![None],
+        };
+        within_repeat_limit(layers.len() as u64, "layers").map(|_| layers)
+    }
+
+    /// How many sources a name in the rule's `from` stacks, if it has a placeholder for them.
+    pub fn stack_len(
+        self,
+        name: &str,
+        rule: &TensorRule,
+        scope: &Scope,
+    ) -> Result<Option<u64>, Failure> {
+        if !name.contains(INDEX) {
+            return Ok(name.contains(EXPERT).then_some(self.experts));
+        }
+        let count = rule.count.as_ref().ok_or("{index} needs a `count`")?;
+        within_repeat_limit(whole_number(&scope.evaluate(&count.0)?)?, "sources").map(Some)
+    }
+
+    /// The alternatives for a name in each layer that has any.
+    pub fn by_layer<'a>(
+        self,
+        pattern: &str,
+        alternatives: &'a [TensorRule],
+        scope: &Scope,
+    ) -> Result<BTreeMap<Option<u64>, Vec<&'a TensorRule>>, Failure> {
+        let mut layers = BTreeMap::<_, Vec<_>>::new();
+        for rule in alternatives {
+            for layer in self.layers_of(pattern, rule.layers.as_ref(), scope)? {
+                layers.entry(layer).or_default().push(rule);
+            }
+        }
+        Ok(layers)
+    }
+}
+
+pub fn in_layer(pattern: &str, layer: Option<u64>) -> String {
+    layer.map_or(pattern.into(), |layer| {
+        pattern.replace(LAYER, &layer.to_string())
+    })
+}
+
+/// One of the sources that a name stacks.
+pub fn nth(pattern: &str, index: u64) -> String {
+    let index = index.to_string();
+    pattern.replace(EXPERT, &index).replace(INDEX, &index)
+}
+
+pub fn block_count(metadata: &Metadata) -> u64 {
+    count(metadata, "block_count")
+}
+
+fn count(metadata: &Metadata, key: &str) -> u64 {
+    (metadata.architecture_key(key).and_then(Value::as_u64)).unwrap_or(0)
+}
+
+/// Bounds a number of layers or experts, each of which costs work at planning.
+pub fn within_repeat_limit(count: u64, what: &str) -> Result<u64, Failure> {
+    match count {
+        ..=MAX_REPEATS => Ok(count),
+        _ => Err(format!(
+            "{count} {what} are past the limit of {MAX_REPEATS}"
+        )),
+    }
+}
