@@ -7,10 +7,14 @@ use fearless_simd::Simd;
 use super::dispatch::kernel;
 use super::{CodecError, Rows, in_range};
 
+pub const F16_MAX: f32 = 65504.0;
+/// The least magnitude that is infinite as an f16.
+pub const F16_OVERFLOW: f32 = 65520.0;
+
 const SIGN: u32 = 1 << 31;
 /// The least magnitudes that round to infinity, as f32 bits.
 const F32_LIMIT: u32 = f32::INFINITY.to_bits();
-const F16_LIMIT: u32 = 65520f32.to_bits();
+const F16_LIMIT: u32 = F16_OVERFLOW.to_bits();
 const BF16_LIMIT: u32 = F32_LIMIT - 0x8000;
 /// The least normal f16, as f32 bits.
 const F16_LEAST_NORMAL: u32 = (127 - 14) << 23;
@@ -18,13 +22,17 @@ const F16_LEAST_NORMAL: u32 = (127 - 14) << 23;
 const F16_REBIAS: u32 = (127 - 15) << 23;
 
 pub fn all_finite<S: Simd>(simd: S, values: &[f32]) -> bool {
-    kernel!(simd, {
-        let mut largest = 0;
-        for value in values {
-            largest = largest.max(value.to_bits() & !SIGN);
-        }
-        largest < F32_LIMIT
-    })
+    kernel!(simd, largest_magnitude_bits(values) < F32_LIMIT)
+}
+
+/// As bits, magnitudes keep their order, and NaN is above them all.
+#[inline(always)]
+pub fn largest_magnitude_bits(values: &[f32]) -> u32 {
+    let mut largest = 0;
+    for value in values {
+        largest = largest.max(value.to_bits() & !SIGN);
+    }
+    largest
 }
 
 pub fn encode_f32<S: Simd>(simd: S, rows: Rows, out: &mut [u8]) -> Result<(), CodecError> {
@@ -37,6 +45,10 @@ pub fn encode_f16<S: Simd>(simd: S, rows: Rows, out: &mut [u8]) -> Result<(), Co
 
 pub fn encode_bf16<S: Simd>(simd: S, rows: Rows, out: &mut [u8]) -> Result<(), CodecError> {
     kernel!(simd, narrow(rows.values, out, BF16_LIMIT, to_bf16))
+}
+
+pub fn decode_f32<S: Simd>(_: S, bytes: &[u8], out: &mut [f32]) {
+    widen(bytes, out, f32::from_le_bytes);
 }
 
 pub fn decode_f16<S: Simd>(simd: S, bytes: &[u8], out: &mut [f32]) {

@@ -4,13 +4,11 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
 
 use super::dispatch::kernel;
-use super::float::to_f16;
+use super::float::{F16_OVERFLOW, to_f16};
 use super::{CodecError, in_range};
 
 pub const LANES: usize = 16;
 pub type Lanes<S> = f32x16<S>;
-
-pub const F16_MAX: f32 = 65504.0;
 
 /// Turns a tile so that `columns[i]` has weight `i` of every group, one group in each lane.
 #[inline(never)]
@@ -29,16 +27,12 @@ pub fn transpose<S: Simd>(simd: S, tile: &[f32], columns: &mut [Lanes<S>]) {
     });
 }
 
-/// Sixteen weights of each of sixteen groups, from `start` on: one group in each lane.
+/// As `transpose`, for groups of sixteen, and inlined.
 #[inline(always)]
-pub fn columns<S: Simd, const N: usize>(
-    simd: S,
-    groups: &[[f32; N]; LANES],
-    start: usize,
-) -> [Lanes<S>; LANES] {
+pub fn columns<S: Simd>(simd: S, tile: &[f32; LANES * LANES]) -> [Lanes<S>; LANES] {
     let mut rows = [Lanes::splat(simd, 0.0); LANES];
-    for (row, group) in rows.iter_mut().zip(groups) {
-        *row = Lanes::from_slice(simd, &group[start..start + LANES]);
+    for (row, group) in rows.iter_mut().zip(tile.as_chunks().0) {
+        *row = Lanes::load_array_ref(simd, group);
     }
     transposed(rows)
 }
@@ -138,7 +132,7 @@ pub fn round_product<S: Simd>(a: Lanes<S>, b: Lanes<S>, least: f32, most: f32) -
 }
 
 /// Around this number the f32s are the integers, so that adding it rounds.
-const ROUNDER: f32 = (3 << 22) as f32;
+pub const ROUNDER: f32 = (3 << 22) as f32;
 
 /// The nearest number with the precision of an f16.
 #[inline(always)]
@@ -151,7 +145,7 @@ pub fn round_to_f16<S: Simd>(lanes: Lanes<S>) -> Lanes<S> {
 /// Each lane as a stored f16.
 #[inline(always)]
 pub fn to_f16s<S: Simd>(lanes: Lanes<S>) -> Result<[[u8; 2]; LANES], CodecError> {
-    in_range(lanes.abs().simd_lt(65520.0).all_true())?;
+    in_range(lanes.abs().simd_lt(F16_OVERFLOW).all_true())?;
     let mut out = [[0; 2]; LANES];
     for (half, value) in out.iter_mut().zip(lanes.to_array()) {
         *half = to_f16(value);

@@ -3,12 +3,15 @@
 //! One file a type holds its layout, encoder and decoder. `docs/encoders.md` explains the method.
 
 mod bits;
+mod codec;
+mod codes;
 mod dispatch;
 mod extremes;
 mod float;
 mod grid;
 mod lanes;
 mod lattice;
+mod recipe;
 mod scalar;
 mod scaled;
 mod scales;
@@ -18,8 +21,9 @@ mod tensor_type;
 mod tests;
 mod tile;
 
-use fearless_simd::{Level, Simd};
+use fearless_simd::Level;
 
+use codec::Codec;
 use dispatch::with_simd;
 pub use scaled::ScaledRows;
 pub use tensor_type::TensorType;
@@ -43,87 +47,12 @@ struct Rows<'a> {
     importance: Option<&'a [f32]>,
 }
 
-/// An encoder may report any value that it cannot store as `Overflow`: `encode` finds the cause.
-type Encoder<S> = fn(S, Rows, &mut [u8]) -> Result<(), CodecError>;
-type Decoder<S> = fn(S, &[u8], &mut [f32]);
-
-fn encoder<S: Simd>(_: S, ty: TensorType) -> Option<Encoder<S>> {
-    use TensorType::*;
-    Some(match ty {
-        F32 => float::encode_f32,
-        F16 => float::encode_f16,
-        BF16 => float::encode_bf16,
-        Q4_0 => scalar::encode::<S, scalar::q4_0::Block>,
-        Q4_1 => scalar::encode::<S, scalar::q4_1::Block>,
-        Q5_0 => scalar::encode::<S, scalar::q5_0::Block>,
-        Q5_1 => scalar::encode::<S, scalar::q5_1::Block>,
-        Q8_0 => scalar::encode::<S, scalar::q8_0::Block>,
-        Q2_K => scalar::encode::<S, scalar::q2_k::Block>,
-        Q3_K => scalar::encode::<S, scalar::q3_k::Block>,
-        Q4_K => scalar::encode::<S, scalar::q4_k::Block>,
-        Q5_K => scalar::encode::<S, scalar::q5_k::Block>,
-        Q6_K => scalar::encode::<S, scalar::q6_k::Block>,
-        IQ4_NL => scalar::encode::<S, scalar::iq4_nl::Block>,
-        IQ4_XS => scalar::encode::<S, scalar::iq4_xs::Block>,
-        TQ1_0 => scalar::encode::<S, scalar::tq1_0::Block>,
-        TQ2_0 => scalar::encode::<S, scalar::tq2_0::Block>,
-        Q1_0 => scalar::encode::<S, scalar::q1_0::Block>,
-        MXFP4 => scalar::mxfp4::encode,
-        IQ1_S => |simd, rows, out| lattice::encode(simd, &lattice::IQ1_S, rows, out),
-        IQ1_M => |simd, rows, out| lattice::encode(simd, &lattice::IQ1_M, rows, out),
-        IQ2_XXS => |simd, rows, out| lattice::encode(simd, &lattice::IQ2_XXS, rows, out),
-        IQ2_XS => |simd, rows, out| lattice::encode(simd, &lattice::IQ2_XS, rows, out),
-        IQ2_S => |simd, rows, out| lattice::encode(simd, &lattice::IQ2_S, rows, out),
-        IQ3_XXS => |simd, rows, out| lattice::encode(simd, &lattice::IQ3_XXS, rows, out),
-        IQ3_S => |simd, rows, out| lattice::encode(simd, &lattice::IQ3_S, rows, out),
-        _ => return None,
-    })
-}
-
-fn decoder<S: Simd>(_: S, ty: TensorType) -> Option<Decoder<S>> {
-    use TensorType::*;
-    Some(match ty {
-        F32 => |_, bytes, out| float::widen(bytes, out, f32::from_le_bytes),
-        F16 => float::decode_f16,
-        BF16 => float::decode_bf16,
-        Q4_0 => scalar::decode::<S, scalar::q4_0::Block>,
-        Q4_1 => scalar::decode::<S, scalar::q4_1::Block>,
-        Q5_0 => scalar::decode::<S, scalar::q5_0::Block>,
-        Q5_1 => scalar::decode::<S, scalar::q5_1::Block>,
-        Q8_0 => scalar::decode::<S, scalar::q8_0::Block>,
-        Q2_K => scalar::decode::<S, scalar::q2_k::Block>,
-        Q3_K => scalar::decode::<S, scalar::q3_k::Block>,
-        Q4_K => scalar::decode::<S, scalar::q4_k::Block>,
-        Q5_K => scalar::decode::<S, scalar::q5_k::Block>,
-        Q6_K => scalar::decode::<S, scalar::q6_k::Block>,
-        IQ4_NL => scalar::decode::<S, scalar::iq4_nl::Block>,
-        IQ4_XS => scalar::decode::<S, scalar::iq4_xs::Block>,
-        TQ1_0 => scalar::decode::<S, scalar::tq1_0::Block>,
-        TQ2_0 => scalar::decode::<S, scalar::tq2_0::Block>,
-        Q1_0 => scalar::decode::<S, scalar::q1_0::Block>,
-        MXFP4 => scalar::decode::<S, scalar::mxfp4::Block>,
-        IQ1_S => |_, bytes, out| lattice::IQ1_S.decode(bytes, out),
-        IQ1_M => |_, bytes, out| lattice::IQ1_M.decode(bytes, out),
-        IQ2_XXS => |_, bytes, out| lattice::IQ2_XXS.decode(bytes, out),
-        IQ2_XS => |_, bytes, out| lattice::IQ2_XS.decode(bytes, out),
-        IQ2_S => |_, bytes, out| lattice::IQ2_S.decode(bytes, out),
-        IQ3_XXS => |_, bytes, out| lattice::IQ3_XXS.decode(bytes, out),
-        IQ3_S => |_, bytes, out| lattice::IQ3_S.decode(bytes, out),
-        F64 => |_, bytes, out| float::widen(bytes, out, |b| f64::from_le_bytes(b) as f32),
-        I8 => |_, bytes, out| float::widen(bytes, out, |b| i8::from_le_bytes(b).into()),
-        I16 => |_, bytes, out| float::widen(bytes, out, |b| i16::from_le_bytes(b).into()),
-        I32 => |_, bytes, out| float::widen(bytes, out, |b| i32::from_le_bytes(b) as f32),
-        I64 => |_, bytes, out| float::widen(bytes, out, |b| i64::from_le_bytes(b) as f32),
-        _ => return None,
-    })
-}
-
 pub fn can_encode(ty: TensorType) -> bool {
-    with_simd!(dispatch::level(), simd => encoder(simd, ty).is_some())
+    with_simd!(dispatch::level(), simd => Codec::of(simd, ty).encode.is_some())
 }
 
 pub fn can_decode(ty: TensorType) -> bool {
-    with_simd!(dispatch::level(), simd => decoder(simd, ty).is_some())
+    with_simd!(dispatch::level(), simd => Codec::of(simd, ty).decode.is_some())
 }
 
 /// Whether knowing the inputs can improve a tensor of this type.
@@ -159,7 +88,7 @@ fn encode_at(level: Level, ty: TensorType, rows: Rows, out: &mut [u8]) -> Result
     assert!(rows.importance.is_none_or(|row| row.len() == rows.row_len));
     assert_eq!(out.len() as u64, ty.bytes_for(rows.values.len() as u64));
     let outcome = with_simd!(level, simd => {
-        encoder(simd, ty).ok_or(CodecError::Unsupported)?(simd, rows, out)
+        Codec::of(simd, ty).encode.ok_or(CodecError::Unsupported)?(simd, rows, out)
     });
     outcome.map_err(|error| with_true_cause(error, rows.values))
 }
@@ -184,8 +113,10 @@ fn decode_at(
 ) -> Result<(), CodecError> {
     assert!(out.len().is_multiple_of(ty.block_len()));
     assert_eq!(bytes.len() as u64, ty.bytes_for(out.len() as u64));
-    with_simd!(level, simd => decoder(simd, ty).map(|decode| decode(simd, bytes, out)))
-        .ok_or(CodecError::Unsupported)
+    with_simd!(level, simd => {
+        Codec::of(simd, ty).decode.ok_or(CodecError::Unsupported)?(simd, bytes, out);
+    });
+    Ok(())
 }
 
 /// `Overflow` unless every value or scale that was written is in range.

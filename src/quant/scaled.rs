@@ -1,12 +1,14 @@
 //! Encoding in two steps, for a caller that chooses the codes itself once the scales are fixed.
 
-use fearless_simd::{Level, Simd};
+use fearless_simd::Level;
 
+use super::codec::{Codec, Packer};
+use super::codes::Rounding;
 use super::dispatch::{self, with_simd};
 use super::grid::NON_LINEAR_LEVELS;
-use super::lanes::LANES;
-use super::scalar::{self, Tiled};
-use super::scales::{Rounding, Scales};
+use super::lanes::{LANES, ROUNDER};
+use super::recipe::Recipe;
+use super::scales::Scales;
 use super::{CodecError, Rows, TensorType, tile};
 
 /// Rows whose scales are chosen. A weight will be `origin + step * level`, with its group's
@@ -17,7 +19,7 @@ pub struct ScaledRows {
     pub steps: Vec<f32>,
     pub levels: Levels,
     scales: Vec<Scales>,
-    pack: fn(&[Scales], &[u8], &mut [u8]),
+    pack: Packer,
 }
 
 #[derive(Clone, Copy)]
@@ -31,50 +33,26 @@ pub enum Levels {
     NonLinear,
 }
 
-type Scaler<S> = fn(S, Rows) -> Result<ScaledRows, CodecError>;
-
-fn scaler<S: Simd>(_: S, ty: TensorType) -> Option<Scaler<S>> {
-    use TensorType::*;
-    Some(match ty {
-        Q4_0 => scale::<S, scalar::q4_0::Block>,
-        Q4_1 => scale::<S, scalar::q4_1::Block>,
-        Q5_0 => scale::<S, scalar::q5_0::Block>,
-        Q5_1 => scale::<S, scalar::q5_1::Block>,
-        Q8_0 => scale::<S, scalar::q8_0::Block>,
-        Q2_K => scale::<S, scalar::q2_k::Block>,
-        Q3_K => scale::<S, scalar::q3_k::Block>,
-        Q4_K => scale::<S, scalar::q4_k::Block>,
-        Q5_K => scale::<S, scalar::q5_k::Block>,
-        Q6_K => scale::<S, scalar::q6_k::Block>,
-        IQ4_NL => scale::<S, scalar::iq4_nl::Block>,
-        IQ4_XS => scale::<S, scalar::iq4_xs::Block>,
-        _ => return None,
-    })
+fn stages_of(ty: TensorType) -> Option<(&'static Recipe, Levels, Packer)> {
+    let (recipe, pack) = with_simd!(dispatch::level(), simd => Codec::of(simd, ty).stages)?;
+    Some((recipe, Levels::of(recipe.rounding)?, pack))
 }
 
-fn scale<S: Simd, B: Tiled>(simd: S, rows: Rows) -> Result<ScaledRows, CodecError> {
-    let (tile_len, mut scales) = (LANES * B::GROUP_LEN, Vec::new());
+fn choose_scales(recipe: &Recipe, rows: Rows) -> Result<Vec<Scales>, CodecError> {
+    let (tile_len, mut scales) = (recipe.tile_len(), Vec::new());
     tile::for_each_batch(rows, tile_len, &mut |tiles, _| {
         let done = scales.len();
         scales.resize(done + tiles.values.len() / tile_len, Scales::default());
-        B::choose_scales(simd, tiles, &mut scales[done..])
+        let out = &mut scales[done..];
+        with_simd!(dispatch::level(), simd => recipe.choose_scales(simd, tiles, out))
     })?;
-    let mut scaled = ScaledRows {
-        group_len: B::GROUP_LEN,
-        origins: Vec::new(),
-        steps: Vec::new(),
-        levels: Levels::of(B::ROUNDING),
-        scales,
-        pack: scalar::pack_blocks::<B>,
-    };
-    scaled.read_back_grids(B::TYPE, rows.values.len())?;
-    Ok(scaled)
+    Ok(scales)
 }
 
 impl ScaledRows {
     /// True of the legacy types, the K-quants and IQ4.
     pub fn supports(ty: TensorType) -> bool {
-        with_simd!(dispatch::level(), simd => scaler(simd, ty).is_some())
+        stages_of(ty).is_some()
     }
 
     /// The scales that `encode` would choose.
@@ -84,10 +62,18 @@ impl ScaledRows {
             row_len: importance.len(),
             importance: Some(importance),
         };
-        let scaled = with_simd!(dispatch::level(), simd => {
-            scaler(simd, ty).ok_or(CodecError::Unsupported)?(simd, rows)
-        });
-        scaled.map_err(|error| super::with_true_cause(error, values))
+        let (recipe, levels, pack) = stages_of(ty).ok_or(CodecError::Unsupported)?;
+        let scales = choose_scales(recipe, rows);
+        let mut scaled = Self {
+            group_len: recipe.group_len,
+            origins: Vec::new(),
+            steps: Vec::new(),
+            levels,
+            scales: scales.map_err(|error| super::with_true_cause(error, values))?,
+            pack,
+        };
+        scaled.read_back_grids(ty, values.len())?;
+        Ok(scaled)
     }
 
     /// `codes` has one for each weight.
@@ -121,15 +107,16 @@ impl ScaledRows {
 }
 
 impl Levels {
-    fn of(rounding: Rounding) -> Self {
-        let integers = |least, most, zero| Self::Integers { least, most, zero };
+    /// `None` for the ternary and binary types.
+    fn of(rounding: Rounding) -> Option<Self> {
+        let integers = |least, most, zero| Some(Self::Integers { least, most, zero });
         match rounding {
             Rounding::Uniform { zero, top } => {
                 integers(-f32::from(zero), f32::from(top - zero), zero)
             }
             Rounding::Outward { zero: 0 } => integers(-127.0, 127.0, 0),
-            Rounding::NonLinear => Self::NonLinear,
-            Rounding::Outward { .. } | Rounding::Sign => unreachable!("these have no scaler"),
+            Rounding::NonLinear => Some(Self::NonLinear),
+            Rounding::Outward { .. } | Rounding::Sign => None,
         }
     }
 
@@ -143,11 +130,12 @@ impl Levels {
 
     /// Moves each position to the nearest level.
     pub fn round(self, positions: &mut [f32]) {
-        // A sum this large has no fraction. Unlike `round`, it needs no newer instruction set.
-        const WHOLE: f32 = 12_582_912.0;
         match self {
             Self::Integers { least, most, .. } => {
-                (positions.iter_mut()).for_each(|p| *p = (p.max(least).min(most) + WHOLE) - WHOLE);
+                // Unlike `round`, this needs no newer instruction set.
+                for position in positions {
+                    *position = (position.max(least).min(most) + ROUNDER) - ROUNDER;
+                }
             }
             Self::NonLinear => positions.iter_mut().for_each(|position| {
                 let levels = NON_LINEAR_LEVELS.map(f32::from);

@@ -88,6 +88,10 @@ impl TensorType {
         self.block_len() > 1
     }
 
+    pub fn bits_per_weight(self) -> f64 {
+        8.0 * self.block_bytes() as f64 / self.block_len() as f64
+    }
+
     /// The size of `count` weights, which must be whole blocks.
     pub const fn bytes_for(self, count: u64) -> u64 {
         count / self.block_len() as u64 * self.block_bytes() as u64

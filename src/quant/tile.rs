@@ -30,12 +30,11 @@ impl Tiles<'_> {
 
 type EncodeBatch<'a> = dyn FnMut(Tiles, usize) -> Result<(), CodecError> + 'a;
 
-/// Calls `encode` on each batch, with its index. The last batch may be shorter, and
-/// its last tile is filled up with zeros.
+/// Calls `encode` on each batch, with its index. The last batch may be shorter, and its last
+/// tile is filled up with zeros.
 pub fn for_each_batch(
     rows: Rows,
     tile_len: usize,
-
     encode: &mut EncodeBatch,
 ) -> Result<(), CodecError> {
     if rows.values.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::nearest::Plan;
+use super::plan::Plan;
 
 /// The most coordinates that a point has.
 const MAX_DIMENSION: usize = 8;
@@ -11,7 +11,7 @@ pub struct Codebook {
     /// The values that a coordinate takes: three or eight, evenly spaced but for the last.
     pub levels: &'static [f32],
     /// The points, in the form that `members.rs` describes.
-    pub members: &'static [u128],
+    members: &'static [u128],
     points: OnceLock<Vec<[f32; MAX_DIMENSION]>>,
     plan: OnceLock<Plan>,
 }
@@ -37,7 +37,7 @@ impl Codebook {
     }
 
     /// The half of a key that stands for the half-point `number`.
-    pub fn half_key(&self, number: usize) -> u8 {
+    fn half_key(&self, number: usize) -> u8 {
         let base = self.levels.len();
         (0..self.dimension() / 2)
             .map(|place| (number / base.pow(place as u32) % base) << (place * self.digit_bits()))
@@ -45,7 +45,7 @@ impl Codebook {
     }
 
     /// The key of each point, by index.
-    pub fn keys(&self) -> impl Iterator<Item = u16> {
+    fn keys(&self) -> impl Iterator<Item = u16> {
         let halves = 0..self.members.len();
         halves.clone().flat_map(move |high| {
             halves
@@ -69,6 +69,9 @@ impl Codebook {
     }
 
     pub fn plan(&self) -> &Plan {
-        self.plan.get_or_init(|| Plan::new(self))
+        self.plan.get_or_init(|| {
+            let half_keys = (0..self.members.len()).map(|half| self.half_key(half).into());
+            Plan::new(self.members, half_keys.collect(), self.keys())
+        })
     }
 }

@@ -7,8 +7,8 @@ use super::fit::{Effort, Fit, Fitter};
 use super::format::{BLOCK, Block, Format};
 use super::target::Target;
 use crate::quant::dispatch::kernel;
-use crate::quant::float::{from_f16, to_f16};
-use crate::quant::lanes::{F16_MAX, LANES, Lanes};
+use crate::quant::float::{F16_MAX, from_f16, largest_magnitude_bits, to_f16};
+use crate::quant::lanes::{LANES, Lanes};
 use crate::quant::{CodecError, Rows, in_range};
 
 /// In every type, zero is nearer to a weight below this than anything else is.
@@ -65,11 +65,7 @@ impl<S: Simd> Encoder<'_, S> {
         values: &[f32; BLOCK],
         importance: &[f32; BLOCK],
     ) -> Result<Block, CodecError> {
-        let mut largest = 0;
-        for value in values {
-            largest = largest.max(value.abs().to_bits());
-        }
-        let largest = f32::from_bits(largest);
+        let largest = f32::from_bits(largest_magnitude_bits(values));
         in_range(largest.is_finite())?;
         if largest < NEGLIGIBLE {
             return Ok(Block::ZERO);

@@ -4,7 +4,7 @@ use super::codebook::Codebook;
 use crate::quant::float::from_f16;
 
 pub const BLOCK: usize = 256;
-/// How far `Signs::Shift` moves a point.
+/// How far a point is shifted, up or down, in the types that do so.
 pub const SHIFT: f32 = 0.125;
 
 /// A weight is `scale * unit * (2 * step + 1) * coordinate`, with a sign or a shift.

@@ -16,6 +16,7 @@ mod iq3_s;
 mod iq3_xxs;
 mod members;
 mod nearest;
+mod plan;
 mod target;
 #[cfg(test)]
 mod tests;

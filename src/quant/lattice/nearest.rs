@@ -4,19 +4,14 @@
 //! 81 of each. So the best point with a given high half takes the least of some low halves' errors:
 //! a `min` for each point, with no shuffle or gather, as every lane asks about the same point.
 
-use std::cmp::Reverse;
-
 use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
 use super::codebook::Codebook;
+use super::plan::{Plan, SLOTS};
 use crate::quant::dispatch::kernel;
 use crate::quant::lanes::Lanes;
 
-/// Slots for the errors of low halves and the minima that are shared. They fit the first cache.
-const SLOTS: usize = 1 << u8::BITS;
-/// A shared minimum has to be stored, so it pays only if this many high halves use it.
-const LEAST_SHARERS: u32 = 3;
 /// A quarter of a point is two coordinates of three levels, or one of eight.
 const QUARTER_VALUES: usize = 9;
 /// The last bits of a low half's error are replaced by its key, which `min` then carries along.
@@ -24,94 +19,6 @@ const KEY_MASK: u32 = 0xff;
 
 /// Two runs in each lane. Searching both together halves the cost of walking the plan.
 pub type Both<T> = [T; 2];
-
-/// The minima that a search of one codebook takes.
-pub struct Plan {
-    half_keys: Vec<u32>,
-    /// Pairs of slots. Their minima fill the slots after those of the low halves.
-    shared: Vec<[u8; 2]>,
-    highs: Vec<High>,
-    index_by_key: Vec<u16>,
-}
-
-/// The points that have one high half.
-struct High {
-    key: u32,
-    quarters: [u8; 2],
-    /// Slots that together cover their low halves.
-    slots: Vec<u8>,
-}
-
-impl Plan {
-    pub fn new(codebook: &Codebook) -> Self {
-        let halves = 0..codebook.members.len();
-        let users_of = |low: usize| {
-            let bit = |high: usize| (codebook.members[high] >> low & 1) << high;
-            halves.clone().map(bit).sum()
-        };
-        let mut users: Vec<u128> = halves.clone().map(users_of).collect();
-        let shared = share_minima(&mut users);
-
-        let side = halves.len().isqrt();
-        let high = |high: usize| High {
-            key: u32::from(codebook.half_key(high)) << 8,
-            quarters: [(high % side) as u8, (high / side) as u8],
-            slots: (0..users.len())
-                .filter(|&slot| users[slot] >> high & 1 == 1)
-                .map(|slot| slot as u8)
-                .collect(),
-        };
-        let mut highs: Vec<High> = halves.clone().map(high).collect();
-        highs.retain(|high| !high.slots.is_empty());
-        // Loops of one length in a row are easier on the branch predictor.
-        highs.sort_by_key(|high| high.slots.len());
-
-        let mut index_by_key = vec![0; 1 << u16::BITS];
-        for (index, key) in codebook.keys().enumerate() {
-            index_by_key[usize::from(key)] = index as u16;
-        }
-        Self {
-            half_keys: halves.map(|low| codebook.half_key(low).into()).collect(),
-            shared,
-            highs,
-            index_by_key,
-        }
-    }
-
-    pub fn index_of(&self, key: u32) -> u16 {
-        self.index_by_key[key as usize]
-    }
-}
-
-/// Again and again, gives a slot of its own to the pair of slots that most high halves use together.
-/// `users` has a bit for each high half that uses a slot.
-fn share_minima(users: &mut Vec<u128>) -> Vec<[u8; 2]> {
-    let mut shared = Vec::new();
-    while users.len() < SLOTS {
-        let mut busiest: Vec<(u32, usize)> =
-            users.iter().map(|u| u.count_ones()).zip(0..).collect();
-        busiest.sort_by_key(|&(count, _)| Reverse(count));
-        let (mut most, mut pair) = (LEAST_SHARERS - 1, None);
-        for (rank, &(count, first)) in busiest.iter().enumerate() {
-            if count <= most {
-                break;
-            }
-            for &(_, second) in &busiest[..rank] {
-                let sharers = (users[first] & users[second]).count_ones();
-                if sharers > most {
-                    (most, pair) = (sharers, Some([first, second]));
-                }
-            }
-        }
-        let Some([first, second]) = pair else { break };
-        let sharers = users[first] & users[second];
-        users[first] ^= sharers;
-        users[second] ^= sharers;
-        users.push(sharers);
-        shared.push([first as u8, second as u8]);
-    }
-    shared
-}
 
 /// A codebook with the memory to search it.
 pub struct Searcher<S: Simd> {

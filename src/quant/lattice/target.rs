@@ -35,8 +35,8 @@ impl<S: Simd> Target<S> {
         importance: &[f32; BLOCK],
     ) -> Self {
         let zero = Lanes::splat(simd, 0.0);
-        let mut values = columns::<S, LANES>(simd, bytemuck::cast_ref(values), 0);
-        let mut weights = columns::<S, LANES>(simd, bytemuck::cast_ref(importance), 0);
+        let mut values = columns(simd, values);
+        let mut weights = columns(simd, importance);
         let (mut squares, mut greatest) = (zero, Lanes::splat(simd, f32::MIN_POSITIVE));
         for (value, &weight) in values.iter_mut().zip(&weights) {
             *value *= largest.recip();

@@ -2,42 +2,17 @@
 //! levels, with a 6-bit group scale.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
-use super::{Layout, Tiled, expand, level};
+use super::iq4_nl::{PLAIN_LANDINGS, WEIGHTED_LANDINGS};
+use super::{Layout, Tiled, expand, level, non_linear_level};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::grid::{NON_LINEAR_LEVELS, NonLinear};
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::search::symmetric::{self, Search};
-use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType};
-
-const SEARCHES: Searches<Search> = Searches {
-    plain: Search {
-        emphasis: 1.0,
-        landings: &[-134.0, -128.0, -122.0, -110.0, 108.0, 114.0, 122.0],
-        nesting: Some(Nesting {
-            groups: 8,
-            least: -32.0,
-            most: 31.0,
-            extremes: &[-32.0, -31.0],
-        }),
-    },
-    weighted: Search {
-        emphasis: 0.1,
-        landings: &[
-            -152.0, -140.0, -130.0, -122.5, -112.0, -102.0, 93.0, 110.0, 118.0, 127.0,
-        ],
-        nesting: Some(Nesting {
-            groups: 8,
-            least: -32.0,
-            most: 31.0,
-            extremes: &[-32.0, -31.0, -30.0, -29.0],
-        }),
-    },
-};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
+use crate::quant::search::Nesting;
+use crate::quant::search::symmetric::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -59,18 +34,26 @@ impl Layout for Block {
         unpack::<2, 1>(&self.group_high_bits, 4, &mut groups);
         let scale = from_f16(self.scale);
         expand::<32>(&codes, out, |group, code| {
-            scale * level(groups[group], 32) * f32::from(NON_LINEAR_LEVELS[usize::from(code)])
+            scale * level(groups[group], 32) * non_linear_level(code)
         });
     }
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 32;
-    const ROUNDING: Rounding = Rounding::NonLinear;
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        symmetric::choose_scales::<S, 32>(simd, tiles, NonLinear, SEARCHES.for_tiles(tiles), out)
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 32,
+        rounding: Rounding::NonLinear,
+        plain: Method::Symmetric(Search {
+            emphasis: 1.0,
+            landings: PLAIN_LANDINGS,
+            nesting: Some(Nesting::new(8, -32..=31, &[-32.0, -31.0])),
+        }),
+        weighted: Some(Method::Symmetric(Search {
+            emphasis: 0.1,
+            landings: WEIGHTED_LANDINGS,
+            nesting: Some(Nesting::new(8, -32..=31, &[-32.0, -31.0, -30.0, -29.0])),
+        })),
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -2,6 +2,7 @@
 
 pub mod iq4_nl;
 pub mod iq4_xs;
+mod k_header;
 pub mod mxfp4;
 pub mod q1_0;
 pub mod q2_k;
@@ -20,9 +21,12 @@ pub mod tq2_0;
 use bytemuck::Pod;
 use fearless_simd::Simd;
 
+use super::codes::choose_codes;
+use super::grid::NON_LINEAR_LEVELS;
 use super::lanes::LANES;
-use super::scales::{self, Rounding, Scales};
-use super::tile::{self, BATCH_LEN, Tiles};
+use super::recipe::Recipe;
+use super::scales::Scales;
+use super::tile::{self, BATCH_LEN};
 use super::{CodecError, Rows, TensorType};
 
 /// A block as it is stored. Its fields are byte arrays, so it has no alignment or byte order.
@@ -35,26 +39,21 @@ pub trait Layout: Pod {
 
 /// A layout that is encoded in tiles: scales, then codes, then packing.
 pub trait Tiled: Layout {
-    /// Weights that share a step.
-    const GROUP_LEN: usize;
-    const ROUNDING: Rounding;
-
-    /// Fills one entry of `out` for each tile.
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError>;
+    const RECIPE: Recipe;
 
     /// The block whose groups start at entry `first` of `scales`.
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self;
 }
 
 pub fn encode<S: Simd, B: Tiled>(simd: S, rows: Rows, out: &mut [u8]) -> Result<(), CodecError> {
-    let tile_len = LANES * B::GROUP_LEN;
+    let tile_len = B::RECIPE.tile_len();
     let batch_bytes = BATCH_LEN / B::TYPE.block_len() * size_of::<B>();
     let mut scales = vec![Scales::default(); BATCH_LEN / tile_len];
     let mut codes = [0; BATCH_LEN];
     tile::for_each_batch(rows, tile_len, &mut |tiles, batch| {
         let scales = &mut scales[..tiles.values.len() / tile_len];
-        B::choose_scales(simd, tiles, scales)?;
-        scales::choose_codes(simd, tiles.values, scales, B::ROUNDING, &mut codes);
+        B::RECIPE.choose_scales(simd, tiles, scales)?;
+        choose_codes(simd, tiles.values, scales, B::RECIPE.rounding, &mut codes);
         let end = out.len().min((batch + 1) * batch_bytes);
         pack_blocks::<B>(scales, &codes, &mut out[batch * batch_bytes..end]);
         Ok(())
@@ -70,7 +69,7 @@ pub fn pack_blocks<B: Tiled>(scales: &[Scales], codes: &[u8], out: &mut [u8]) {
         .zip(codes.chunks_exact(block_len))
         .enumerate()
     {
-        let group = index * (block_len / B::GROUP_LEN);
+        let group = index * (block_len / const { B::RECIPE.group_len });
         *block = B::pack(&scales[group / LANES], group % LANES, codes);
     }
 }
@@ -107,4 +106,9 @@ fn expand<const N: usize>(codes: &[u8], out: &mut [f32], value: impl Fn(usize, u
 #[inline(always)]
 fn level(code: u8, zero: i32) -> f32 {
     (i32::from(code) - zero) as f32
+}
+
+#[inline(always)]
+fn non_linear_level(code: u8) -> f32 {
+    f32::from(NON_LINEAR_LEVELS[usize::from(code)])
 }

@@ -6,6 +6,7 @@ use fearless_simd::Simd;
 use super::{Layout, expand};
 use crate::quant::bits::{pack, unpack};
 use crate::quant::dispatch::kernel;
+use crate::quant::float::largest_magnitude_bits;
 use crate::quant::{CodecError, Rows, TensorType, in_range};
 
 /// Twice the value of each code. The high bit is the sign.
@@ -58,10 +59,7 @@ fn step(exponent: u8) -> f32 {
 /// Puts the largest magnitude between 4 and 8 times the scale.
 #[inline(always)]
 fn choose_exponent(values: &[f32; 32]) -> Result<u8, CodecError> {
-    let mut largest = 0;
-    for value in values {
-        largest = largest.max(value.abs().to_bits());
-    }
+    let largest = largest_magnitude_bits(values);
     let mut power = (largest >> 23) as i32;
     // ggml floors a logarithm in f32, which just under a power of two has already rounded up to it.
     if largest & 0x7f_ff00 == 0x7f_ff00 && power < 255 {

@@ -1,14 +1,14 @@
 //! Q1_0: 128 weights, each `scale` or `-scale` as its bit is set or clear.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack_bits, unpack_bits};
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType, extremes};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -34,12 +34,12 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 128;
-    const ROUNDING: Rounding = Rounding::Sign;
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        extremes::mean_magnitude(simd, tiles, out)
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 128,
+        rounding: Rounding::Sign,
+        plain: Method::MeanMagnitude,
+        weighted: None,
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -4,53 +4,16 @@
 use std::array::from_fn;
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::search::affine::{self, Search};
-use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType};
-
-const SEARCHES: Searches<Search> = Searches {
-    plain: Search {
-        top: 3.0,
-        emphasis: 1.2,
-        overhangs: &[[0.05, 0.0], [0.05, 0.35], [0.3, 0.2], [0.35, -0.1]],
-        nesting: Some(Nesting {
-            groups: 16,
-            least: 0.0,
-            most: 15.0,
-            extremes: &[15.0, 14.0],
-        }),
-    },
-    weighted: Search {
-        top: 3.0,
-        emphasis: 0.2,
-        overhangs: &[
-            [-0.5, -0.05],
-            [-0.4, -0.5],
-            [-0.2, 0.6],
-            [-0.1, 0.0],
-            [0.15, -0.65],
-            [0.15, 0.4],
-            [0.2, 0.9],
-            [0.3, -0.1],
-            [0.4, 0.3],
-            [0.9, 0.15],
-            [0.9, 0.9],
-        ],
-        nesting: Some(Nesting {
-            groups: 16,
-            least: 0.0,
-            most: 15.0,
-            extremes: &[15.0, 14.5, 14.0, 13.0],
-        }),
-    },
-};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
+use crate::quant::search::Nesting;
+use crate::quant::search::affine::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -78,12 +41,32 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 16;
-    const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 3 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        affine::choose_scales::<S, 16>(simd, tiles, SEARCHES.for_tiles(tiles), out)
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 16,
+        rounding: Rounding::Uniform { zero: 0, top: 3 },
+        plain: Method::Affine(Search {
+            emphasis: 1.2,
+            overhangs: &[[0.05, 0.0], [0.05, 0.35], [0.3, 0.2], [0.35, -0.1]],
+            nesting: Some(Nesting::new(16, 0..=15, &[15.0, 14.0])),
+        }),
+        weighted: Some(Method::Affine(Search {
+            emphasis: 0.2,
+            overhangs: &[
+                [-0.5, -0.05],
+                [-0.4, -0.5],
+                [-0.2, 0.6],
+                [-0.1, 0.0],
+                [0.15, -0.65],
+                [0.15, 0.4],
+                [0.2, 0.9],
+                [0.3, -0.1],
+                [0.4, 0.3],
+                [0.9, 0.15],
+                [0.9, 0.9],
+            ],
+            nesting: Some(Nesting::new(16, 0..=15, &[15.0, 14.5, 14.0, 13.0])),
+        })),
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -2,42 +2,16 @@
 //! code and a 6-bit group scale.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand, level};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::grid::Integers;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::search::symmetric::{self, Search};
-use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType};
-
-const SEARCHES: Searches<Search> = Searches {
-    plain: Search {
-        emphasis: 0.7,
-        landings: &[-4.05, -3.2],
-        nesting: Some(Nesting {
-            groups: 16,
-            least: -32.0,
-            most: 31.0,
-            extremes: &[-32.0],
-        }),
-    },
-    weighted: Search {
-        emphasis: 0.155,
-        landings: &[
-            -5.6, -4.8, -4.55, -4.35, -4.05, -3.75, -3.55, -3.3, -3.0, -2.6, 4.0, 4.7,
-        ],
-        nesting: Some(Nesting {
-            groups: 16,
-            least: -32.0,
-            most: 31.0,
-            extremes: &[-32.0, -31.0, -30.0, -29.0],
-        }),
-    },
-};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
+use crate::quant::search::Nesting;
+use crate::quant::search::symmetric::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -67,18 +41,22 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 16;
-    const ROUNDING: Rounding = Rounding::Uniform { zero: 4, top: 7 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        symmetric::choose_scales::<S, 16>(
-            simd,
-            tiles,
-            Integers(4.0),
-            SEARCHES.for_tiles(tiles),
-            out,
-        )
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 16,
+        rounding: Rounding::Uniform { zero: 4, top: 7 },
+        plain: Method::Symmetric(Search {
+            emphasis: 0.7,
+            landings: &[-4.05, -3.2],
+            nesting: Some(Nesting::new(16, -32..=31, &[-32.0])),
+        }),
+        weighted: Some(Method::Symmetric(Search {
+            emphasis: 0.155,
+            landings: &[
+                -5.6, -4.8, -4.55, -4.35, -4.05, -3.75, -3.55, -3.3, -3.0, -2.6, 4.0, 4.7,
+            ],
+            nesting: Some(Nesting::new(16, -32..=31, &[-32.0, -31.0, -30.0, -29.0])),
+        })),
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

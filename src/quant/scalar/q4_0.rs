@@ -1,25 +1,15 @@
 //! Q4_0: 32 weights, each `scale * (code - 8)` with a 4-bit code.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand, level};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::grid::Integers;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::search::symmetric::{self, Search};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType, extremes};
-
-/// Used with an importance matrix only.
-const SEARCH: Search = Search {
-    emphasis: 0.2,
-    landings: &[
-        -10.5, -9.6, -8.8, -8.6, -8.4, -8.1, -7.95, -7.8, -7.45, -7.15, -6.85, -6.5, -6.1, 8.0, 8.8,
-    ],
-    nesting: None,
-};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
+use crate::quant::search::symmetric::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -41,15 +31,19 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 32;
-    const ROUNDING: Rounding = Rounding::Uniform { zero: 8, top: 15 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        match tiles.importance {
-            None => extremes::signed(simd, tiles, 8.0, out),
-            Some(_) => symmetric::choose_scales::<S, 32>(simd, tiles, Integers(8.0), &SEARCH, out),
-        }
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 32,
+        rounding: Rounding::Uniform { zero: 8, top: 15 },
+        plain: Method::SignedExtreme,
+        weighted: Some(Method::Symmetric(Search {
+            emphasis: 0.2,
+            landings: &[
+                -10.5, -9.6, -8.8, -8.6, -8.4, -8.1, -7.95, -7.8, -7.45, -7.15, -6.85, -6.5, -6.1,
+                8.0, 8.8,
+            ],
+            nesting: None,
+        })),
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -1,25 +1,15 @@
 //! Q5_0: 32 weights, each `scale * (code - 16)` with a 5-bit code.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand, level};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack, pack_bits, unpack, unpack_bits};
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::grid::Integers;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::search::symmetric::{self, Search};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType, extremes};
-
-/// Used with an importance matrix only.
-const SEARCH: Search = Search {
-    emphasis: 0.2,
-    landings: &[
-        -17.3, -16.9, -16.6, -16.35, -16.15, -15.9, -15.7, -15.35, -15.05, -14.6, -14.1, -13.0,
-    ],
-    nesting: None,
-};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
+use crate::quant::search::symmetric::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -43,15 +33,19 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 32;
-    const ROUNDING: Rounding = Rounding::Uniform { zero: 16, top: 31 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        match tiles.importance {
-            None => extremes::signed(simd, tiles, 16.0, out),
-            Some(_) => symmetric::choose_scales::<S, 32>(simd, tiles, Integers(16.0), &SEARCH, out),
-        }
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 32,
+        rounding: Rounding::Uniform { zero: 16, top: 31 },
+        plain: Method::SignedExtreme,
+        weighted: Some(Method::Symmetric(Search {
+            emphasis: 0.2,
+            landings: &[
+                -17.3, -16.9, -16.6, -16.35, -16.15, -15.9, -15.7, -15.35, -15.05, -14.6, -14.1,
+                -13.0,
+            ],
+            nesting: None,
+        })),
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

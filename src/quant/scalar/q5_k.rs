@@ -2,57 +2,16 @@
 //! with a 5-bit code.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
-use super::q4_k::Header;
+use super::k_header::Header;
 use super::{Layout, Tiled};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::search::affine::{self, Search};
-use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType};
-
-const SEARCHES: Searches<Search> = Searches {
-    plain: Search {
-        top: 31.0,
-        emphasis: 0.25,
-        overhangs: &[
-            [-0.9, 0.1],
-            [-0.3, 0.2],
-            [0.0, 0.0],
-            [0.1, -0.9],
-            [0.3, -0.2],
-        ],
-        nesting: Some(Nesting {
-            groups: 8,
-            least: 0.0,
-            most: 63.0,
-            extremes: &[63.0, 62.0],
-        }),
-    },
-    weighted: Search {
-        top: 31.0,
-        emphasis: 0.12,
-        overhangs: &[
-            [-1.0, -1.0],
-            [-0.7, 0.2],
-            [-0.4, -1.0],
-            [-0.1, -0.1],
-            [-0.1, 0.25],
-            [0.2, -1.0],
-            [0.2, 0.5],
-            [0.25, 0.1],
-            [0.3, -0.4],
-        ],
-        nesting: Some(Nesting {
-            groups: 8,
-            least: 0.0,
-            most: 63.0,
-            extremes: &[63.0, 62.0, 61.0, 60.0],
-        }),
-    },
-};
+use crate::quant::codes::Rounding;
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
+use crate::quant::search::Nesting;
+use crate::quant::search::affine::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -75,12 +34,36 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 32;
-    const ROUNDING: Rounding = Rounding::Uniform { zero: 0, top: 31 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        affine::choose_scales::<S, 32>(simd, tiles, SEARCHES.for_tiles(tiles), out)
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 32,
+        rounding: Rounding::Uniform { zero: 0, top: 31 },
+        plain: Method::Affine(Search {
+            emphasis: 0.25,
+            overhangs: &[
+                [-0.9, 0.1],
+                [-0.3, 0.2],
+                [0.0, 0.0],
+                [0.1, -0.9],
+                [0.3, -0.2],
+            ],
+            nesting: Some(Nesting::new(8, 0..=63, &[63.0, 62.0])),
+        }),
+        weighted: Some(Method::Affine(Search {
+            emphasis: 0.12,
+            overhangs: &[
+                [-1.0, -1.0],
+                [-0.7, 0.2],
+                [-0.4, -1.0],
+                [-0.1, -0.1],
+                [-0.1, 0.25],
+                [0.2, -1.0],
+                [0.2, 0.5],
+                [0.25, 0.1],
+                [0.3, -0.4],
+            ],
+            nesting: Some(Nesting::new(8, 0..=63, &[63.0, 62.0, 61.0, 60.0])),
+        })),
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -2,40 +2,16 @@
 //! and a signed 8-bit group scale.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand, level};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::grid::Integers;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::search::symmetric::{self, Search};
-use crate::quant::search::{Nesting, Searches};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType};
-
-const SEARCHES: Searches<Search> = Searches {
-    plain: Search {
-        emphasis: 0.8,
-        landings: &[-32.0, -31.0, -30.0, -29.0],
-        nesting: Some(Nesting {
-            groups: 16,
-            least: -128.0,
-            most: 127.0,
-            extremes: &[-128.0],
-        }),
-    },
-    weighted: Search {
-        emphasis: 0.02,
-        landings: &[-32.5, -32.05, -31.5, -31.0, -30.0, -29.0, -28.0, -27.0],
-        nesting: Some(Nesting {
-            groups: 16,
-            least: -128.0,
-            most: 127.0,
-            extremes: &[-128.0],
-        }),
-    },
-};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
+use crate::quant::search::Nesting;
+use crate::quant::search::symmetric::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -62,18 +38,20 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 16;
-    const ROUNDING: Rounding = Rounding::Uniform { zero: 32, top: 63 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        symmetric::choose_scales::<S, 16>(
-            simd,
-            tiles,
-            Integers(32.0),
-            SEARCHES.for_tiles(tiles),
-            out,
-        )
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 16,
+        rounding: Rounding::Uniform { zero: 32, top: 63 },
+        plain: Method::Symmetric(Search {
+            emphasis: 0.8,
+            landings: &[-32.0, -31.0, -30.0, -29.0],
+            nesting: Some(Nesting::new(16, -128..=127, &[-128.0])),
+        }),
+        weighted: Some(Method::Symmetric(Search {
+            emphasis: 0.02,
+            landings: &[-32.5, -32.05, -31.5, -31.0, -30.0, -29.0, -28.0, -27.0],
+            nesting: Some(Nesting::new(16, -128..=127, &[-128.0])),
+        })),
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -1,13 +1,13 @@
 //! Q8_0: 32 weights, each `scale * code` with a signed 8-bit code.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand};
+use crate::quant::TensorType;
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType, extremes};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -27,12 +27,12 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 32;
-    const ROUNDING: Rounding = Rounding::Outward { zero: 0 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        extremes::absolute(simd, tiles, 127.0, out)
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 32,
+        rounding: Rounding::Outward { zero: 0 },
+        plain: Method::LargestMagnitude { level: 127.0 },
+        weighted: None,
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -3,13 +3,13 @@
 //! A byte is a fraction of 256, and its codes are the first digits of that fraction in base 3.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand, level};
+use crate::quant::TensorType;
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType, extremes};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -38,12 +38,12 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 256;
-    const ROUNDING: Rounding = Rounding::Outward { zero: 1 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        extremes::absolute(simd, tiles, 1.0, out)
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 256,
+        rounding: Rounding::Outward { zero: 1 },
+        plain: Method::LargestMagnitude { level: 1.0 },
+        weighted: None,
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -1,14 +1,14 @@
 //! TQ2_0: 256 weights, each `scale * (code - 1)` with a ternary code in two bits.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::Simd;
 
 use super::{Layout, Tiled, expand, level};
+use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
+use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::scales::{Rounding, Scales};
-use crate::quant::tile::Tiles;
-use crate::quant::{CodecError, TensorType, extremes};
+use crate::quant::recipe::{Method, Recipe};
+use crate::quant::scales::Scales;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -30,12 +30,12 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const GROUP_LEN: usize = 256;
-    const ROUNDING: Rounding = Rounding::Outward { zero: 1 };
-
-    fn choose_scales<S: Simd>(simd: S, tiles: Tiles, out: &mut [Scales]) -> Result<(), CodecError> {
-        extremes::absolute(simd, tiles, 1.0, out)
-    }
+    const RECIPE: Recipe = Recipe {
+        group_len: 256,
+        rounding: Rounding::Outward { zero: 1 },
+        plain: Method::LargestMagnitude { level: 1.0 },
+        weighted: None,
+    };
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

@@ -3,7 +3,6 @@
 use fearless_simd::prelude::*;
 
 use super::fit::{Fit, Sums};
-
 use super::sample::{NEGLIGIBLE, Sample};
 use super::{MOST_CANDIDATES, Nesting};
 use crate::quant::CodecError;
@@ -21,11 +20,10 @@ const FRACTION: u32 = (1 << 15) - 1;
 const SUM_NOISE: f32 = 4e-7;
 
 pub struct Search {
-    /// The highest code.
-    pub top: f32,
     /// How much more the errors of large weights count.
     pub emphasis: f32,
-    /// The candidates: how many steps the least weight lands below code 0, and the greatest above `top`.
+    /// The candidates: how many steps the least weight lands below code 0, and the greatest
+    /// above the highest code.
     pub overhangs: &'static [[f32; 2]],
     /// With nesting, origins are stored negated and cannot be above zero.
     pub nesting: Option<Nesting>,
@@ -65,36 +63,39 @@ struct Centred<'a, S: Simd, const N: usize> {
     top: f32,
 }
 
-/// Chooses scales for tiles of groups of `N` weights.
-pub fn choose_scales<S: Simd, const N: usize>(
-    simd: S,
-    tiles: Tiles,
-    search: &Search,
-    out: &mut [Scales],
-) -> Result<(), CodecError> {
-    kernel!(simd, {
-        let groups_in_block = search.nesting.as_ref().map_or(1, |nesting| nesting.groups);
-        let mut sample = Sample::<S, N>::empty(simd);
-        let mut lines = [Line::none(simd); MOST_CANDIDATES];
-        let lines = &mut lines[..search.overhangs.len()];
-        for (index, scales) in out.iter_mut().enumerate() {
-            sample.fill(
-                simd,
-                tiles.get(index, LANES * N),
-                search.emphasis,
-                groups_in_block,
-            )?;
-            let centred = Centred::new(&sample, search.top);
-            centred.measure_candidates(search, lines);
-            match &search.nesting {
-                Some(nesting) => {
-                    centred.nest(nesting, lines, tiles.importance.is_some(), scales)?
+impl Search {
+    /// Chooses scales for tiles of groups of `N` weights, whose highest code is `top`.
+    pub fn choose_scales<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        tiles: Tiles,
+        top: f32,
+        out: &mut [Scales],
+    ) -> Result<(), CodecError> {
+        kernel!(simd, {
+            let groups_in_block = Nesting::groups_in_block(&self.nesting);
+            let mut sample = Sample::<S, N>::empty(simd);
+            let mut lines = [Line::none(simd); MOST_CANDIDATES];
+            let lines = &mut lines[..self.overhangs.len()];
+            for (index, scales) in out.iter_mut().enumerate() {
+                sample.fill(
+                    simd,
+                    tiles.get(index, LANES * N),
+                    self.emphasis,
+                    groups_in_block,
+                )?;
+                let centred = Centred::new(&sample, top);
+                centred.measure_candidates(self, lines);
+                match &self.nesting {
+                    Some(nesting) => {
+                        centred.nest(nesting, lines, tiles.importance.is_some(), scales)?
+                    }
+                    None => centred.alone(lines, scales)?,
                 }
-                None => centred.alone(lines, scales)?,
             }
-        }
-        Ok(())
-    })
+            Ok(())
+        })
+    }
 }
 
 impl<'a, S: Simd, const N: usize> Centred<'a, S, N> {

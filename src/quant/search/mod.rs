@@ -11,22 +11,5 @@ pub mod symmetric;
 
 pub use nesting::Nesting;
 
-use super::tile::Tiles;
-
 /// The most candidates that a search may have.
 const MOST_CANDIDATES: usize = 16;
-
-/// A type's searches without an importance matrix and with one.
-pub struct Searches<Search> {
-    pub plain: Search,
-    pub weighted: Search,
-}
-
-impl<Search> Searches<Search> {
-    pub fn for_tiles(&self, tiles: Tiles) -> &Search {
-        match tiles.importance {
-            None => &self.plain,
-            Some(_) => &self.weighted,
-        }
-    }
-}

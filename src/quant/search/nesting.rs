@@ -1,11 +1,13 @@
 //! Blocks of several groups, which store each group's step as a small multiple of one f16.
 
+use std::ops::RangeInclusive;
+
 use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 
+use crate::quant::float::F16_MAX;
 use crate::quant::lanes::{
-    F16_MAX, LANES, Lanes, inverse_or_zero, max_across, round_product, round_to_f16, sum_across,
-    to_bytes,
+    LANES, Lanes, inverse_or_zero, max_across, round_product, round_to_f16, sum_across, to_bytes,
 };
 use crate::quant::{CodecError, in_range};
 
@@ -14,12 +16,12 @@ const SUBNORMAL_HALF: f32 = 1.0 / (1 << 25) as f32;
 
 pub struct Nesting {
     /// Groups in a block: 8 or 16.
-    pub groups: usize,
+    groups: usize,
     /// The range of a multiple.
-    pub least: f32,
-    pub most: f32,
+    least: f32,
+    most: f32,
     /// The multiples to try for the block's extreme group.
-    pub extremes: &'static [f32],
+    extremes: &'static [f32],
 }
 
 /// A block's f16 unit, in each of its lanes.
@@ -43,6 +45,25 @@ impl<S: Simd> Unit<S> {
 }
 
 impl Nesting {
+    pub const fn new(
+        groups: usize,
+        multiples: RangeInclusive<i8>,
+        extremes: &'static [f32],
+    ) -> Self {
+        Self {
+            groups,
+            least: *multiples.start() as f32,
+            most: *multiples.end() as f32,
+            extremes,
+        }
+    }
+
+    /// Without nesting, each group is a block.
+    #[inline(always)]
+    pub fn groups_in_block(nesting: &Option<Self>) -> usize {
+        nesting.as_ref().map_or(1, |nesting| nesting.groups)
+    }
+
     /// The unit whose multiples come closest to `targets`, where a miss costs `stiffness * miss²`.
     #[inline(always)]
     pub fn choose_unit<S: Simd>(

@@ -3,7 +3,6 @@
 use fearless_simd::prelude::*;
 
 use super::fit::{Fit, Sums};
-
 use super::nesting::Unit;
 use super::sample::{NEGLIGIBLE, Sample};
 use super::{MOST_CANDIDATES, Nesting};
@@ -27,38 +26,40 @@ pub struct Search {
     pub nesting: Option<Nesting>,
 }
 
-/// Chooses scales for tiles of groups of `N` weights.
-pub fn choose_scales<S: Simd, const N: usize>(
-    simd: S,
-    tiles: Tiles,
-    grid: impl Grid,
-    search: &Search,
-    out: &mut [Scales],
-) -> Result<(), CodecError> {
-    kernel!(simd, {
-        let groups_in_block = search.nesting.as_ref().map_or(1, |nesting| nesting.groups);
-        let mut sample = Sample::<S, N>::empty(simd);
-        let mut all_fits = [Fit::none(simd); MOST_CANDIDATES];
-        let count = search.landings.len();
-        let abreast = ABREAST.min(MOST_CANDIDATES / count);
-        for (round, out) in out.chunks_mut(abreast).enumerate() {
-            let all_fits = &mut all_fits[..out.len() * count];
-            for (index, fits) in all_fits.chunks_mut(count).enumerate() {
-                let tile = tiles.get(round * abreast + index, LANES * N);
-                sample.fill(simd, tile, search.emphasis, groups_in_block)?;
-                measure_candidates(&sample, grid, search.landings, fits);
-            }
-            match &search.nesting {
-                Some(nesting) => nest(nesting, all_fits, tiles.importance.is_some(), out)?,
-                None => {
-                    for (fits, scales) in all_fits.chunks(count).zip(out) {
-                        alone(fits, scales)?;
+impl Search {
+    /// Chooses scales for tiles of groups of `N` weights.
+    pub fn choose_scales<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        tiles: Tiles,
+        grid: impl Grid,
+        out: &mut [Scales],
+    ) -> Result<(), CodecError> {
+        kernel!(simd, {
+            let groups_in_block = Nesting::groups_in_block(&self.nesting);
+            let mut sample = Sample::<S, N>::empty(simd);
+            let mut all_fits = [Fit::none(simd); MOST_CANDIDATES];
+            let count = self.landings.len();
+            let abreast = ABREAST.min(MOST_CANDIDATES / count);
+            for (round, out) in out.chunks_mut(abreast).enumerate() {
+                let all_fits = &mut all_fits[..out.len() * count];
+                for (index, fits) in all_fits.chunks_mut(count).enumerate() {
+                    let tile = tiles.get(round * abreast + index, LANES * N);
+                    sample.fill(simd, tile, self.emphasis, groups_in_block)?;
+                    measure_candidates(&sample, grid, self.landings, fits);
+                }
+                match &self.nesting {
+                    Some(nesting) => nest(nesting, all_fits, tiles.importance.is_some(), out)?,
+                    None => {
+                        for (fits, scales) in all_fits.chunks(count).zip(out) {
+                            alone(fits, scales)?;
+                        }
                     }
                 }
             }
-        }
-        Ok(())
-    })
+            Ok(())
+        })
+    }
 }
 
 #[inline(always)]

@@ -46,11 +46,10 @@ fn relative_error(ty: TensorType, rows: Rows) -> f64 {
 
 /// A loose bound on `relative_error` for bell-shaped weights: each bit should divide it by four.
 fn error_bound(ty: TensorType) -> f64 {
-    let bits = 8.0 * ty.block_bytes() as f64 / ty.block_len() as f64;
     match ty {
         // These are for weights that are ternary already.
         TQ1_0 | TQ2_0 => 0.7,
-        _ => (8.0 * 0.25f64.powf(bits.min(10.0))).min(0.5),
+        _ => (8.0 * 0.25f64.powf(ty.bits_per_weight().min(10.0))).min(0.5),
     }
 }
 
