@@ -1,9 +1,11 @@
 //! The GGUF container: typed key-value metadata, a table of tensors, then their data.
 
+mod input;
 pub mod keys;
 mod metadata;
 mod reader;
 pub mod split;
+mod strings;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -11,7 +13,8 @@ mod writer;
 
 pub use metadata::Metadata;
 pub use reader::{GgufFile, MAX_NAME_BYTES, MAX_RANK, MAX_ROW_LEN, MAX_TENSORS, open_seekable};
-pub use value::{Array, Strings, Value};
+pub use strings::Strings;
+pub use value::{Array, Value};
 pub use writer::Layout;
 
 use crate::quant::TensorType;
