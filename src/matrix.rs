@@ -3,11 +3,12 @@
 //! Work is cut into blocks of fixed size, so that no result depends on the number of threads.
 
 use std::num::NonZeroUsize;
-use std::ops::Range;
+use std::ops::{AddAssign, Mul, Range};
 
 use faer::{Accum, MatMut, MatRef, Par};
 
 use crate::parallel;
+use crate::vector::add_scaled;
 
 /// Values that a thread takes at a time in a pass over rows.
 const JOB_LEN: usize = 1 << 16;
@@ -57,6 +58,17 @@ impl Matrix {
         }
     }
 
+    /// The sum of each column's squares, in the precision of `T`.
+    pub fn column_squares<T: Copy + From<f32> + Mul<Output = T> + AddAssign>(&self) -> Vec<T> {
+        let mut sums = vec![T::from(0.0); self.row_len];
+        for row in self.rows() {
+            for (sum, &x) in sums.iter_mut().zip(row) {
+                *sum += T::from(x) * T::from(x);
+            }
+        }
+        sums
+    }
+
     pub fn append(&mut self, other: &Self) {
         self.row_len = other.row_len;
         self.values.extend(&other.values);
@@ -91,12 +103,6 @@ impl Matrix {
     }
 }
 
-pub fn add_scaled(sum: &mut [f32], term: &[f32], factor: f32) {
-    for (sum, term) in sum.iter_mut().zip(term) {
-        *sum += factor * term;
-    }
-}
-
 /// Sets `out` to the product, or adds the product to it, on this thread.
 pub fn multiply(out: MatMut<f32>, accumulation: Accum, left: MatRef<f32>, right: MatRef<f32>) {
     faer::linalg::matmul::matmul(out, accumulation, left, right, 1.0, Par::Seq);
@@ -117,12 +123,12 @@ pub fn blocks(mut rest: MatMut<'_, f32>, height: usize, width: usize) -> Vec<Blo
         let mut band;
         (band, rest) = rest.split_at_row_mut(rows.len());
         for columns in spans(row_len, width) {
-            let (values, rows) = (band.split_at_col_mut(columns.len()), rows.clone());
-            band = values.1;
+            let values;
+            (values, band) = band.split_at_col_mut(columns.len());
             blocks.push(Block {
-                rows,
+                rows: rows.clone(),
                 columns,
-                values: values.0,
+                values,
             });
         }
     }

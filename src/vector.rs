@@ -22,7 +22,18 @@ pub fn exp(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits() << 23)
 }
 
-pub fn largest(values: &[f32]) -> f32 {
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+pub fn add_scaled(sum: &mut [f32], term: &[f32], factor: f32) {
+    for (sum, term) in sum.iter_mut().zip(term) {
+        *sum += factor * term;
+    }
+}
+
+fn largest(values: &[f32]) -> f32 {
     let (runs, rest) = values.as_chunks::<LANES>();
     let mut lanes = [f32::MIN; LANES];
     for run in runs {
@@ -50,6 +61,13 @@ pub fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f64 {
     }
     let rest = rest.iter().map(|&x| f64::from(term(x)));
     lanes.into_iter().chain(rest).sum()
+}
+
+pub fn softmax(values: &mut [f32]) {
+    let largest = largest(values);
+    values.iter_mut().for_each(|x| *x = exp(*x - largest));
+    let scale = sum_of(values, |x| x).recip() as f32;
+    values.iter_mut().for_each(|x| *x *= scale);
 }
 
 #[cfg(test)]

@@ -5,6 +5,9 @@
 mod allocation;
 mod budget;
 mod feedback;
+mod menu;
+mod quantized;
+mod reference;
 mod sensitivity;
 mod settling;
 mod statistic;
@@ -15,7 +18,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
-pub use budget::{Budget, Menu};
+pub use budget::Budget;
+pub use menu::Menu;
 
 use crate::error::{Result, abridged};
 use crate::loader::chunks::{Chunks, Text};
@@ -74,8 +78,9 @@ impl<'a> Calibration<'a> {
     pub fn forecast(&self, chooses_types: bool) {
         let mut cost = self.cost(self.chunks.tokens.len());
         if chooses_types {
-            cost.products += sensitivity::cost(self).products;
-            cost.bytes = cost.bytes.max(sensitivity::cost(self).bytes);
+            let choosing = sensitivity::cost(self);
+            cost.products += choosing.products;
+            cost.bytes = cost.bytes.max(choosing.bytes);
         }
         let (tokens, forecast) = (self.chunks.tokens.len(), cost.forecast(self.threads));
         (self.reporter).note(&format!("calibrating on {tokens} tokens takes {forecast}"));

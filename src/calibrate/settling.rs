@@ -7,8 +7,9 @@ use std::ops::Range;
 use faer::Accum;
 
 use super::feedback::Feedback;
-use crate::matrix::{self, Matrix, add_scaled, by_columns};
+use crate::matrix::{self, Matrix, by_columns};
 use crate::quant::{CodecError, ScaledRows, TensorType};
+use crate::vector::add_scaled;
 
 /// A weight is aimed at most this many levels from itself. A few inputs can be thousands of times
 /// the others, and making up for their errors in full would wreck whole rows.

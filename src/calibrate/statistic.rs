@@ -27,10 +27,7 @@ pub struct Statistic {
 impl Statistic {
     /// `types` are those that will be encoded.
     pub fn of(inputs: &Matrix, types: &[TensorType], threads: NonZeroUsize) -> Self {
-        let mut squares = vec![0.0; inputs.row_len];
-        for row in inputs.rows() {
-            (squares.iter_mut().zip(row)).for_each(|(sum, &x)| *sum += f64::from(x) * f64::from(x));
-        }
+        let squares = inputs.column_squares::<f64>();
         let energy = squares.iter().sum::<f64>() / squares.len() as f64;
         if energy == 0.0 {
             return Self {

@@ -45,7 +45,7 @@ fn result_error(statistic: &Statistic, ty: TensorType, weights: &Matrix, inputs:
         &mut errors.values,
     )
     .unwrap();
-    crate::matrix::add_scaled(&mut errors.values, &weights.values, -1.0);
+    crate::vector::add_scaled(&mut errors.values, &weights.values, -1.0);
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
     (errors
         .rows()

@@ -47,23 +47,9 @@ impl Chunks {
         };
         // A chunk to spare keeps the place where the text is cut from changing any token in use.
         let enough = most.get().saturating_add(1).saturating_mul(len);
-        let mut bytes = enough;
-        let mut tokens = loop {
-            bytes = bytes.saturating_mul(6).min(MAX_ENCODED_BYTES);
-            let start = &text.content[..text.content.floor_char_boundary(bytes)];
-            let is_whole = start.len() == text.content.len();
-            if !is_whole && enough > MAX_ENCODED_BYTES {
-                return Err(text.too_long());
-            }
-            let tokens = tokenizer
-                .encode(&start.replace("\r\n", "\n"), options)
-                .map_err(about)?;
-            if is_whole || tokens.len() >= enough {
-                break tokens;
-            } else if bytes == MAX_ENCODED_BYTES {
-                return Err(text.too_long());
-            }
-        };
+        let mut tokens = text.encode_start(enough, |start| {
+            tokenizer.encode(start, options).map_err(about)
+        })?;
         let is_blank = text.content.trim().is_empty();
         if is_blank || tokens.len() < len {
             let cause = match is_blank {
@@ -104,6 +90,29 @@ impl Text {
             label: path.display().to_string(),
             content: text::read_text(path)?,
         })
+    }
+
+    /// At least `enough` tokens, or all that there are.
+    fn encode_start(
+        &self,
+        enough: usize,
+        encode: impl Fn(&str) -> Result<Vec<TokenId>>,
+    ) -> Result<Vec<TokenId>> {
+        let mut bytes = enough;
+        loop {
+            bytes = bytes.saturating_mul(6).min(MAX_ENCODED_BYTES);
+            let start = &self.content[..self.content.floor_char_boundary(bytes)];
+            let is_whole = start.len() == self.content.len();
+            if !is_whole && enough > MAX_ENCODED_BYTES {
+                return Err(self.too_long());
+            }
+            let tokens = encode(&start.replace("\r\n", "\n"))?;
+            if is_whole || tokens.len() >= enough {
+                return Ok(tokens);
+            } else if bytes == MAX_ENCODED_BYTES {
+                return Err(self.too_long());
+            }
+        }
     }
 
     fn too_long(&self) -> Error {

@@ -7,9 +7,10 @@ use crate::error::{Error, Result};
 use crate::gguf::{Layout, Metadata, Strings, TensorInfo};
 use crate::loader::chunks::Chunks;
 use crate::loader::forward::{MatrixName, Pass};
-use crate::matrix::{Matrix, add_scaled};
+use crate::matrix::Matrix;
 use crate::quant::{self, TensorType};
 use crate::report::Reporter;
+use crate::vector::add_scaled;
 
 /// By the name of the tensor that each entry describes.
 pub struct Importance(BTreeMap<String, Entry>);
@@ -27,7 +28,7 @@ impl Importance {
     pub fn gather(pass: Pass, chunks: &Chunks, reporter: &dyn Reporter) -> Result<Self> {
         let entries = Mutex::new(BTreeMap::<String, Entry>::new());
         let observe = |inputs: &Matrix, users: &[MatrixName]| {
-            let sums = column_squares(inputs);
+            let sums = inputs.column_squares::<f32>();
             let mut entries = entries.lock().expect("no holder panics");
             // As llama-imatrix does, this leaves out the head.
             for user in users.iter().filter(|user| user.tensor != pass.decoder.head) {
@@ -111,12 +112,4 @@ impl Entry {
         add_scaled(self.sums.row_mut(expert), sums, 1.0);
         self.counts[expert] += count as u64;
     }
-}
-
-fn column_squares(inputs: &Matrix) -> Vec<f32> {
-    let mut sums = vec![0.0; inputs.row_len];
-    for row in inputs.rows() {
-        sums.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x);
-    }
-    sums
 }

@@ -110,6 +110,21 @@ fn refuses_what_it_cannot_run() {
 }
 
 #[test]
+fn a_file_without_a_tensor_that_its_architecture_needs_is_refused() {
+    let workspace = reciting(&["a", "b"]);
+    // Qwen3 is Llama with norms on its queries and keys, and has a name of the same length.
+    let mut bytes = workspace.read("m.gguf");
+    while let Some(at) = bytes.windows(5).position(|word| word == b"llama") {
+        bytes[at..at + 5].copy_from_slice(b"qwen3");
+    }
+    workspace.write("q.gguf", bytes);
+    workspace.write("text.txt", "xyz ".repeat(50));
+    for line in ["run q.gguf a", "eval q.gguf --text text.txt"] {
+        (workspace.run(line)).fails(&["q.gguf", "lacks the tensor blk.0.attn_q_norm.weight"]);
+    }
+}
+
+#[test]
 fn saved_logits_replace_only_earlier_logits() {
     let workspace = reciting(&["a", "b"]);
     for prompt in ["a", "xyz"] {

@@ -4,10 +4,11 @@ use faer::Accum;
 
 use super::Pass;
 use super::decoder::Heads;
-use super::operations::{MatrixName, softmax};
+use super::names::{MatrixName, layer_weight};
 use crate::error::Result;
 use crate::matrix::{self, Block, Matrix};
 use crate::parallel;
+use crate::vector::softmax;
 
 /// Queries that are scored together. The keys that none of them sees are left out.
 const QUERY_BLOCK: usize = 128;
@@ -33,10 +34,10 @@ impl Pass<'_> {
         sequence_len: usize,
         past: Option<&mut Past>,
     ) -> Result<Matrix> {
-        let name = |stem: &str| format!("blk.{layer}.{stem}.weight");
+        let name = |stem| layer_weight(layer, stem);
         let heads = self.decoder.heads;
         let earlier = past.as_deref().map_or(0, Past::len);
-        let [mut queries, mut keys, values] = self.queries_keys_values(&name, inputs)?;
+        let [mut queries, mut keys, values] = self.queries_keys_values(layer, inputs)?;
         for (states, norm) in [(&mut queries, "attn_q_norm"), (&mut keys, "attn_k_norm")] {
             self.normalize_if_present(&name(norm), states, heads.len)?;
             if let Some(rope) = self.decoder.rope(layer) {
@@ -64,21 +65,18 @@ impl Pass<'_> {
         self.project(&output[0], &mixed, self.decoder.width)
     }
 
-    fn queries_keys_values(
-        &self,
-        name: &dyn Fn(&str) -> String,
-        inputs: &Matrix,
-    ) -> Result<[Matrix; 3]> {
+    fn queries_keys_values(&self, layer: usize, inputs: &Matrix) -> Result<[Matrix; 3]> {
+        let name = |stem| MatrixName::whole(layer_weight(layer, stem));
         let heads = self.decoder.heads;
         let (query_len, key_len) = (heads.queries * heads.len, heads.keys * heads.len);
-        let fused = [MatrixName::whole(name("attn_qkv"))];
+        let fused = [name("attn_qkv")];
         if self.has(&fused[0].tensor) {
             self.announce(inputs, &fused)?;
             let ends = [0, query_len, query_len + key_len, query_len + 2 * key_len];
             let all = self.project(&fused[0], inputs, ends[3])?;
             return Ok([0, 1, 2].map(|part| all.columns(ends[part]..ends[part + 1])));
         }
-        let names = ["attn_q", "attn_k", "attn_v"].map(|stem| MatrixName::whole(name(stem)));
+        let names = ["attn_q", "attn_k", "attn_v"].map(name);
         self.announce(inputs, &names)?;
         Ok([
             self.project(&names[0], inputs, query_len)?,

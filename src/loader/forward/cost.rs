@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use faer::Accum;
 use indicatif::{HumanBytes, HumanDuration};
 
-use super::{Decoder, StoredWeights};
+use super::decoder::Decoder;
+use super::weights::StoredWeights;
 use crate::matrix::{self, Matrix};
 use crate::parallel;
 

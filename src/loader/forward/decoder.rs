@@ -2,19 +2,14 @@
 
 use super::experts::Routing;
 use super::family::{FAMILIES, Family};
+use super::inventory;
+use super::keys::Keys;
+use super::names::{EMBEDDING, HEAD, split_layer};
+use super::refusals::{misfit, unsupported};
 use super::rope::Rope;
 use super::weights::{StoredWeights, Weights};
-use super::{EMBEDDING, HEAD};
-use crate::error::{Error, Result, abridged};
+use crate::error::Result;
 use crate::gguf::{Metadata, Value};
-
-/// What follows `blk.N.` or begins a name, before `.weight` or `.bias`. A model with any other
-/// tensor does something that this decoder does not.
-const KNOWN_TENSORS: &str = "token_embd position_embd output_norm output cls.output \
-    rope_freqs rope_factors_long rope_factors_short \
-    attn_norm attn_qkv attn_q attn_k attn_v attn_q_norm attn_k_norm attn_output post_attention_norm \
-    ffn_norm ffn_gate ffn_up ffn_down post_ffw_norm ffn_gate_inp exp_probs_b \
-    ffn_gate_exps ffn_up_exps ffn_down_exps ffn_gate_shexp ffn_up_shexp ffn_down_shexp";
 
 pub struct Decoder {
     /// What messages call the model.
@@ -47,12 +42,6 @@ pub(super) struct Heads {
     pub scale: f32,
 }
 
-/// The keys under the architecture's prefix.
-pub(super) struct Keys<'a> {
-    label: &'a str,
-    metadata: &'a Metadata,
-}
-
 impl Decoder {
     /// Reads no weights but the rope's factors. `longest` is the most tokens that a sequence will
     /// have, on which those can depend.
@@ -67,20 +56,9 @@ impl Decoder {
         let Some(&[vocabulary_len @ (1..), width @ (1..)]) = weights.shape(EMBEDDING) else {
             return Err(misfit(label, format!("it has no matrix {EMBEDDING}")));
         };
-        let spare_layers = keys.count("nextn_predict_layers").unwrap_or(0);
-        let block_count = keys.required("block_count")?;
-        let layer_count = block_count.saturating_sub(spare_layers);
-        let last = weights
-            .tensors
-            .keys()
-            .filter_map(|name| split_layer(name).0)
-            .max();
-        if layer_count == 0
-            || !last.is_some_and(|last| (layer_count - 1..block_count).contains(&last))
-        {
-            return Err(keys.bad("block_count"));
-        }
-        refuse_unknown_tensors(label, weights, layer_count)?;
+        let layer_count = layer_count(&keys, weights)?;
+        inventory::refuse_unknown(label, weights, layer_count)?;
+        inventory::refuse_missing(label, weights, family, layer_count)?;
 
         let width = width as usize;
         let heads = Heads::new(&keys, family, width, layer_count)?;
@@ -91,15 +69,7 @@ impl Decoder {
                 .unwrap_or(usual)
         };
         let rope = Rope::new(&keys, family, heads.len, weights, longest)?;
-        let ropes = match family.sliding {
-            Some(sliding) if sliding.own_rope => {
-                let own = rope.as_ref().map(|rope| rope.for_sliding_layers(&keys));
-                [rope, own]
-            }
-            Some(_) if window.is_none() => return Err(keys.bad("attention.sliding_window")),
-            Some(_) => [None, rope],
-            None => [rope, None],
-        };
+        let ropes = ropes(&keys, family, rope)?;
         let epsilon_key = match family.centres {
             true => "attention.layer_norm_epsilon",
             false => "attention.layer_norm_rms_epsilon",
@@ -170,60 +140,28 @@ impl Heads {
     }
 }
 
-impl Keys<'_> {
-    /// Far past any real count, and small enough that a product of two cannot overflow.
-    const MAX_COUNT: u64 = 1 << 30;
-
-    pub fn get(&self, key: &str) -> Option<&Value> {
-        self.metadata.architecture_key(key)
+/// Without the layers that predict further tokens, which a file need not hold.
+fn layer_count(keys: &Keys, weights: &StoredWeights) -> Result<usize> {
+    let block_count = keys.required("block_count")?;
+    let count = block_count.saturating_sub(keys.count("nextn_predict_layers").unwrap_or(0));
+    let layers = (weights.tensors.keys()).filter_map(|name| split_layer(name).0);
+    match layers.max() {
+        Some(last) if count > 0 && (count - 1..block_count).contains(&last) => Ok(count),
+        _ => Err(keys.bad("block_count")),
     }
+}
 
-    pub fn integer(&self, key: &str) -> Option<u64> {
-        self.get(key)?.as_u64()
-    }
-
-    /// Zero counts as absent.
-    pub fn count(&self, key: &str) -> Option<usize> {
-        let count = self.integer(key).filter(|&count| count > 0)?;
-        Some(count.min(Self::MAX_COUNT) as usize)
-    }
-
-    pub fn required(&self, key: &str) -> Result<usize> {
-        self.count(key).ok_or_else(|| self.bad(key))
-    }
-
-    pub fn number(&self, key: &str) -> Option<f32> {
-        match self.get(key)? {
-            Value::F32(number) => Some(*number),
-            _ => None,
+fn ropes(keys: &Keys, family: &Family, rope: Option<Rope>) -> Result<[Option<Rope>; 2]> {
+    match family.sliding {
+        None => Ok([rope, None]),
+        Some(sliding) if sliding.own_rope => {
+            let own = rope.as_ref().map(|rope| rope.for_sliding_layers(keys));
+            Ok([rope, own])
         }
+        Some(_) => keys
+            .required("attention.sliding_window")
+            .map(|_| [None, rope]),
     }
-
-    /// Zero counts as absent.
-    pub fn positive(&self, key: &str) -> Option<f32> {
-        self.number(key).filter(|&number| number > 0.0)
-    }
-
-    pub fn bad(&self, key: &str) -> Error {
-        misfit(
-            self.label,
-            format!("its key {key} is missing, or does not fit the model"),
-        )
-    }
-}
-
-pub(super) fn misfit(label: &str, cause: String) -> Error {
-    let remedy = "Run `convert verify` on the file, and convert the model again.";
-    Error::invalid(label, cause, remedy)
-}
-
-fn unsupported(label: &str, what: String) -> Error {
-    let names = Vec::from_iter(FAMILIES.iter().map(|family| family.name)).join(", ");
-    Error::invalid(
-        label,
-        format!("the built-in forward pass does not cover {what}; it runs {names}"),
-        "Run the model in llama.cpp. To quantize it well, make a matrix with llama-imatrix and pass it with --imatrix.",
-    )
 }
 
 fn family_of(label: &str, metadata: &Metadata) -> Result<&'static Family> {
@@ -233,30 +171,4 @@ fn family_of(label: &str, metadata: &Metadata) -> Result<&'static Family> {
     }
     let family = FAMILIES.iter().find(|family| family.name == name);
     family.ok_or_else(|| unsupported(label, format!("the architecture {name}")))
-}
-
-/// A tensor's layer, if it has one, and the rest of its name.
-fn split_layer(name: &str) -> (Option<usize>, &str) {
-    let parts = name
-        .strip_prefix("blk.")
-        .and_then(|rest| rest.split_once('.'));
-    parts.map_or((None, name), |(layer, rest)| (layer.parse().ok(), rest))
-}
-
-fn refuse_unknown_tensors(label: &str, weights: &StoredWeights, layer_count: usize) -> Result<()> {
-    let is_known = |name: &str| {
-        let (layer, rest) = split_layer(name);
-        let stem = rest.strip_suffix(".weight").or(rest.strip_suffix(".bias"));
-        // Layers past the count predict further tokens, and are not run.
-        layer.is_some_and(|layer| layer >= layer_count)
-            || KNOWN_TENSORS.split(' ').any(|known| Some(known) == stem)
-    };
-    let unknown = Vec::from_iter(weights.tensors.keys().filter(|name| !is_known(name)));
-    match unknown.is_empty() {
-        true => Ok(()),
-        false => Err(unsupported(
-            label,
-            format!("the tensors {}", abridged(unknown)),
-        )),
-    }
 }

@@ -1,10 +1,10 @@
 //! Chooses each token's experts.
 
-use super::decoder::Keys;
-use super::family::{Family, sigmoid};
-use super::operations::softmax;
+use super::family::Family;
+use super::keys::Keys;
 use crate::error::Result;
 use crate::gguf::Value;
+use crate::vector::{sigmoid, softmax};
 
 /// The least sum that weights are divided by, as in llama.cpp.
 const LEAST_SUM: f32 = 1.0 / 16384.0;
@@ -69,17 +69,12 @@ impl Routing {
         }
         let chosen = &ranked(&scores)[..self.used];
         let sum: f32 = chosen.iter().map(|&expert| weights[expert]).sum();
-        let scale = self.scale
-            / if self.normalizes {
-                sum.max(LEAST_SUM)
-            } else {
-                1.0
-            };
-        Vec::from_iter(
-            chosen
-                .iter()
-                .map(|&expert| (expert, weights[expert] * scale)),
-        )
+        let scale = match self.normalizes {
+            true => self.scale / sum.max(LEAST_SUM),
+            false => self.scale,
+        };
+        let weighted = |&expert: &usize| (expert, weights[expert] * scale);
+        chosen.iter().map(weighted).collect()
     }
 }
 

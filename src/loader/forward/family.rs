@@ -1,6 +1,6 @@
 //! What an architecture's name decides, beyond what its keys and tensors show.
 
-use crate::vector;
+use crate::vector::sigmoid;
 
 pub struct Family {
     pub name: &'static str,
@@ -16,6 +16,16 @@ pub struct Family {
     pub scales_embedding: bool,
     /// Whatever the keys say, the weights of a token's experts sum to one.
     pub normalizes_experts: bool,
+    pub needs: Needs,
+}
+
+/// Tensors that llama.cpp requires of a family, and that the pass would otherwise take as optional.
+/// Those of a layer are named without `blk.N.`.
+pub struct Needs {
+    pub once: &'static [&'static str],
+    pub every_layer: &'static [&'static str],
+    pub dense_layer: &'static [&'static str],
+    pub routed_layer: &'static [&'static str],
 }
 
 #[derive(Clone, Copy)]
@@ -40,6 +50,19 @@ pub struct Sliding {
     pub own_rope: bool,
 }
 
+const GATED: Needs = Needs {
+    once: &[],
+    every_layer: &[],
+    dense_layer: &["ffn_gate.weight"],
+    routed_layer: &["ffn_gate_inp.weight"],
+};
+
+const QWEN3: Needs = Needs {
+    every_layer: &["attn_q_norm.weight", "attn_k_norm.weight"],
+    routed_layer: &["ffn_gate_inp.weight", "ffn_gate_exps.weight"],
+    ..GATED
+};
+
 const QWEN: Family = Family {
     name: "qwen2",
     centres: false,
@@ -49,6 +72,7 @@ const QWEN: Family = Family {
     parallel_parts: false,
     scales_embedding: false,
     normalizes_experts: true,
+    needs: GATED,
 };
 
 pub const FAMILIES: &[Family] = &[
@@ -61,10 +85,12 @@ pub const FAMILIES: &[Family] = &[
     QWEN,
     Family {
         name: "qwen3",
+        needs: QWEN3,
         ..QWEN
     },
     Family {
         name: "qwen3moe",
+        needs: QWEN3,
         ..QWEN
     },
     Family {
@@ -75,6 +101,15 @@ pub const FAMILIES: &[Family] = &[
             own_rope: true,
         }),
         scales_embedding: true,
+        needs: Needs {
+            every_layer: &[
+                "attn_q_norm.weight",
+                "attn_k_norm.weight",
+                "post_attention_norm.weight",
+                "post_ffw_norm.weight",
+            ],
+            ..GATED
+        },
         ..QWEN
     },
     Family {
@@ -91,6 +126,21 @@ pub const FAMILIES: &[Family] = &[
     Family {
         name: "bailingmoe2",
         normalizes_experts: false,
+        needs: Needs {
+            once: &["output.weight"],
+            every_layer: &[
+                "attn_qkv.weight",
+                "attn_q_norm.weight",
+                "attn_k_norm.weight",
+            ],
+            routed_layer: &[
+                "ffn_gate_inp.weight",
+                "ffn_gate_exps.weight",
+                "ffn_gate_shexp.weight",
+                "ffn_up_shexp.weight",
+            ],
+            ..GATED
+        },
         ..QWEN
     },
     Family {
@@ -98,6 +148,18 @@ pub const FAMILIES: &[Family] = &[
         centres: true,
         activation: Activation::Gelu,
         pairing: None,
+        needs: Needs {
+            once: &["output_norm.bias"],
+            every_layer: &[
+                "attn_norm.bias",
+                "attn_qkv.weight",
+                "attn_qkv.bias",
+                "attn_output.bias",
+                "ffn_norm.bias",
+            ],
+            dense_layer: &["ffn_up.bias", "ffn_down.bias"],
+            ..GATED
+        },
         ..QWEN
     },
 ];
@@ -113,9 +175,4 @@ impl Activation {
             }
         }
     }
-}
-
-#[inline(always)]
-pub fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + vector::exp(-x))
 }

@@ -2,21 +2,22 @@
 
 use super::Pass;
 use super::experts::Routing;
-use super::operations::MatrixName;
+use super::names::{MatrixName, layer_weight};
 use crate::error::Result;
-use crate::matrix::{Matrix, add_scaled};
+use crate::matrix::Matrix;
+use crate::vector::add_scaled;
 
 /// Tokens whose gates are held at a time, which nearly halves the memory of the widest step.
 const GATED_TOKENS: usize = 4096;
 
 impl Pass<'_> {
     pub(super) fn feed_forward(&self, layer: usize, inputs: &Matrix) -> Result<Matrix> {
-        let router = MatrixName::whole(format!("blk.{layer}.ffn_gate_inp.weight"));
+        let router = MatrixName::whole(layer_weight(layer, "ffn_gate_inp"));
         let (Some(routing), true) = (&self.decoder.routing, self.has(&router.tensor)) else {
             return self.network(layer, "", None, inputs);
         };
         let shares = self.route(layer, routing, &router, inputs)?;
-        let mut sum = match self.has(&format!("blk.{layer}.ffn_up_shexp.weight")) {
+        let mut sum = match self.has(&layer_weight(layer, "ffn_up_shexp")) {
             true => self.network(layer, "_shexp", None, inputs)?,
             false => Matrix::zeros(inputs.row_count(), inputs.row_len),
         };
@@ -59,7 +60,7 @@ impl Pass<'_> {
         inputs: &Matrix,
     ) -> Result<Matrix> {
         let name = |stem: &str| MatrixName {
-            tensor: format!("blk.{layer}.ffn_{stem}{suffix}.weight"),
+            tensor: layer_weight(layer, &format!("ffn_{stem}{suffix}")),
             expert,
         };
         let gate = Some(name("gate")).filter(|gate| self.has(&gate.tensor));

@@ -9,7 +9,11 @@ mod decoder;
 mod experts;
 mod family;
 mod feed_forward;
+mod inventory;
+mod keys;
+mod names;
 mod operations;
+mod refusals;
 mod rope;
 #[cfg(test)]
 mod tests;
@@ -20,17 +24,15 @@ use std::num::NonZeroUsize;
 pub use attention::Past;
 pub use cost::Cost;
 pub use decoder::Decoder;
-pub use operations::{MatrixName, softmax};
+pub use names::{EMBEDDING, MatrixName};
 pub use weights::{StoredWeights, Weights};
 
 use super::tokenizer::TokenId;
 use crate::error::{Error, Result};
-use crate::matrix::{Matrix, add_scaled};
+use crate::matrix::Matrix;
 use crate::quant;
-
-pub const EMBEDDING: &str = "token_embd.weight";
-const HEAD: &str = "output.weight";
-const POSITIONS: &str = "position_embd.weight";
+use crate::vector::add_scaled;
+use names::{POSITIONS, layer_weight};
 
 /// Is shown each input, a row for each token, with the matrices that are about to multiply it.
 pub type Observer<'a> = &'a (dyn Fn(&Matrix, &[MatrixName]) -> Result<()> + Sync);
@@ -118,7 +120,7 @@ impl Pass<'_> {
         sequence_len: usize,
         past: Option<&mut Past>,
     ) -> Result<()> {
-        let name = |stem: &str| format!("blk.{layer}.{stem}.weight");
+        let name = |stem: &str| layer_weight(layer, stem);
         let add = |states: &mut Matrix, mut change: Matrix, norm: &str| {
             self.normalize_if_present(&name(norm), &mut change, self.decoder.width)?;
             states.add(&change, self.threads);

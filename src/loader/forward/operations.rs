@@ -3,9 +3,11 @@
 use faer::Accum;
 
 use super::Pass;
-use super::decoder::misfit;
+use super::names::{MatrixName, bias_of};
+use super::refusals::{lacking, misfit};
 use crate::error::{Error, Result};
-use crate::matrix::{self, Block, Matrix, add_scaled};
+use crate::matrix::{self, Block, Matrix};
+use crate::vector::add_scaled;
 use crate::{parallel, vector};
 
 /// A thread decodes this many rows of weights, and multiplies this many tokens by them.
@@ -15,43 +17,16 @@ const BLOCK_TOKENS: usize = 2048;
 const FEW_TOKENS: usize = 16;
 const CACHED_STRIP_LEN: usize = 1 << 16;
 
-/// A matrix: a whole tensor, or one expert of a stack.
-#[derive(Clone)]
-pub struct MatrixName {
-    pub tensor: String,
-    pub expert: Option<usize>,
-}
-
-impl MatrixName {
-    pub fn whole(tensor: String) -> Self {
-        Self {
-            tensor,
-            expert: None,
-        }
-    }
-}
-
-impl std::fmt::Display for MatrixName {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self.expert {
-            None => write!(out, "{}", self.tensor),
-            Some(expert) => write!(out, "{}[{expert}]", self.tensor),
-        }
-    }
-}
-
 impl Pass<'_> {
     pub(super) fn has(&self, name: &str) -> bool {
         self.weights.shape(name).is_some()
     }
 
     pub(super) fn bad_tensor(&self, name: &str) -> Error {
-        let cause = match self.weights.shape(name) {
-            Some(shape) => {
-                format!("the shape {shape:?} of its tensor {name} does not fit the model")
-            }
-            None => format!("it lacks the tensor {name}"),
+        let Some(shape) = self.weights.shape(name) else {
+            return lacking(&self.decoder.label, name);
         };
+        let cause = format!("the shape {shape:?} of its tensor {name} does not fit the model");
         misfit(&self.decoder.label, cause)
     }
 
@@ -169,17 +144,4 @@ impl Pass<'_> {
         });
         Ok(())
     }
-}
-
-fn bias_of(weight: &str) -> String {
-    weight.replace(".weight", ".bias")
-}
-
-pub fn softmax(values: &mut [f32]) {
-    let largest = vector::largest(values);
-    values
-        .iter_mut()
-        .for_each(|x| *x = vector::exp(*x - largest));
-    let scale = vector::sum_of(values, |x| x).recip() as f32;
-    values.iter_mut().for_each(|x| *x *= scale);
 }

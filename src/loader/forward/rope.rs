@@ -2,8 +2,8 @@
 
 use std::f32::consts::TAU;
 
-use super::decoder::Keys;
 use super::family::{Family, Pairing};
+use super::keys::Keys;
 use super::weights::Weights;
 use crate::error::Result;
 use crate::gguf::Value;
