@@ -5,6 +5,8 @@ pub const ARCHITECTURE: &str = "general.architecture";
 pub const FILE_TYPE: &str = "general.file_type";
 pub const NAME: &str = "general.name";
 pub const QUANTIZATION_VERSION: &str = "general.quantization_version";
+/// What the file holds: `model`, `adapter`, `imatrix` and so on.
+pub const TYPE: &str = "general.type";
 
 pub const CALIBRATION_METHOD: &str = "quantize.calibration.method";
 

@@ -135,13 +135,13 @@ fn with_fitting_name(
 /// A checkpoint has no GGUF types to copy, so COPY also means its own 16-bit type.
 fn presets_for(model: &Model, asked: &[&'static Preset]) -> Vec<&'static Preset> {
     let own = model.own_preset();
-    let mut presets = Vec::new();
-    for &preset in asked.iter().chain(asked.is_empty().then_some(&own)) {
+    if asked.is_empty() {
+        return vec![own];
+    }
+    let mut presets: Vec<&Preset> = Vec::new();
+    for &preset in asked {
         let preset = if preset.id.is_some() { preset } else { own };
-        if !presets
-            .iter()
-            .any(|earlier: &&Preset| earlier.id == preset.id)
-        {
+        if presets.iter().all(|earlier| earlier.id != preset.id) {
             presets.push(preset);
         }
     }

@@ -130,7 +130,7 @@ impl<'a> Draft<'a> {
             (self.changes).factors(architecture, &self.tensors, &storage, self.reporter)?;
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, architecture);
-        metadata.set("general.type", "adapter");
+        metadata.set(keys::TYPE, "adapter");
         metadata.set(keys::NAME, ModelName::of(self.repository).title());
         metadata.set("adapter.type", "lora");
         // The runtime has one alpha for all tensors, and takes 0 to mean that they need no scale.

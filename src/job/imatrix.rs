@@ -8,7 +8,7 @@ use super::source::Source;
 use crate::arch::Library;
 use crate::calibrate;
 use crate::error::{Result, abridged};
-use crate::gguf::GgufFile;
+use crate::gguf::{GgufFile, keys};
 use crate::loader::chunks::{Chunks, Text};
 use crate::measure::{self, Importance};
 use crate::pipeline;
@@ -43,9 +43,7 @@ pub fn gather_importance(gathering: &Gathering, reporter: &dyn Reporter) -> Resu
     let (model, chunks) = Runnable::open(&gathering.model, &gathering.library, reporter, cut)?;
     pipeline::refuse_unsafe_destination(output, &model.inputs)?;
     // Models have the same ending.
-    if GgufFile::open(output)
-        .is_ok_and(|file| file.metadata.text("general.type") != Some("imatrix"))
-    {
+    if GgufFile::open(output).is_ok_and(|file| file.metadata.text(keys::TYPE) != Some("imatrix")) {
         return Err(pipeline::occupied(output, "is no importance matrix"));
     }
     let loaded @ (decoder, weights) = &model.load(chunks.len)?;

@@ -104,7 +104,7 @@ impl Production {
         let pending = pipeline::write(plan, storage, guide, self.threads, reporter)?;
         let findings = self.check_written(plan, &pending, storage, reporter)?;
         PendingFile::commit_all(pending)?;
-        if self.budget.is_some() {
+        if budget.is_some() {
             types_file::save(plan, reporter)?;
         }
         if self.modelfile {

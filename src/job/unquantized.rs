@@ -60,7 +60,7 @@ fn unsuitability(file: &GgufFile) -> Option<&str> {
             && declared
                 .and_then(Preset::base)
                 .is_some_and(|ty| ty.is_quantized()));
-    match file.metadata.text("general.type") {
+    match file.metadata.text(keys::TYPE) {
         _ if part > 0 => Some("a later part"),
         Some(kind) if kind != "model" => Some(kind),
         _ if is_quantized => Some("quantized"),

@@ -7,6 +7,7 @@ use super::draft::Draft;
 use super::source::Source;
 use crate::arch::Library;
 use crate::error::{Error, Result};
+use crate::gguf::keys;
 use crate::plan::Model;
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
@@ -44,7 +45,7 @@ pub fn verify(
 
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
     let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
-    let is_adapter = metadata.text("general.type") == Some("adapter");
+    let is_adapter = metadata.text(keys::TYPE) == Some("adapter");
     if !is_adapter {
         findings.extend(verify::check_tokenizer(
             metadata,

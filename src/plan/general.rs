@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::name::ModelName;
 use crate::error::Result;
-use crate::gguf::{Metadata, Strings};
+use crate::gguf::{Metadata, Strings, keys};
 use crate::report::Reporter;
 use crate::source::Repository;
 use crate::text;
@@ -21,7 +21,7 @@ pub fn general_keys(
     reporter: &dyn Reporter,
 ) -> Result<Metadata> {
     let mut metadata = Metadata::default();
-    metadata.set("general.type", "model");
+    metadata.set(keys::TYPE, "model");
     ModelName::of(repository).write(weight_count, &mut metadata);
     if let Some(id) = repository.hub_id() {
         metadata.set("general.source.repo_url", format!("{HUB}/{id}"));

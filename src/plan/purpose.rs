@@ -18,13 +18,13 @@ pub enum Purpose {
 
 impl Model {
     pub fn purpose(&self) -> Purpose {
-        let keys = &self.metadata;
-        let pooling = keys
+        let metadata = &self.metadata;
+        let pooling = metadata
             .architecture_key("pooling_type")
             .and_then(Value::as_u64);
-        let is_encoder = keys.architecture_key("attention.causal") == Some(&Value::Bool(false))
-            || keys.architecture() == Some("t5encoder");
-        if keys.text("general.type") == Some("adapter") {
+        let is_encoder = metadata.architecture_key("attention.causal") == Some(&Value::Bool(false))
+            || metadata.architecture() == Some("t5encoder");
+        if metadata.text(keys::TYPE) == Some("adapter") {
             Purpose::Adapter
         } else if self.tensors.is_empty() {
             Purpose::Vocabulary
@@ -32,7 +32,7 @@ impl Model {
             Purpose::Ranking
         } else if pooling.is_some() || is_encoder {
             Purpose::Embedding
-        } else if keys.text(keys::tokenizer::CHAT_TEMPLATE).is_some() {
+        } else if metadata.text(keys::tokenizer::CHAT_TEMPLATE).is_some() {
             Purpose::Chat
         } else {
             Purpose::Completion
