@@ -40,6 +40,9 @@ impl TensorRule {
             let values = list(&scope.evaluate(&values.0)?, |value| {
                 Ok(number(value)? as f32)
             })?;
+            if values.is_empty() {
+                return Err("its `values` are empty".into());
+            }
             return self.apply_ops(vec![Tensor::from_values(values)], scope);
         }
         let shapes = self.source_shapes(scope)?;

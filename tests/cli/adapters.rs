@@ -183,6 +183,19 @@ fn what_cannot_be_merged_is_refused_by_name() {
 }
 
 #[test]
+fn a_base_weight_with_too_many_axes_is_refused() {
+    let bias = format!("{QUERY}.bias");
+    let mut base = TinyModel::llama();
+    base.config["attention_bias"] = json!(true);
+    base.add("model.layers.0.self_attn.q_proj.bias", &[64]);
+    base.add(&bias, &[1, 1, 1, 1, 1, 1, 1, 1, 64]);
+    let adapter = TinyAdapter::new().with(&format!("{QUERY}.lora_B.bias"), &[64]);
+    let workspace = adapter.workspace();
+    workspace.save("model", &base);
+    workspace.run(MERGE).fails(&[&bias, "has the shape"]);
+}
+
+#[test]
 fn a_clone_without_git_lfs() {
     let workspace = TinyAdapter::new().workspace();
     let pointer = "version https://git-lfs.github.com/spec/v1\n";

@@ -91,6 +91,7 @@ fn mistakes_in_a_file_are_named() {
         (format!("{norm}\nops = 'reshape(5)'"), "cannot reshape"),
         (format!("{norm}\nops = 'rotary(0)'"), "rotary(0)"),
         (format!("{norm}\nops = 'spin'"), "spin"),
+        ("tensors.x = { values = [], ops = 'rotary(1)' }".into(), "empty"),
         (
             "[checks.slow]\nnote_if = true\nmessage = '{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}'".into(),
             "fuel",

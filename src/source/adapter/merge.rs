@@ -180,8 +180,7 @@ impl Merger<'_> {
             [None, None, Some(a), Some(b)] => (a, b, true),
             _ => return Err(self.misfit(parts, "lacks lora_A or lora_B".into())),
         };
-        let shape = base.shape().to_vec();
-        let (outputs, inputs) = match shape[..] {
+        let (outputs, inputs) = match *base.shape() {
             [rows, columns] if by_columns => (columns, rows),
             [rows, columns] => (rows, columns),
             _ => {
@@ -200,8 +199,8 @@ impl Merger<'_> {
             true => (a.transposed(), b.transposed()),
             false => (b.clone(), a.clone()),
         };
-        let sum = self.sum(base, left, right, parts);
-        let direction = Tensor::computed(sum.clone(), shape.clone()).expect(SHAPE_IS_KNOWN);
+        let sum = self.sum(&base, left, right, parts);
+        let direction = base.recomputed(sum.clone());
         let Some(lengths) = lengths.cloned() else {
             self.changes.updates.push(Update {
                 module: parts.module.clone(),
@@ -212,24 +211,18 @@ impl Merger<'_> {
         };
         self.expect_shape(parts, "magnitude vector", &lengths, &[outputs])?;
         self.mark("DoRA magnitudes (use_dora)", parts);
-        let rescaled = if by_columns {
-            let factors = Default::default();
-            let values = ColumnsRescaled {
+        Ok(match by_columns {
+            true => base.recomputed(ColumnsRescaled {
                 direction,
                 lengths,
-                factors,
-            };
-            Tensor::computed(values, shape)
-        } else {
-            let recent = self.recent.clone();
-            let values = RowsRescaled {
+                factors: Default::default(),
+            }),
+            false => base.recomputed(RowsRescaled {
                 direction,
                 lengths,
-                recent,
-            };
-            Tensor::computed(values, shape)
-        };
-        Ok(rescaled.expect(SHAPE_IS_KNOWN))
+                recent: self.recent.clone(),
+            }),
+        })
     }
 
     fn add_bias(&mut self, base: Tensor, parts: &Parts) -> Result<Tensor> {
@@ -238,9 +231,8 @@ impl Merger<'_> {
         };
         self.expect_shape(parts, "lora_B.bias", bias, &[base.len()])?;
         self.mark("biases (lora_bias)", parts);
-        let shape = base.shape().to_vec();
-        let sum = self.sum(base, Tensor::from_values(vec![1.0]), bias.clone(), parts);
-        Ok(Tensor::computed(sum, shape).expect(SHAPE_IS_KNOWN))
+        let sum = self.sum(&base, Tensor::from_values(vec![1.0]), bias.clone(), parts);
+        Ok(base.recomputed(sum))
     }
 
     fn replace_tokens(&mut self, base: Tensor, parts: &Parts) -> Result<Tensor> {
@@ -256,14 +248,17 @@ impl Merger<'_> {
             return Err(self.misfit(parts, cause));
         }
         self.mark("trained tokens (trainable_token_indices)", parts);
-        let shape = base.shape().to_vec();
         let places = tokens.iter().copied().zip(0..).collect();
-        Ok(Tensor::computed(RowsReplaced { base, rows, places }, shape).expect(SHAPE_IS_KNOWN))
+        Ok(base.recomputed(RowsReplaced {
+            base: base.clone(),
+            rows,
+            places,
+        }))
     }
 
-    fn sum(&self, base: Tensor, left: Tensor, right: Tensor, parts: &Parts) -> Sum {
+    fn sum(&self, base: &Tensor, left: Tensor, right: Tensor, parts: &Parts) -> Sum {
         Sum {
-            base,
+            base: base.clone(),
             left,
             right,
             scale: self.settings.scale(&parts.module),
@@ -294,5 +289,3 @@ impl Merger<'_> {
         Error::invalid(&self.changes.label, cause, remedy)
     }
 }
-
-const SHAPE_IS_KNOWN: &str = "the base tensor has this shape";

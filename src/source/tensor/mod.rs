@@ -110,6 +110,11 @@ impl Tensor {
         Self::new(self.shape.clone(), Node::Zeros)
     }
 
+    /// Other values in its shape.
+    pub fn recomputed(&self, values: impl Computed + 'static) -> Self {
+        Self::new(self.shape.clone(), Node::Computed(Box::new(values)))
+    }
+
     fn new(shape: Vec<u64>, node: Node) -> Self {
         let node = Arc::new(node);
         Self { shape, node }
