@@ -39,7 +39,15 @@ pub fn define(scope: &mut Scope) -> Result<(), Failure> {
 }
 
 fn settings(value: &Value) -> Result<Fields, Failure> {
-    fields(value).ok_or_else(|| format!("the rope settings {value} are not an object"))
+    let not_an_object = || format!("the rope settings {value} are not an object");
+    let mut settings = fields(value).ok_or_else(not_an_object)?;
+    // As in transformers, no outer or default value takes the place of this null.
+    if let Ok(null) = value.get_attr("rope_theta")
+        && null.is_none()
+    {
+        settings.insert("rope_theta".into(), null);
+    }
+    Ok(settings)
 }
 
 fn normalise(mut rope: Fields, scope: &Scope) -> Result<Value, Failure> {
@@ -51,7 +59,7 @@ fn normalise(mut rope: Fields, scope: &Scope) -> Result<Value, Failure> {
         .or(own("original_max_position_embeddings"))
         .or(context.clone());
     let factor = factor_of(&rope, kind, context.as_ref().zip(original_context.as_ref()))?;
-    let theta = own("rope_theta").or(outer("rope_theta"));
+    let theta = (own("rope_theta").or(outer("rope_theta"))).filter(|theta| !theta.is_none());
     let is_usable = |theta: &Value| number(theta).is_ok_and(|n| n.is_finite() && n > 0.0);
     if let Some(theta) = theta.as_ref().filter(|theta| !is_usable(theta)) {
         return Err(format!(

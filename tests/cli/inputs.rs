@@ -128,6 +128,47 @@ fn unknown_or_unsupported_settings() {
     }
 }
 
+/// transformers cannot run these, and llama.cpp would take 10000.
+#[test]
+fn a_rope_base_that_is_null() {
+    let nested = json!({"rope_parameters": {"rope_type": "default", "rope_theta": null}});
+    for settings in [json!({"rope_theta": null}), nested] {
+        refused(&configured(settings, &[]), &["config.json", "rope_theta"]);
+    }
+    let stated_inside = json!({"rope_theta": null, "rope_parameters": {"rope_theta": 50000}});
+    same(&configured(stated_inside, &[]));
+
+    let granite = |positions| {
+        let settings = json!({
+            "architectures": ["GraniteMoeHybridForCausalLM"], "num_local_experts": 0,
+            "layer_types": ["attention", "attention"], "position_embedding_type": positions,
+            "rope_theta": null,
+        });
+        configured(settings, &[]).run(&format!("{CONVERT} --vocab-only"))
+    };
+    granite("nope").succeeds();
+    granite("rope").fails(&["rope_theta"]);
+}
+
+#[test]
+fn gemmas_sliding_layers_do_not_take_the_rope_base_of_the_full_ones() {
+    for (class, architecture) in [
+        ("Gemma3ForCausalLM", "gemma3"),
+        ("Gemma3nForCausalLM", "gemma3n"),
+    ] {
+        let rope = json!({"rope_type": "default"});
+        let settings = json!({
+            "architectures": [class], "rope_local_base_freq": 70,
+            "rope_parameters": {"full_attention": rope, "sliding_attention": rope},
+        });
+        let workspace = configured(settings, &["num_hidden_layers"]);
+        (workspace.run(&format!("{CONVERT} --vocab-only"))).succeeds();
+        let keys = workspace.inspect("out.gguf")["metadata"].take();
+        assert_eq!(keys[format!("{architecture}.rope.freq_base")], 50000.0);
+        assert_eq!(keys[format!("{architecture}.rope.freq_base_swa")], 70.0);
+    }
+}
+
 #[test]
 fn a_config_as_python_and_editors_save_it() {
     let text = serde_json::to_string_pretty(&TinyModel::llama().config).unwrap();
