@@ -1,14 +1,12 @@
 //! A failing network gives the right file or a clear error, and never a poisoned cache.
 
 use std::fs;
-use std::sync::LazyLock;
 
-use crate::support::hub::{Fault, Request};
-use crate::support::hub_workspace::{HubWorkspace, SHARDS};
+use crate::support::hub::{ALWAYS, Fault, Request};
+use crate::support::hub_workspace::{HubWorkspace, SHARDS, is_header, is_weights};
 
 /// The check is slow in an unoptimised build, and these tests compare the tensors themselves.
 const CONVERT: &str = "--model acme/tiny out.gguf --no-verify";
-const ALWAYS: usize = usize::MAX;
 
 fn is_api(request: &Request) -> bool {
     request.path.starts_with("/api/")
@@ -20,17 +18,6 @@ fn is_listing(request: &Request) -> bool {
 
 fn is_config(request: &Request) -> bool {
     request.file.as_deref() == Some("config.json")
-}
-
-fn is_header(request: &Request) -> bool {
-    request.at_cdn && request.range.is_some_and(|(first, _)| first == 8)
-}
-
-/// The download of the first shard, or of the rest of it.
-fn is_weights(request: &Request) -> bool {
-    static END: LazyLock<usize> =
-        LazyLock::new(|| HubWorkspace::model().files()[SHARDS[0]].len() - 1);
-    request.file.as_deref() == Some(SHARDS[0]) && request.range.is_none_or(|(_, last)| last == *END)
 }
 
 fn convert_rightly(setup: &HubWorkspace) {

@@ -1,23 +1,13 @@
 //! `--remote`: the same file as from a download, or a clear error, and no weights stored.
 
 use std::fs;
-use std::sync::LazyLock;
 
 use crate::adapters::TinyAdapter;
 use crate::support::TinyModel;
-use crate::support::hub::{Fault, Request, TOKEN};
-use crate::support::hub_workspace::{HubWorkspace, ID, SHARDS};
+use crate::support::hub::{ALWAYS, Fault, Request, TOKEN};
+use crate::support::hub_workspace::{HubWorkspace, ID, SHARDS, is_header, is_weights};
 
 const REMOTE: &str = "--model acme/tiny out.gguf --no-verify --remote";
-const ALWAYS: usize = usize::MAX;
-
-/// The request for the first shard's weights, or for the rest of them.
-fn is_stream(request: &Request) -> bool {
-    static END: LazyLock<usize> =
-        LazyLock::new(|| HubWorkspace::model().files()[SHARDS[0]].len() - 1);
-    request.file.as_deref() == Some(SHARDS[0])
-        && request.range.is_some_and(|(_, last)| last == *END)
-}
 
 #[track_caller]
 fn assert_no_weights_are_stored(setup: &HubWorkspace) {
@@ -60,7 +50,7 @@ fn passing_failures_are_survived() {
         (Fault::Silence, 1),
         (Fault::IgnoreRange, 1),
     ] {
-        setup.hub.fail(fault, times, is_stream);
+        setup.hub.fail(fault, times, is_weights);
     }
     (setup.run_with(REMOTE, "HF_HUB_DOWNLOAD_TIMEOUT", "1")).succeeds();
     assert_eq!(setup.hub.faults_left(), 0);
@@ -79,7 +69,7 @@ fn lasting_failures_leave_the_earlier_output() {
     ] {
         let setup = HubWorkspace::new();
         setup.workspace.write("out.gguf", "earlier");
-        setup.hub.fail(fault, ALWAYS, is_stream);
+        setup.hub.fail(fault, ALWAYS, is_weights);
         setup.run(REMOTE).fails(&[SHARDS[0], message]);
         assert_eq!(setup.workspace.files(), ["out.gguf"]);
         assert_eq!(setup.workspace.read("out.gguf"), b"earlier");
@@ -110,7 +100,6 @@ fn a_file_is_hashed_to_its_end_though_only_its_start_is_needed() {
 fn a_wrong_header_is_found_out_with_or_without_it() {
     for line in [REMOTE, &REMOTE.replace("--remote", "")] {
         let setup = HubWorkspace::new();
-        let is_header = |r: &Request| r.range.is_some_and(|(first, _)| first == 8);
         (setup.hub).fail(Fault::Rewrite("\"BF16\"", " \"F16\""), 1, is_header);
         setup.run(line).fails(&[SHARDS[0], "different bytes"]);
         assert_eq!(setup.workspace.files(), [""; 0]);
@@ -148,6 +137,6 @@ fn an_adapter_on_the_hub_finds_its_base_there() {
 
     setup.hub.take_requests();
     setup.run("--model acme/tune --lora-only").succeeds();
-    assert!(!setup.hub.take_requests().iter().any(is_stream));
+    assert!(!setup.hub.take_requests().iter().any(is_weights));
     assert_no_weights_are_stored(&setup);
 }

@@ -14,6 +14,8 @@ use sha2::{Digest, Sha256};
 pub const TOKEN: &str = "hf_rightRightRight";
 /// A valid token of someone who was not let in.
 pub const OUTSIDER_TOKEN: &str = "hf_outsiderOutsider";
+/// For `Hub::fail`.
+pub const ALWAYS: usize = usize::MAX;
 const PAGE_LENGTH: usize = 4;
 
 pub type Files = BTreeMap<String, Vec<u8>>;

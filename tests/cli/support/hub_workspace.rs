@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
-use super::hub::Hub;
+use super::hub::{Hub, Request};
 use super::{Run, TinyModel, Workspace};
 
 pub const ID: &str = "acme/tiny";
@@ -12,6 +13,18 @@ pub const SHARDS: [&str; 2] = [
     "model-00001-of-00002.safetensors",
     "model-00002-of-00002.safetensors",
 ];
+
+/// The request for a safetensors header, which follows its length.
+pub fn is_header(request: &Request) -> bool {
+    request.at_cdn && request.range.is_some_and(|(first, _)| first == 8)
+}
+
+/// The request for the first shard, or for the rest of it.
+pub fn is_weights(request: &Request) -> bool {
+    static END: LazyLock<usize> =
+        LazyLock::new(|| HubWorkspace::model().files()[SHARDS[0]].len() - 1);
+    request.file.as_deref() == Some(SHARDS[0]) && request.range.is_none_or(|(_, last)| last == *END)
+}
 
 pub struct HubWorkspace {
     pub hub: Hub,
