@@ -64,7 +64,7 @@ impl TypeFlags {
             if presets.is_empty() {
                 presets.push(preset_of(&other, path)?);
             }
-            inputs.extend(other.parts().iter().map(|part| part.path.clone()));
+            inputs.extend(other.paths());
         }
         Ok(TypeOptions {
             leave_output: self.leave_output_tensor,

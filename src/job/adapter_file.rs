@@ -8,23 +8,24 @@ use crate::error::{Error, Result};
 use crate::plan::{Authorship, ModelName, Preset};
 use crate::quant::TensorType;
 use crate::report::Reporter;
-use crate::source::Repository;
+use crate::source::ModelFiles;
 use crate::vocab::SourceTokenizer;
 
 /// The base model gives its settings and headers, and is not downloaded.
 pub(super) fn export(
-    repository: &dyn Repository,
+    files: &ModelFiles,
     library: &Library,
     authorship: &Authorship,
     production: &Production,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
-    let Some(adapter) = repository.adapter() else {
+    let repository = files.repository();
+    let Some(adapter) = files.adapter() else {
         let remedy = "Give the adapter too: --model BASE --lora ADAPTER --lora-only.";
         return Err(Error::invalid(repository.label(), "not an adapter", remedy));
     };
     let (preset, ty) = float_preset(&production.presets)?;
-    let mut draft = Draft::open(repository, library, false, reporter)?;
+    let mut draft = Draft::open(files, library, false, reporter)?;
     draft.apply_rules(&SourceTokenizer::open(repository)?)?;
     let mut inputs = local_files(repository);
     if !production.dry_run {

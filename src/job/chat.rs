@@ -1,6 +1,6 @@
 //! Puts messages in a file's chat template.
 
-use crate::loader::tokenizer::{TokenId, Vocabulary};
+use crate::loader::tokenizer::Vocabulary;
 use crate::verify::render_conversation;
 
 /// `turns` begin with the user's. The error is a lower-case clause.
@@ -10,11 +10,6 @@ pub(super) fn render(
     system: Option<&str>,
     turns: &[&str],
 ) -> Result<String, String> {
-    let [bos, eos] = [vocabulary.bos(), vocabulary.eos()].map(|id| text_of(id, vocabulary));
+    let [bos, eos] = vocabulary.bos_and_eos_text();
     render_conversation(template, system, turns, &bos, &eos)
-}
-
-/// Empty for a token that the model lacks.
-pub(super) fn text_of(id: Option<TokenId>, vocabulary: &Vocabulary) -> String {
-    String::from_utf8_lossy(id.and_then(|id| vocabulary.text(id)).unwrap_or_default()).into()
 }

@@ -36,12 +36,13 @@ pub fn convert(
     production: &Production,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
-    let (repository, library) = (&*conversion.source.open(reporter)?, &conversion.library);
+    let (files, library) = (conversion.source.open(reporter)?, &conversion.library);
     if conversion.adapter_only {
         let authorship = &conversion.authorship;
-        return adapter_file::export(repository, library, authorship, production, reporter);
+        return adapter_file::export(&files, library, authorship, production, reporter);
     }
-    let mut draft = Draft::open(repository, library, conversion.vocab_only, reporter)?;
+    let repository = files.repository();
+    let mut draft = Draft::open(&files, library, conversion.vocab_only, reporter)?;
     let tokenizer = SourceTokenizer::open(repository)?;
     let mut problems = Problems::default();
     problems.keep(draft.add_vocabulary(&tokenizer, conversion.forced_pre.as_deref()));
@@ -80,9 +81,9 @@ pub fn convert(
     } else if conversion.remote && is_on_hub && !conversion.vocab_only {
         Box::new(draft.stream_weights()?)
     } else {
-        let files = draft.fetch_weights()?;
-        inputs.extend(files.paths().cloned());
-        Box::new(files)
+        let fetched = draft.fetch_weights()?;
+        inputs.extend(fetched.paths().cloned());
+        Box::new(fetched)
     };
     if draft.tensor_count() == tensor_count {
         messages.replay(reporter);

@@ -8,7 +8,9 @@ use crate::gguf::{Metadata, Value, keys};
 use crate::plan::{self, Model, ModelName, ModelTensor};
 use crate::quant::TensorType;
 use crate::report::Reporter;
-use crate::source::{Changes, Checkpoint, Config, OpenFiles, Repository, Streamed, Tensor};
+use crate::source::{
+    Changes, Checkpoint, Config, ModelFiles, OpenFiles, Repository, Streamed, Tensor,
+};
 use crate::vocab::{self, SourceTokenizer};
 
 pub(super) struct Draft<'a> {
@@ -29,16 +31,17 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn open(
-        repository: &'a dyn Repository,
+        files: &'a ModelFiles<'a>,
         library: &Library,
         vocab_only: bool,
         reporter: &'a dyn Reporter,
     ) -> Result<Self> {
+        let repository = files.repository();
         let config = Config::read(repository)?;
         let mut recipe = Recipe::new(library, repository, &config, reporter)?;
         let open = || Checkpoint::open(repository, &config, reporter);
         let mut checkpoint = (!vocab_only).then(open).transpose()?;
-        let changes = match (repository.adapter(), &mut checkpoint) {
+        let changes = match (files.adapter(), &mut checkpoint) {
             (Some(adapter), Some(checkpoint)) => {
                 adapter.merge_into(checkpoint, &recipe.base_model())?
             }

@@ -18,7 +18,7 @@ pub fn quantize(
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
     let gguf = GgufModel::open(input)?;
-    let inputs: Vec<PathBuf> = gguf.parts().iter().map(|part| part.path.clone()).collect();
+    let inputs: Vec<PathBuf> = gguf.paths().collect();
     let (model, usual_name) = (Model::from_gguf(&gguf), naming::without_type(input));
     let mut plan = production.plan(model, &production.presets, &usual_name, reporter)?;
     production.check_destinations(&plan, &inputs, reporter)?;

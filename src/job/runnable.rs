@@ -28,7 +28,7 @@ impl Runnable {
         Decoder::require_support(&model.label, &model.metadata)?;
         Ok(Self {
             model,
-            inputs: Vec::from_iter(file.parts().iter().map(|part| part.path.clone())),
+            inputs: file.paths().collect(),
             storage: Box::new(file),
         })
     }
@@ -54,9 +54,9 @@ impl Runnable {
             let file = Self::from_file(path)?;
             return prepare(&file.model).map(|prepared| (file, prepared));
         }
-        let repository = &*source.open(reporter)?;
-        let mut draft = Draft::open(repository, library, false, reporter)?;
-        let tokenizer = SourceTokenizer::open(repository)?;
+        let source = source.open(reporter)?;
+        let mut draft = Draft::open(&source, library, false, reporter)?;
+        let tokenizer = SourceTokenizer::open(source.repository())?;
         draft.add_vocabulary(&tokenizer, None)?;
         draft.apply_rules(&tokenizer)?;
         drop(tokenizer);

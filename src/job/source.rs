@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::report::Reporter;
-use crate::source::{Repository, open_repository, with_adapter};
+use crate::source::{ModelFiles, Repository, open_repository, with_adapter};
 
 /// A folder, or a Hub id.
 pub struct Source {
@@ -23,7 +23,7 @@ impl Source {
         }
     }
 
-    pub(super) fn open<'a>(&self, reporter: &'a dyn Reporter) -> Result<Box<dyn Repository + 'a>> {
+    pub(super) fn open<'a>(&self, reporter: &'a dyn Reporter) -> Result<ModelFiles<'a>> {
         let model = open_repository(&self.location, self.revision.as_deref(), reporter)?;
         with_adapter(model, self.adapter.as_deref(), reporter)
     }
@@ -35,8 +35,7 @@ pub(super) fn is_on_hub(repository: &dyn Repository) -> bool {
 }
 
 fn with_its_adapter(repository: &dyn Repository) -> impl Iterator<Item = &dyn Repository> {
-    let adapter = repository.adapter().map(|adapter| adapter.repository());
-    std::iter::once(repository).chain(adapter)
+    std::iter::once(repository).chain(repository.overlaid())
 }
 
 /// The files of the folders that a conversion may read; none for what is on the Hub.

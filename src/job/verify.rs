@@ -11,7 +11,7 @@ use crate::gguf::keys;
 use crate::plan::Model;
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
-use crate::source::{GgufModel, Repository, Storage};
+use crate::source::{GgufModel, ModelFiles, Storage};
 use crate::verify::{self, Coverage, Finding, Original, Outcome, Shapes, TensorError};
 use crate::vocab::SourceTokenizer;
 
@@ -40,8 +40,8 @@ pub fn verify(
     let file = GgufModel::open(path)?;
     let metadata = file.metadata();
     let shapes: Shapes = file.tensor_infos().map(|t| (&*t.name, &*t.shape)).collect();
-    let repository = source.map(|source| source.open(reporter)).transpose()?;
-    let repository = repository.as_deref();
+    let source = source.map(|source| source.open(reporter)).transpose()?;
+    let repository = source.as_ref().map(ModelFiles::repository);
 
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
     let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
@@ -61,16 +61,16 @@ pub fn verify(
         });
     }
 
-    let read = |(repository, tokenizer): (_, SourceTokenizer)| {
-        let mut draft = Draft::open(repository, library, false, reporter)?;
+    let read = |(files, tokenizer): (_, SourceTokenizer)| {
+        let mut draft = Draft::open(files, library, false, reporter)?;
         draft.apply_rules(&tokenizer)?;
         match is_adapter {
-            true => original_adapter(draft, repository, path),
+            true => original_adapter(draft, files, path),
             false => original_model(draft),
         }
     };
-    let source = repository.zip(tokenizer).map(read).transpose()?;
-    let original = source.as_ref().map(|(model, storage)| Original {
+    let opened = source.as_ref().zip(tokenizer).map(read).transpose()?;
+    let original = opened.as_ref().map(|(model, storage)| Original {
         model,
         storage: &**storage,
     });
@@ -94,10 +94,10 @@ fn original_model<'a>(mut draft: Draft<'a>) -> Result<(Model, Box<dyn Storage + 
 
 fn original_adapter<'a>(
     draft: Draft<'a>,
-    repository: &dyn Repository,
+    files: &ModelFiles,
     file: &Path,
 ) -> Result<(Model, Box<dyn Storage + 'a>)> {
-    let adapter = repository.adapter().ok_or_else(|| {
+    let adapter = files.adapter().ok_or_else(|| {
         let remedy = "Give what it was made from: --model BASE --lora ADAPTER.";
         Error::invalid(file.display(), "it is an adapter, not a model", remedy)
     })?;

@@ -40,7 +40,7 @@ impl Chunks {
             .clamp(LEAST_CHUNK_LEN, CHUNK_LEN) as usize;
         let about = |error: TokenizerError| error.about(label);
         let tokenizer = tokenizer::load(metadata).map_err(about)?;
-        let (opening, _) = tokenizer.vocabulary().added_tokens().map_err(about)?;
+        let (opening, _) = tokenizer.vocabulary().prompt_frame().map_err(about)?;
         let options = EncodeOptions {
             add_special: true,
             parse_special: false,

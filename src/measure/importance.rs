@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use crate::error::{Error, Result};
-use crate::gguf::{Layout, Metadata, Strings, TensorInfo};
+use crate::gguf::{Layout, Metadata, Strings, TensorInfo, keys};
 use crate::loader::chunks::Chunks;
 use crate::loader::forward::{MatrixName, Pass};
 use crate::matrix::Matrix;
@@ -67,7 +67,7 @@ impl Importance {
     /// The whole GGUF file.
     pub fn into_file(self, dataset: &str, chunks: &Chunks) -> Vec<u8> {
         let mut metadata = Metadata::default();
-        metadata.set("general.type", "imatrix");
+        metadata.set(keys::TYPE, "imatrix");
         metadata.set("imatrix.datasets", Strings::from_iter([dataset]));
         metadata.set("imatrix.chunk_count", chunks.count() as u32);
         metadata.set("imatrix.chunk_size", chunks.len as u32);

@@ -1,7 +1,7 @@
 //! A model in one GGUF file, or split over several.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::tensor::{Storage, Stored, Tensor};
 use crate::error::{Error, Result};
@@ -58,6 +58,10 @@ impl GgufModel {
 
     pub fn parts(&self) -> &[GgufFile] {
         &self.parts
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.parts.iter().map(|part| part.path.clone())
     }
 
     pub fn metadata(&self) -> &Metadata {

@@ -13,7 +13,7 @@ pub mod importance;
 mod repository;
 mod tensor;
 
-pub use adapter::{BaseModel, Changes, with_adapter};
+pub use adapter::{BaseModel, Changes, ModelFiles, with_adapter};
 pub use checkpoint::{Checkpoint, Config, OpenFiles, Streamed};
 pub use gguf_model::GgufModel;
 #[cfg(any(fuzzing, test))]

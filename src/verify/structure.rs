@@ -26,10 +26,7 @@ pub fn check_structure(
     if tensors.is_empty() {
         return alone(Outcome::NotChecked, "the file has no tensors".into());
     }
-    if let Some(kind) = metadata
-        .text("general.type")
-        .filter(|&kind| kind != "model")
-    {
+    if let Some(kind) = metadata.text(keys::TYPE).filter(|&kind| kind != "model") {
         return alone(
             Outcome::NotChecked,
             format!("the file is of the type {kind}, not a model"),

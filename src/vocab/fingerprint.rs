@@ -20,6 +20,5 @@ pub fn fingerprints(encoder: &Encoder) -> Result<[String; 2]> {
 
 /// Python prints a list of ids as Rust does.
 fn hash(ids: &[u32]) -> String {
-    let digest = Sha256::digest(format!("{ids:?}"));
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(format!("{ids:?}")))
 }

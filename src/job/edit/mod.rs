@@ -53,8 +53,7 @@ pub fn edit(edit: &Edit, reporter: &dyn Reporter) -> Result<Edited> {
     let files = rewrites.iter().map(|r| (r.path.clone(), r.layout.file_len));
     let files = Vec::from_iter(files);
     if !edit.dry_run && !files.is_empty() {
-        let parts = model.parts().iter().map(|part| part.path.clone());
-        let inputs = Vec::from_iter(parts.chain(edit.wishes.chat_template.clone()));
+        let inputs = Vec::from_iter(model.paths().chain(edit.wishes.chat_template.clone()));
         for (path, _) in files.iter().filter(|_| edit.output.is_some()) {
             pipeline::refuse_unsafe_destination(path, &inputs)?;
         }

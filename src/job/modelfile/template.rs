@@ -39,12 +39,12 @@ impl Layout {
         vocabulary: &Vocabulary,
         reporter: &dyn Reporter,
     ) -> Result<Self, String> {
-        let bos = chat::text_of(vocabulary.bos(), vocabulary);
-        let adds_bos = matches!(vocabulary.added_tokens(), Ok((Some(_), _)));
+        let [bos, _] = vocabulary.bos_and_eos_text();
+        let adds_bos = matches!(vocabulary.prompt_frame(), Ok((Some(_), _)));
         let render = |system, turns: &[&str]| -> Result<String, String> {
             let prompt = chat::render(jinja, vocabulary, system, turns)?;
             // Ollama would add a second one.
-            let rest = prompt.strip_prefix(&bos).filter(|_| adds_bos);
+            let rest = prompt.strip_prefix(&*bos).filter(|_| adds_bos);
             Ok(rest.unwrap_or(&prompt).into())
         };
         let [opening, after_question, after_reply, cue] =

@@ -38,7 +38,7 @@ pub fn ids(
             None => encode(&turn, true)?,
         };
     }
-    let added = tokenizer.vocabulary().added_tokens();
+    let added = tokenizer.vocabulary().prompt_frame();
     let (opening, _) = added.map_err(|error| error.about(tokenizer.label()))?;
     if let Some(opening) = opening.filter(|opening| ids.first() != Some(opening)) {
         ids.insert(0, opening);

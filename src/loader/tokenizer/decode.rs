@@ -59,8 +59,7 @@ fn bytes_spelt(token: &[u8]) -> Vec<u8> {
             Some(byte) => bytes.push(byte),
             // Users see this for a token that was not recoded to GPT-2's bytes.
             None => {
-                let utf8 = character.to_string();
-                let hex: String = utf8.bytes().map(|byte| format!("{byte:02x}")).collect();
+                let hex = hex::encode(character.to_string());
                 bytes.extend([b"[UNK_BYTE_0x", hex.as_bytes(), token, b"]"].concat());
             }
         }

@@ -87,7 +87,7 @@ pub trait Tokenizer: Send + Sync {
     fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<TokenId>> {
         let vocabulary = self.vocabulary();
         let (opening, closing) = match options.add_special {
-            true => vocabulary.added_tokens()?,
+            true => vocabulary.prompt_frame()?,
             false => (None, None),
         };
         let mut ids = Vec::from_iter(opening);

@@ -123,13 +123,18 @@ impl Vocabulary {
         self.roles.eos
     }
 
+    /// BOS and EOS as a chat template is given them: empty for one that the model lacks.
+    pub fn bos_and_eos_text(&self) -> [Cow<'_, str>; 2] {
+        [self.bos(), self.eos()].map(|id| id.and_then(|id| self.spelling(id)).unwrap_or_default())
+    }
+
     /// The tokens at which generation stops, in ascending order.
     pub fn stop_tokens(&self) -> &[TokenId] {
         &self.roles.stops
     }
 
     /// The ids that `add_special` puts before and after the text.
-    pub fn added_tokens(&self) -> Result<(Option<TokenId>, Option<TokenId>)> {
+    pub fn prompt_frame(&self) -> Result<(Option<TokenId>, Option<TokenId>)> {
         let added = |wanted: bool, id: Option<TokenId>, key: &str| match id {
             None if wanted => refused(format!(
                 "{key} names no token, so llama.cpp aborts when it adds one"

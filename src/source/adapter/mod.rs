@@ -57,12 +57,34 @@ impl<'a> Adapter<'a> {
     }
 }
 
+/// A model's files, with or without an adapter to merge into it.
+pub enum ModelFiles<'a> {
+    Plain(Box<dyn Repository + 'a>),
+    Adapted(Box<Overlay<'a>>),
+}
+
+impl ModelFiles<'_> {
+    pub fn repository(&self) -> &dyn Repository {
+        match self {
+            Self::Plain(repository) => &**repository,
+            Self::Adapted(overlay) => &**overlay,
+        }
+    }
+
+    pub fn adapter(&self) -> Option<&Adapter<'_>> {
+        match self {
+            Self::Plain(_) => None,
+            Self::Adapted(overlay) => Some(&overlay.adapter),
+        }
+    }
+}
+
 /// `model` with `adapter` laid over it. If `model` is an adapter itself, its base is opened.
 pub fn with_adapter<'a>(
     model: Box<dyn Repository + 'a>,
     adapter: Option<&Path>,
     reporter: &'a dyn Reporter,
-) -> Result<Box<dyn Repository + 'a>> {
+) -> Result<ModelFiles<'a>> {
     let (base, adapter) = match adapter {
         Some(_) if is_only_an_adapter(&*model) => {
             let cause = "it is an adapter, not a base model";
@@ -78,10 +100,11 @@ pub fn with_adapter<'a>(
                      add --lora {label}"
                 ));
             }
-            return Ok(model);
+            return Ok(ModelFiles::Plain(model));
         }
     };
-    Ok(Box::new(Overlay::new(base, Adapter::open(adapter)?)?))
+    let overlay = Overlay::new(base, Adapter::open(adapter)?)?;
+    Ok(ModelFiles::Adapted(Box::new(overlay)))
 }
 
 /// Some trainers save the base model's `config.json` beside an adapter.

@@ -39,7 +39,7 @@ impl Group {
 
 pub struct Overlay<'a> {
     base: Box<dyn Repository + 'a>,
-    adapter: Adapter<'a>,
+    pub adapter: Adapter<'a>,
     /// The groups that come from the adapter.
     taken: Vec<Group>,
     /// Whether the base's `tokenizer_config.json` is listed as `chat_template.json`, so that its
@@ -117,8 +117,8 @@ impl Repository for Overlay<'_> {
         self.base.folder()
     }
 
-    fn adapter(&self) -> Option<&Adapter<'_>> {
-        Some(&self.adapter)
+    fn overlaid(&self) -> Option<&dyn Repository> {
+        Some(self.adapter.repository())
     }
 
     fn files(&self) -> &BTreeMap<String, u64> {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 #[cfg(any(fuzzing, test))]
 pub use self::folder::Folder;
 pub use self::open::open_repository;
-use super::adapter::Adapter;
+
 use crate::error::Result;
 use crate::text::{self, JsonObject};
 
@@ -38,8 +38,8 @@ pub trait Repository: Sync {
         None
     }
 
-    /// The adapter that is to be merged into the model.
-    fn adapter(&self) -> Option<&Adapter<'_>> {
+    /// An adapter's own files, if they are laid over the model's.
+    fn overlaid(&self) -> Option<&dyn Repository> {
         None
     }
 

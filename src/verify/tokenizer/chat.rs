@@ -33,9 +33,8 @@ pub fn check(subject: &Subject) -> Vec<Verdict> {
         return verdicts;
     }
     let vocabulary = subject.runtime.vocabulary();
-    let [bos, eos] = [vocabulary.bos(), vocabulary.eos()]
-        .map(|id| id.map(|id| subject.token(id)).unwrap_or_default());
-    let roles = [bos.as_str(), &eos];
+    let [bos, eos] = vocabulary.bos_and_eos_text();
+    let roles = [&*bos, &eos];
     let prompt = match render(template, &TURNS, roles) {
         Ok(prompt) => prompt,
         Err(error) => {
@@ -155,7 +154,7 @@ fn broken_marker(subject: &Subject, prompt: &str) -> Option<Verdict> {
 /// When llama.cpp adds BOS, it takes one from the very start of the rendered template.
 fn doubled_bos(subject: &Subject, prompt: &str, bos: &str) -> Option<Verdict> {
     let vocabulary = subject.runtime.vocabulary();
-    let (added, _) = vocabulary.added_tokens().ok()?;
+    let (added, _) = vocabulary.prompt_frame().ok()?;
     let rest = prompt.strip_prefix(bos).filter(|_| added.is_some());
     let ids = added
         .into_iter()

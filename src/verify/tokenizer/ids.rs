@@ -14,7 +14,7 @@ use crate::vocab::{self, Encoder, Identity, SourceTokenizer};
 
 pub fn check(subject: &Subject, extra_text: Option<&str>) -> Vec<Verdict> {
     let Some(source) = subject.source else {
-        let detail = "there is no source to compare with; name it with --model";
+        let detail = "there is no source to compare with; `verify --model` takes one";
         let warning = plain_flaw(subject).map(|detail| (Outcome::Warned, detail));
         return Vec::from_iter(
             [(Outcome::NotChecked, detail.into())]

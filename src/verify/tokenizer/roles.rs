@@ -7,7 +7,7 @@ use crate::vocab::Frame;
 
 pub fn check_frame(subject: &Subject) -> Verdict {
     let vocabulary = subject.runtime.vocabulary();
-    let frame = match vocabulary.added_tokens() {
+    let frame = match vocabulary.prompt_frame() {
         Ok((first, last)) => Frame {
             before: Vec::from_iter(first),
             after: Vec::from_iter(last),

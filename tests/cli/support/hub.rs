@@ -155,16 +155,12 @@ impl Hub {
 }
 
 fn sha256(bytes: &[u8]) -> String {
-    hex(&Sha256::digest(bytes))
+    hex::encode(Sha256::digest(bytes))
 }
 
 fn git_hash(bytes: &[u8]) -> String {
     let hasher = Sha1::new_with_prefix(format!("blob {}\0", bytes.len()));
-    hex(&hasher.chain_update(bytes).finalize())
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(hasher.chain_update(bytes).finalize())
 }
 
 fn is_large(name: &str) -> bool {

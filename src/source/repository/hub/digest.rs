@@ -2,12 +2,8 @@
 
 use super::failure::Failure;
 
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 pub fn check_digest(kind: &str, found: &[u8], listed: &str) -> Result<(), Failure> {
-    let found = hex(found);
+    let found = hex::encode(found);
     match found.eq_ignore_ascii_case(listed) {
         true => Ok(()),
         false => Err(Failure::Unexpected(format!(

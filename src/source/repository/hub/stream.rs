@@ -233,7 +233,6 @@ mod tests {
     use std::io::Cursor;
 
     use super::*;
-    use crate::source::repository::hub::digest::hex;
 
     const SIZE: usize = 1005;
     const SMALL: Limits = Limits {
@@ -258,7 +257,7 @@ mod tests {
         let source = Source {
             name: "file",
             size: SIZE as u64,
-            sha256: &hex(&Sha256::digest(&file)),
+            sha256: &hex::encode(Sha256::digest(&file)),
             excerpts: &Excerpts::default(),
             open: &open,
         };
