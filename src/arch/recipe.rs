@@ -177,6 +177,24 @@ impl Recipe {
         self.scope.set("vocab_size", size);
     }
 
+    /// Judged by the keys, since a file may take the base from elsewhere, or say that there is no
+    /// rope, as Granite does with `finetuned`.
+    pub fn warn_of_missing_rope_base(&self, keys: &Metadata, reporter: &dyn Reporter) {
+        const BASE: &str = "rope.freq_base";
+        let is_null = self
+            .scope
+            .evaluate("rope.theta")
+            .is_ok_and(|theta| theta.is_none());
+        let has_rope = self.file.keys.contains_key(BASE)
+            && keys.architecture_key("rope.scaling.finetuned") != Some(&false.into());
+        if is_null && has_rope && keys.architecture_key(BASE).is_none() {
+            reporter.warn(&format!(
+                "{}: rope_theta is null, so llama.cpp will take 10000; state the model's own",
+                self.config_label
+            ));
+        }
+    }
+
     /// `general.architecture`, and the keys that the file's rules give.
     pub fn metadata(&self) -> Result<Metadata> {
         let Some(architecture) = self.file.architecture.as_deref() else {

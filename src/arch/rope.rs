@@ -30,7 +30,8 @@ pub fn define(scope: &mut Scope) -> Result<(), Failure> {
         .map(|sliding| normalise(sliding, scope))
         .transpose()?;
     let full = match (full, &sliding) {
-        (None, Some(sliding)) => sliding.clone(),
+        (None, Some(sliding)) if only_slides(scope) => sliding.clone(),
+        (None, Some(_)) => normalise(Fields::new(), scope)?,
         (full, _) => normalise(full.unwrap_or(given), scope)?,
     };
     scope.set("rope", full);
@@ -38,16 +39,14 @@ pub fn define(scope: &mut Scope) -> Result<(), Failure> {
     Ok(())
 }
 
+fn only_slides(scope: &Scope) -> bool {
+    let layers = scope.get("layer_types").filter(|layers| layers.is_true());
+    let layers = layers.and_then(|layers| layers.try_iter().ok());
+    layers.is_some_and(|mut layers| layers.all(|layer| layer.as_str() != Some("full_attention")))
+}
+
 fn settings(value: &Value) -> Result<Fields, Failure> {
-    let not_an_object = || format!("the rope settings {value} are not an object");
-    let mut settings = fields(value).ok_or_else(not_an_object)?;
-    // As in transformers, no outer or default value takes the place of this null.
-    if let Ok(null) = value.get_attr("rope_theta")
-        && null.is_none()
-    {
-        settings.insert("rope_theta".into(), null);
-    }
-    Ok(settings)
+    fields(value).ok_or_else(|| format!("the rope settings {value} are not an object"))
 }
 
 fn normalise(mut rope: Fields, scope: &Scope) -> Result<Value, Failure> {
@@ -59,7 +58,7 @@ fn normalise(mut rope: Fields, scope: &Scope) -> Result<Value, Failure> {
         .or(own("original_max_position_embeddings"))
         .or(context.clone());
     let factor = factor_of(&rope, kind, context.as_ref().zip(original_context.as_ref()))?;
-    let theta = (own("rope_theta").or(outer("rope_theta"))).filter(|theta| !theta.is_none());
+    let theta = own("rope_theta").or(outer("rope_theta"));
     let is_usable = |theta: &Value| number(theta).is_ok_and(|n| n.is_finite() && n > 0.0);
     if let Some(theta) = theta.as_ref().filter(|theta| !is_usable(theta)) {
         return Err(format!(

@@ -45,6 +45,7 @@ pub fn refuse_mistyped_command(word: &Path, program: &Command) {
         return;
     }
     let names = program.get_subcommands().map(Command::get_name);
+    let names = names.filter(|&name| name != "help");
     let scored = names.map(|name| (strsim::jaro(name, &text.to_lowercase()), name));
     if let Some((0.8.., name)) = scored.max_by(|a, b| a.0.total_cmp(&b.0))
         && name != text

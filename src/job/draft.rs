@@ -87,6 +87,8 @@ impl<'a> Draft<'a> {
         self.recipe
             .find_tokens(|text| tokenizer.encoder.encode(text))?;
         self.keys = self.recipe.metadata()?;
+        self.recipe
+            .warn_of_missing_rope_base(&self.keys, self.reporter);
         if let Some(checkpoint) = &self.checkpoint {
             (self.tensors, self.guards) =
                 self.recipe.tensors(checkpoint, &self.keys, self.reporter)?;

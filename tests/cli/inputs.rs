@@ -128,13 +128,22 @@ fn unknown_or_unsupported_settings() {
     }
 }
 
-/// transformers cannot run these, and llama.cpp would take 10000.
 #[test]
 fn a_rope_base_that_is_null() {
-    let nested = json!({"rope_parameters": {"rope_type": "default", "rope_theta": null}});
-    for settings in [json!({"rope_theta": null}), nested] {
-        refused(&configured(settings, &[]), &["config.json", "rope_theta"]);
-    }
+    const WARNING: &str = "rope_theta is null, so llama.cpp will take 10000";
+    let workspace = configured(json!({"rope_theta": null}), &[]);
+    workspace
+        .run(CONVERT)
+        .succeeds()
+        .says(&["config.json", WARNING]);
+    let own_base = r#"schema = 1
+        extends = "llama"
+        classes = ["LlamaForCausalLM"]
+        model_types = ["llama"]
+        keys."rope.freq_base" = "rope.theta or 500""#;
+    workspace.write("archs/own.toml", own_base);
+    let run = workspace.run(&format!("{CONVERT} --arch-dir archs"));
+    assert!(!run.succeeds().stderr.contains(WARNING));
     let stated_inside = json!({"rope_theta": null, "rope_parameters": {"rope_theta": 50000}});
     same(&configured(stated_inside, &[]));
 
@@ -146,26 +155,34 @@ fn a_rope_base_that_is_null() {
         });
         configured(settings, &[]).run(&format!("{CONVERT} --vocab-only"))
     };
-    granite("nope").succeeds();
-    granite("rope").fails(&["rope_theta"]);
+    assert!(!granite("nope").succeeds().stderr.contains(WARNING));
+    granite("rope").succeeds().says(&[WARNING]);
 }
 
 #[test]
-fn gemmas_sliding_layers_do_not_take_the_rope_base_of_the_full_ones() {
+fn gemmas_sliding_and_full_layers_do_not_take_each_others_rope_base() {
     for (class, architecture) in [
         ("Gemma3ForCausalLM", "gemma3"),
         ("Gemma3nForCausalLM", "gemma3n"),
     ] {
-        let rope = json!({"rope_type": "default"});
-        let settings = json!({
-            "architectures": [class], "rope_local_base_freq": 70,
-            "rope_parameters": {"full_attention": rope, "sliding_attention": rope},
-        });
-        let workspace = configured(settings, &["num_hidden_layers"]);
-        (workspace.run(&format!("{CONVERT} --vocab-only"))).succeeds();
-        let keys = workspace.inspect("out.gguf")["metadata"].take();
-        assert_eq!(keys[format!("{architecture}.rope.freq_base")], 50000.0);
-        assert_eq!(keys[format!("{architecture}.rope.freq_base_swa")], 70.0);
+        let convert = |local_base: Option<u32>, rope| {
+            let settings = json!({
+                "architectures": [class], "rope_local_base_freq": local_base, "rope_parameters": rope,
+            });
+            let workspace = configured(settings, &["num_hidden_layers"]);
+            let run = workspace.run(&format!("{CONVERT} --vocab-only")).succeeds();
+            (run, workspace.inspect("out.gguf")["metadata"].take())
+        };
+        let plain = json!({"rope_type": "default"});
+        let both = json!({"full_attention": plain, "sliding_attention": plain});
+        let only_sliding = json!({"sliding_attention": {"rope_theta": 70}});
+        for (_, keys) in [convert(Some(70), &both), convert(Some(9), &only_sliding)] {
+            assert_eq!(keys[format!("{architecture}.rope.freq_base")], 50000.0);
+            assert_eq!(keys[format!("{architecture}.rope.freq_base_swa")], 70.0);
+        }
+        convert(None, &both)
+            .0
+            .says(&["rope_local_base_freq is null"]);
     }
 }
 
