@@ -56,7 +56,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         let shown = if json {
             Ok(())
         } else {
-            terminal.print(&describe(&outcome))
+            terminal.print_wrapped(&describe(&outcome))
         };
         outcomes.push(outcome);
         shown
@@ -90,7 +90,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
             Place::Checkout => format!("Wrote {path}. Build again to use it."),
             Place::User => format!("Wrote {path}, which conversions now read."),
         };
-        terminal.print(&format!(
+        terminal.print_wrapped(&format!(
             "{unchanged} unchanged, {new} new, {colliding} colliding, {failed} failed. {ending}"
         ))?;
     }
