@@ -13,14 +13,15 @@
 mod api;
 mod arch;
 mod calibrate;
+mod chunks;
 mod cli;
 mod error;
 #[cfg(any(fuzzing, test))]
 #[path = "../fuzz/targets.rs"]
 pub mod fuzzing;
 mod gguf;
+mod graph;
 mod job;
-mod loader;
 mod matrix;
 mod measure;
 mod parallel;
@@ -31,6 +32,7 @@ mod quant;
 mod report;
 mod source;
 mod text;
+mod tokenizer;
 mod vector;
 mod verify;
 mod vocab;

@@ -6,8 +6,8 @@ use std::path::Path;
 use super::error::Error;
 use crate::gguf::{TensorInfo, Value};
 use crate::job::FileTokenizer;
-use crate::loader::tokenizer::EncodeOptions;
 use crate::source::GgufModel;
+use crate::tokenizer::EncodeOptions;
 
 /// The keys and the table of tensors of a GGUF model, from any tool.
 pub struct Gguf(GgufModel);

@@ -10,7 +10,7 @@ use super::quantized::Subject;
 use super::{Calibration, sensitivity};
 use crate::error::{Error, Result};
 use crate::gguf::DEFAULT_ALIGNMENT;
-use crate::loader::forward::EMBEDDING;
+use crate::graph::EMBEDDING;
 use crate::plan::{Model, ModelTensor, Plan, PlanOptions, Preset, Role, Splitting};
 use crate::quant::ScaledRows;
 use crate::quant::TensorType::{self, *};

@@ -21,9 +21,9 @@ use std::sync::Mutex;
 pub use budget::Budget;
 pub use menu::Menu;
 
+use crate::chunks::{Chunks, Text};
 use crate::error::{Result, abridged};
-use crate::loader::chunks::{Chunks, Text};
-use crate::loader::forward::{Cost, Decoder, MatrixName, Pass, StoredWeights};
+use crate::graph::{Cost, Decoder, MatrixName, Pass, StoredWeights};
 use crate::matrix::Matrix;
 use crate::pipeline::GuidedWriter;
 use crate::plan::Model;

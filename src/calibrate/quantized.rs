@@ -2,7 +2,7 @@
 
 use super::statistic::Statistic;
 use crate::error::{Error, Result};
-use crate::loader::forward::{MatrixName, Pass, Weights};
+use crate::graph::{MatrixName, Pass, Weights};
 use crate::matrix::Matrix;
 use crate::parallel;
 use crate::pipeline::{GUIDED_ROWS, RowEncoder};

@@ -12,9 +12,9 @@ use super::quantized::{Quantized, Subject};
 use super::reference::Reference;
 use super::statistic::Statistic;
 use crate::error::Result;
-use crate::loader::forward::{Cost, EMBEDDING, MatrixName, Pass};
-use crate::loader::tokenizer::TokenId;
+use crate::graph::{Cost, EMBEDDING, MatrixName, Pass};
 use crate::matrix::Matrix;
+use crate::tokenizer::TokenId;
 
 /// Moments are gathered on the first chunks, and probes are taken from the others.
 const MOMENT_CHUNKS: usize = 8;

@@ -8,9 +8,9 @@ use clap::{ArgGroup, Args};
 use super::usage::wrong_usage;
 use super::values::{byte_size, resembles_type};
 use crate::calibrate::{self, Budget};
+use crate::chunks::Text;
 use crate::error::Result;
 use crate::gguf::split;
-use crate::loader::chunks::Text;
 use crate::plan::CalibrationOptions;
 
 const HEADING: &str = "Calibration";

@@ -11,7 +11,7 @@ use super::terminal::{Terminal, defused_json, write_out};
 use crate::error::{Error, Result};
 use crate::gguf::GgufFile;
 use crate::job::FileTokenizer;
-use crate::loader::tokenizer::{EncodeOptions, TokenId};
+use crate::tokenizer::{EncodeOptions, TokenId};
 
 /// Encoding takes some tens of bytes of memory for each byte of text.
 const MAX_INPUT_BYTES: usize = 16 << 20;

@@ -1,6 +1,6 @@
 //! Puts messages in a file's chat template.
 
-use crate::loader::tokenizer::Vocabulary;
+use crate::tokenizer::Vocabulary;
 use crate::verify::render_conversation;
 
 /// `turns` begin with the user's. The error is a lower-case clause.

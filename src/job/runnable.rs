@@ -8,7 +8,7 @@ use super::source::Source;
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::split;
-use crate::loader::forward::{Decoder, Pass, StoredWeights};
+use crate::graph::{Decoder, Pass, StoredWeights};
 use crate::plan::Model;
 use crate::report::{Reporter, Silent};
 use crate::source::{GgufModel, Storage};

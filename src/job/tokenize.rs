@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::error::{Error, Result};
 use crate::gguf::Metadata;
-use crate::loader::tokenizer::{self, EncodeOptions, TokenId, Tokenizer, Vocabulary};
+use crate::tokenizer::{self, EncodeOptions, TokenId, Tokenizer, Vocabulary};
 
 pub struct FileTokenizer {
     tokenizer: Box<dyn Tokenizer>,

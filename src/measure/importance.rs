@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use crate::chunks::Chunks;
 use crate::error::{Error, Result};
 use crate::gguf::{Layout, Metadata, Strings, TensorInfo, keys};
-use crate::loader::chunks::Chunks;
-use crate::loader::forward::{MatrixName, Pass};
+use crate::graph::{MatrixName, Pass};
 use crate::matrix::Matrix;
 use crate::quant::{self, TensorType};
 use crate::report::Reporter;

@@ -8,8 +8,8 @@ pub use estimate::Estimate;
 pub use importance::Importance;
 pub use scores::{Divergence, Predictions, Scores, scored_positions};
 
-use crate::loader::chunks::Chunks;
-use crate::loader::tokenizer::TokenId;
+use crate::chunks::Chunks;
+use crate::tokenizer::TokenId;
 
 /// Chunks that are run together: enough that decoding the weights is a small part of the work.
 const BATCH_CHUNKS: usize = 8;

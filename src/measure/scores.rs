@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::estimate::{Estimate, Mean};
 use crate::error::Result;
-use crate::loader::forward::Pass;
-use crate::loader::tokenizer::TokenId;
+use crate::graph::Pass;
 use crate::matrix::Matrix;
 use crate::parallel;
 use crate::report::Reporter;
+use crate::tokenizer::TokenId;
 use crate::vector;
 
 /// Those of llama-perplexity: the second half of a chunk, as far as a next token follows.

@@ -4,10 +4,10 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use super::model::Model;
+use crate::chunks::{Chunks, Text};
 use crate::error::Result;
 use crate::gguf::{Metadata, keys};
-use crate::loader::chunks::{Chunks, Text};
-use crate::loader::forward::Decoder;
+use crate::graph::Decoder;
 use crate::quant::{ScaledRows, TensorType};
 use crate::report::Reporter;
 

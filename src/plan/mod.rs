@@ -33,9 +33,9 @@ pub use purpose::Purpose;
 pub use roles::{Role, is_quantizable, split_layer};
 pub use types::TypeOptions;
 
+use crate::chunks::Chunks;
 use crate::error::{Problems, Result};
 use crate::gguf::{Metadata, TensorInfo, keys};
-use crate::loader::chunks::Chunks;
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
 use crate::source::importance::{Entry, ImportanceMatrix};

@@ -6,7 +6,7 @@ use super::preset::Preset;
 use super::roles::is_quantizable;
 use crate::error::Result;
 use crate::gguf::{Metadata, keys, split};
-use crate::loader::forward::{Decoder, StoredWeights};
+use crate::graph::{Decoder, StoredWeights};
 use crate::quant::{self, TensorType};
 use crate::source::{GgufModel, Storage, Tensor};
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::encoder::{Encoder, Kind};
 use super::files::SPACE_MARK;
 use crate::error::Result;
-use crate::loader::tokenizer::{EncodeOptions, Tokenizer, TokenizerError};
+use crate::tokenizer::{EncodeOptions, Tokenizer, TokenizerError};
 
 /// As a chat prompt is read.
 pub const AS_PROMPT: EncodeOptions = EncodeOptions {

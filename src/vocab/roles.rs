@@ -5,8 +5,8 @@ use super::source::SourceTokenizer;
 use crate::error::{Error, Result, abridged};
 use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer as keys;
-use crate::loader::tokenizer::Vocabulary;
 use crate::report::Reporter;
+use crate::tokenizer::Vocabulary;
 
 /// Adds the keys that name tokens by role to those of a vocabulary of `count` tokens.
 pub fn write_roles(

@@ -1,5 +1,6 @@
 //! Tests that run the program as a user does, on tiny seeded models.
 
+mod adapter_stacks;
 mod adapters;
 mod arch_fields;
 mod arch_files;
@@ -7,6 +8,7 @@ mod calibration;
 mod convert;
 mod drop_in;
 mod edit;
+mod embedders;
 mod encoder_settings;
 mod encodings;
 mod escapes;
@@ -22,14 +24,20 @@ mod inputs;
 mod interruptions;
 mod library;
 mod limits;
+mod loadable;
 mod manners;
+mod misplaced_rows;
 mod modelfile;
+mod outputs;
 mod packed;
 mod pickle;
 mod quantize;
 #[cfg(feature = "hub")]
 mod remote;
 mod run;
+mod saves;
+mod settings;
+mod slips;
 mod support;
 mod tokenize;
 #[cfg(feature = "hub")]

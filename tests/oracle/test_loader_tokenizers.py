@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from varied_text import varied_text
 from vocabularies import BYTE_TOKENS, convert_vocabulary, copy_published
 
-NAMES = tomllib.loads((ROOT / "src/loader/tokenizer/pre_tokenizers.toml").read_text())["names"]
+NAMES = tomllib.loads((ROOT / "src/tokenizer/pre_tokenizers.toml").read_text())["names"]
 LOADABLE = [name for name, rule in NAMES.items() if rule.get("support") != "refused"]
 MODELLED = [name for name in LOADABLE if "unmodelled" not in NAMES[name]]
 

@@ -3,13 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use crate::chunks::{Chunks, Text};
 use crate::error::{Error, Result};
+use crate::graph::{Cost, Decoder, StoredWeights};
 use crate::job::runnable::{Runnable, pass};
-use crate::loader::chunks::{Chunks, Text};
-use crate::loader::forward::{Cost, Decoder, StoredWeights};
-use crate::loader::tokenizer::{TokenId, Vocabulary};
 use crate::measure::{self, Scores};
 use crate::plan::Model;
+use crate::tokenizer::{TokenId, Vocabulary};
 
 /// The tokens that every model is given, and the vocabulary that they are from.
 pub struct Trial {

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, keys};
-use crate::loader::tokenizer::{self, Vocabulary};
 use crate::pipeline;
 use crate::plan::{Model, Output, Plan, Purpose};
 use crate::report::Reporter;
+use crate::tokenizer::{self, Vocabulary};
 use quoting::{is_printable, is_writable};
 use template::Layout;
 

@@ -6,8 +6,8 @@
 
 use super::quoting::is_printable;
 use crate::job::chat;
-use crate::loader::tokenizer::Vocabulary;
 use crate::report::Reporter;
+use crate::tokenizer::Vocabulary;
 use crate::verify::RENDERED_DATE;
 
 const SYSTEM: &str = "Placeholder s0";

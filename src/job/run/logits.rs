@@ -8,9 +8,9 @@ use indicatif::HumanBytes;
 use safetensors::tensor::{Dtype, TensorView};
 
 use crate::error::{Error, Result};
-use crate::loader::tokenizer::TokenId;
 use crate::matrix::Matrix;
 use crate::pipeline;
+use crate::tokenizer::TokenId;
 
 const MAX_LOGIT_BYTES: usize = 1 << 30;
 

@@ -12,8 +12,8 @@ use serde::Serialize;
 use super::runnable::{Runnable, pass};
 use super::tokenize::FileTokenizer;
 use crate::error::{Error, Result};
-use crate::loader::tokenizer::TokenId;
 use crate::report::Reporter;
+use crate::tokenizer::TokenId;
 use crate::vector::index_of_largest;
 
 /// A lone token decodes every weight for itself, and so costs as much as this many of a batch.

@@ -5,7 +5,7 @@ use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer::CHAT_TEMPLATE;
 use crate::job::chat;
 use crate::job::tokenize::FileTokenizer;
-use crate::loader::tokenizer::{EncodeOptions, TokenId};
+use crate::tokenizer::{EncodeOptions, TokenId};
 
 /// With BOS if the file asks for it, and never with a closing EOS, which would end the text.
 pub fn ids(

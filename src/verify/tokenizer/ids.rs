@@ -6,7 +6,7 @@
 use super::{Outcome, Subject, Verdict};
 use crate::error::Result;
 use crate::gguf::keys::tokenizer as keys;
-use crate::loader::tokenizer::{PreTokenizer, TokenizerError};
+use crate::tokenizer::{PreTokenizer, TokenizerError};
 use crate::vocab::compare::{
     AS_PROMPT, Cause, Comparison, Difference, Sample, is_mostly_right, is_rare,
 };

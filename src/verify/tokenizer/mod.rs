@@ -10,7 +10,7 @@ mod tokens;
 use super::{Finding, Outcome, Verdict, findings};
 use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer as keys;
-use crate::loader::tokenizer::{self, PreTokenizer, TokenizerError};
+use crate::tokenizer::{self, PreTokenizer, TokenizerError};
 use crate::vocab::{self, SourceTokenizer};
 use subject::Subject;
 

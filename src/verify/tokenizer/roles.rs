@@ -2,7 +2,7 @@
 
 use super::{Outcome, Subject, Verdict};
 use crate::gguf::keys::tokenizer as keys;
-use crate::loader::tokenizer::{Kind, TokenType};
+use crate::tokenizer::{Kind, TokenType};
 use crate::vocab::Frame;
 
 pub fn check_frame(subject: &Subject) -> Verdict {

@@ -3,7 +3,7 @@
 use super::{Outcome, Verdict};
 use crate::gguf::keys::tokenizer as keys;
 use crate::gguf::{Metadata, Value};
-use crate::loader::tokenizer::{Flag, PreTokenizer, Support};
+use crate::tokenizer::{Flag, PreTokenizer, Support};
 
 const OLDER: &str = "llama.cpp up to build 9222 (May 2026)";
 

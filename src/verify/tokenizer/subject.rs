@@ -6,7 +6,7 @@ use std::cell::OnceCell;
 use crate::error::abridged;
 use crate::gguf::Metadata;
 use crate::gguf::keys::{self as general, tokenizer as keys};
-use crate::loader::tokenizer::{self, Tokenizer};
+use crate::tokenizer::{self, Tokenizer};
 use crate::vocab::compare::{Comparison, Sample};
 use crate::vocab::{self, SourceTokenizer};
 

@@ -7,7 +7,7 @@ use super::{Outcome, Subject, Verdict};
 use crate::error::abridged;
 use crate::gguf::keys::tokenizer as keys;
 use crate::gguf::{Array, Value};
-use crate::loader::tokenizer::{Kind, TokenType, Vocabulary};
+use crate::tokenizer::{Kind, TokenType, Vocabulary};
 use crate::vocab::{SPACE_MARK, SourceTokenizer};
 
 pub fn check(subject: &Subject, has_tensors: bool) -> Verdict {

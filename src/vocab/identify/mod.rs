@@ -9,7 +9,7 @@ use super::identity::{Evidence, Identity};
 use super::source::SourceTokenizer;
 use super::table::Table;
 use crate::error::{Error, Result};
-use crate::loader::tokenizer::{Flag, PreTokenizer};
+use crate::tokenizer::{Flag, PreTokenizer};
 use rules::{NO_RULE, by_structure, distinct_rules};
 use trials::{Trial, Trials};
 

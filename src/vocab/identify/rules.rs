@@ -9,7 +9,7 @@ use tokenizers::{
     SplitDelimiterBehavior,
 };
 
-use crate::loader::tokenizer::{Flag, PreTokenizer};
+use crate::tokenizer::{Flag, PreTokenizer};
 use crate::vocab::encoder::{Encoder, Kind};
 
 /// What files carry when their kind has no split rule. It is never a guess at one.

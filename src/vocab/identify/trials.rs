@@ -2,7 +2,7 @@
 
 use super::rules::{NO_RULE, count_approximated, eligible_rules};
 use crate::error::Result;
-use crate::loader::tokenizer::{self, PreTokenizer, Support, Tokenizer, Vocabulary};
+use crate::tokenizer::{self, PreTokenizer, Support, Tokenizer, Vocabulary};
 use crate::vocab::compare::{
     AS_PROMPT, Cause, Comparison, Difference, Sample, is_mostly_right, is_rare,
 };

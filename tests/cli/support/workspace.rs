@@ -76,7 +76,7 @@ impl Workspace {
 
     /// The program, with no arguments yet. It is offline until a test names its own Hub.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_convert"));
+        let mut command = Command::new(program());
         command.current_dir(self.folder.path()).env_clear();
         command
             .env("HOME", self.home.path())
@@ -202,4 +202,9 @@ impl Run {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
     }
+}
+
+/// `HF2GGUF_BIN` names another build, for example to see that a new test fails on an older one.
+pub fn program() -> std::ffi::OsString {
+    std::env::var_os("HF2GGUF_BIN").unwrap_or(env!("CARGO_BIN_EXE_convert").into())
 }

@@ -5,10 +5,10 @@ use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use super::tokenizer::{self, EncodeOptions, TokenId, TokenizerError};
 use crate::error::{Error, Result};
 use crate::gguf::Metadata;
 use crate::text;
+use crate::tokenizer::{self, EncodeOptions, TokenId, TokenizerError};
 
 /// Unless the model's context is shorter.
 const CHUNK_LEN: u64 = 512;

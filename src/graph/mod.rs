@@ -27,10 +27,10 @@ pub use decoder::Decoder;
 pub use names::{EMBEDDING, MatrixName};
 pub use weights::{StoredWeights, Weights};
 
-use super::tokenizer::TokenId;
 use crate::error::{Error, Result};
 use crate::matrix::Matrix;
 use crate::quant;
+use crate::tokenizer::TokenId;
 use crate::vector::add_scaled;
 use names::{POSITIONS, layer_weight};
 

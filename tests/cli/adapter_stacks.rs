@@ -1,0 +1,1 @@
+//! Several adapters at once, and adapters on a GGUF base.

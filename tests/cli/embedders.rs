@@ -1,0 +1,1 @@
+//! Models saved as embedders, rerankers and classifiers.

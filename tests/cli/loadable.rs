@@ -1,0 +1,1 @@
+//! Files that llama.cpp would not load do not pass the checks.

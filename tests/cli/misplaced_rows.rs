@@ -1,0 +1,1 @@
+//! `verify` finds rows that stand in the wrong place.

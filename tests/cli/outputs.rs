@@ -1,0 +1,1 @@
+//! Existing files, stale parts and runs that write at the same time.

@@ -1,0 +1,1 @@
+//! Settings of an unusual type or spelling in `config.json`.

@@ -1,0 +1,1 @@
+//! Slips on the command line are understood or named.
