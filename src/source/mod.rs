@@ -3,6 +3,7 @@
 //! - `tensor`: describes a tensor, and reads any range of its values.
 //! - `repository`: a model's files, in a folder or on the Hub.
 //! - `checkpoint`: the tensors in those files: safetensors, pickles and packed schemes.
+//! - `save`: undoes the wrappers and layouts that trainers and exporters leave.
 //! - `adapter`: LoRA adapters, laid over a repository and merged into its checkpoint.
 //! - `gguf_model` and `importance`: the inputs in llama.cpp's own formats.
 
@@ -11,6 +12,7 @@ mod checkpoint;
 mod gguf_model;
 pub mod importance;
 mod repository;
+pub mod save;
 mod tensor;
 
 pub use adapter::{BaseModel, Changes, ModelFiles, with_adapter};

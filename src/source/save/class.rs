@@ -1,0 +1,1 @@
+//! The class of a model, from what its config says.
