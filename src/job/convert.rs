@@ -48,6 +48,7 @@ pub fn convert(
     problems.keep(draft.add_vocabulary(&tokenizer, conversion.forced_pre.as_deref()));
     problems.keep(draft.apply_rules(&tokenizer));
     problems.into_result()?;
+    draft.leave_prompts_open(&tokenizer, &production.options.key_overrides);
     let authorship = with_fitting_name(&conversion.authorship, &tokenizer, reporter);
 
     let make_plan = |draft: &Draft, reporter: &dyn Reporter| {

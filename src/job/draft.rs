@@ -96,6 +96,14 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// Takes an appended end token away from a generating model. The user's keys may make it
+    /// an embedder, which keeps the token.
+    pub fn leave_prompts_open(&mut self, tokenizer: &SourceTokenizer, overrides: &Metadata) {
+        let mut keys = self.keys.clone();
+        keys.extend(overrides.clone());
+        tokenizer.leave_prompts_open(&keys, &mut self.vocabulary, self.reporter);
+    }
+
     /// Downloads the weights if need be, and makes the decisions that depend on their values.
     pub fn fetch_weights(&mut self) -> Result<OpenFiles> {
         let files = self

@@ -59,6 +59,7 @@ impl Runnable {
         let tokenizer = SourceTokenizer::open(source.repository())?;
         draft.add_vocabulary(&tokenizer, None)?;
         draft.apply_rules(&tokenizer)?;
+        draft.leave_prompts_open(&tokenizer, &Default::default());
         drop(tokenizer);
         let outline = draft.model(&Silent)?;
         Decoder::require_support(&outline.label, &outline.metadata)?;

@@ -6,12 +6,14 @@ use serde_json::Value as Json;
 
 use super::name::ModelName;
 use crate::error::Result;
-use crate::gguf::{Metadata, Strings, keys};
+use crate::gguf::{Metadata, Strings, Value, keys};
 use crate::report::Reporter;
 use crate::source::Repository;
-use crate::text;
+use crate::source::numbers::{number, whole_number};
+use crate::text::{self, JsonObject};
 
 const CARD: &str = "README.md";
+const GENERATION: &str = "generation_config.json";
 const HUB: &str = "https://huggingface.co";
 
 /// What describes the model without changing what it computes, so a broken card only warns.
@@ -35,8 +37,9 @@ pub fn general_keys(
             )),
         }
     }
-    if let Some(generation) = repository.json_object("generation_config.json")? {
-        write_sampling(&generation.into(), &mut metadata);
+    if let Some(generation) = repository.json_object(GENERATION)? {
+        let file = repository.describe(GENERATION);
+        write_sampling(&generation, &file, &mut metadata, reporter);
     }
     Ok(metadata)
 }
@@ -102,20 +105,33 @@ fn write_card(card: &Json, metadata: &mut Metadata) {
 }
 
 /// llama.cpp takes these as the model's default sampling.
-fn write_sampling(generation: &Json, metadata: &mut Metadata) {
-    if let Some(top_k) = generation["top_k"]
-        .as_i64()
-        .and_then(|k| i32::try_from(k).ok())
-    {
-        metadata.set("general.sampling.top_k", top_k);
-    }
-    for (field, key) in [
-        ("top_p", "top_p"),
-        ("min_p", "min_p"),
-        ("temperature", "temp"),
+fn write_sampling(
+    generation: &JsonObject,
+    file: &str,
+    metadata: &mut Metadata,
+    reporter: &dyn Reporter,
+) {
+    let whole: fn(&Json) -> Option<Value> = |json| whole_number(json).map(Value::I32);
+    let real: fn(&Json) -> Option<Value> = |json| {
+        let number = number(json)? as f32;
+        number.is_finite().then_some(Value::F32(number))
+    };
+    for (field, key, read, kind) in [
+        ("top_k", "top_k", whole, "a whole number"),
+        ("top_p", "top_p", real, "a number"),
+        ("min_p", "min_p", real, "a number"),
+        ("temperature", "temp", real, "a number"),
     ] {
-        if let Some(number) = generation[field].as_f64() {
-            metadata.set(format!("general.sampling.{key}"), number as f32);
+        let Some(json) = generation.get(field).filter(|json| !json.is_null()) else {
+            continue;
+        };
+        match read(json) {
+            Some(value) => drop(metadata.set(format!("general.sampling.{key}"), value)),
+            None => reporter.warn(&format!(
+                "{file}: {field} is {:.60}, which is not {kind} that fits in 32 bits, so the \
+                 runtime's default applies",
+                json.to_string()
+            )),
         }
     }
 }

@@ -11,6 +11,7 @@ mod adapter;
 mod checkpoint;
 mod gguf_model;
 pub mod importance;
+pub mod numbers;
 mod repository;
 pub mod save;
 mod tensor;

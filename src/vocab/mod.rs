@@ -9,6 +9,7 @@ mod identity;
 mod lists;
 mod model_name;
 mod probes;
+mod prompt_end;
 mod roles;
 mod source;
 pub mod table;

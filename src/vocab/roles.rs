@@ -20,11 +20,16 @@ pub fn write_roles(
     let frame = source.encoder.frame();
     let (first, last) = (only(&frame.before), only(&frame.after));
     let role = |role| source.role_id(role);
-    let mut stops = source.stop_ids();
     let bos = first.or_else(|| role("bos"));
-    let eos = last.or(stops.first().copied());
+    let eos = last.or(source.stop_ids().first().copied());
     check_rows(source, [bos, eos], count, reporter)?;
-    stops.retain(|&id| (id as usize) < count);
+    for (file, value) in source.unusable_stop_ids() {
+        reporter.warn(&format!(
+            "{file}: eos_token_id has {:.60}, which is not the id of a token, so it is left out \
+             of the stop tokens",
+            value.to_string()
+        ));
+    }
 
     let is_word_piece = source.encoder.kind == Kind::WordPiece;
     let separator = last.filter(|_| is_word_piece).or_else(|| role("sep"));
@@ -51,13 +56,29 @@ pub fn write_roles(
              a token that either adds is added",
         );
     }
+    write_stops(source, eos, count, metadata, reporter);
+    Ok(())
+}
+
+/// Writes the stop tokens other than `eos`, in place of any earlier ones.
+pub(super) fn write_stops(
+    source: &SourceTokenizer,
+    eos: Option<u32>,
+    count: usize,
+    metadata: &mut Metadata,
+    reporter: &dyn Reporter,
+) {
+    for key in [keys::EOS_IDS, keys::EOT_ID, keys::EOM_ID] {
+        metadata.remove(key);
+    }
+    let mut stops = source.stop_ids();
+    stops.retain(|&id| (id as usize) < count);
     if stops.iter().any(|&id| Some(id) != eos) {
         let ids: Vec<i32> = stops.iter().map(|&id| id as i32).collect();
         metadata.set(keys::EOS_IDS, ids);
         stops.retain(|&id| Some(id) != eos);
         write_further_stops(source, stops, metadata, reporter);
     }
-    Ok(())
 }
 
 /// llama.cpp stops at EOS, at two more keys, and at spellings that it knows by itself.

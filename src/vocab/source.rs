@@ -1,5 +1,6 @@
 //! A model's tokenizer, with all that its other files say of its tokens.
 
+use std::slice;
 use std::sync::OnceLock;
 
 use indexmap::IndexSet;
@@ -12,8 +13,11 @@ use super::identity::Identity;
 use super::probes;
 use super::tokens::{TokenList, TokenType, may_be_control};
 use crate::error::Result;
+use crate::source::numbers::whole_number;
 use crate::source::{Config, Repository};
 use crate::text::JsonObject;
+
+const GENERATION: &str = "generation_config.json";
 
 pub struct SourceTokenizer {
     pub encoder: Encoder,
@@ -35,7 +39,7 @@ impl SourceTokenizer {
             tokens: TokenList::new(&encoder),
             templates: Templates::read(repository, &encoder.settings)?,
             generation_config: repository
-                .json_object("generation_config.json")?
+                .json_object(GENERATION)?
                 .unwrap_or_default(),
             config: match repository.has("config.json") {
                 true => Config::read(repository)?.settings,
@@ -77,7 +81,30 @@ impl SourceTokenizer {
     /// The ids for a role in `config.json` and in `generation_config.json`, meant or not.
     pub fn configured_ids(&self, role: &str) -> [Vec<u32>; 2] {
         let key = format!("{role}_token_id");
-        [&self.config, &self.generation_config].map(|file| ids(file.get(&key)))
+        [&self.config, &self.generation_config]
+            .map(|file| listed(file.get(&key)).filter_map(whole_number).collect())
+    }
+
+    /// The entries of `eos_token_id` that name no token, each with its file.
+    pub(super) fn unusable_stop_ids(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let files = [
+            ("config.json", &self.config, true),
+            (GENERATION, &self.generation_config, self.copies_config()),
+        ];
+        files.into_iter().flat_map(move |(name, file, has_defaults)| {
+            // A class's default may lie outside the vocabulary, and nobody means it.
+            let is_unusable = move |value: &&Value| match whole_number::<i64>(value) {
+                Some(id) => !has_defaults && !id.try_into().is_ok_and(|id| self.encoder.has_id(id)),
+                None => true,
+            };
+            let values = listed(file.get("eos_token_id")).filter(is_unusable);
+            values.map(move |value| (name, value))
+        })
+    }
+
+    /// Whether transformers made `generation_config.json` from `config.json`.
+    fn copies_config(&self) -> bool {
+        self.generation_config.get("_from_model_config") == Some(&Value::Bool(true))
     }
 
     /// Every id at which the source ends a reply, the tokenizer's own first.
@@ -89,9 +116,9 @@ impl SourceTokenizer {
         };
         let [of_model, of_generation] = self.configured_ids("eos");
         let mut stops = Vec::from_iter(self.role_id("eos"));
-        stops.extend(match self.generation_config.get("_from_model_config") {
-            Some(Value::Bool(true)) => if_meant(of_generation),
-            _ => of_generation,
+        stops.extend(match self.copies_config() {
+            true => if_meant(of_generation),
+            false => of_generation,
         });
         stops.extend(
             ["eot", "eom"]
@@ -129,12 +156,11 @@ impl SourceTokenizer {
     }
 }
 
-/// One id, or a list of them.
-fn ids(value: Option<&Value>) -> Vec<u32> {
+/// One value, or a list of them.
+fn listed(value: Option<&Value>) -> impl Iterator<Item = &Value> {
     let values = match value {
-        Some(Value::Array(list)) => list.iter().collect(),
-        value => Vec::from_iter(value),
+        Some(Value::Array(list)) => list,
+        value => value.map_or(&[][..], slice::from_ref),
     };
-    let ids = values.into_iter().filter_map(Value::as_u64);
-    ids.filter_map(|id| id.try_into().ok()).collect()
+    values.iter().filter(|value| !value.is_null())
 }

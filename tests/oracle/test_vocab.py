@@ -6,9 +6,9 @@ import re
 
 import pytest
 import sentencepiece
-from judges import SMOLLM2, tool
+from judges import SMOLLM2, convert, hub_model, tool
 from runtime_vocabulary import Runtime, differing, key
-from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers, processors
 from vocabularies import (
     LLAMA3,
     O200K,
@@ -49,7 +49,8 @@ T5 = "google-t5/t5-small"
 )
 def test_real_vocabulary(tmp_path, repository, files, model, name):
     published = copy_published(repository, files, tmp_path)
-    path, done = convert_vocabulary(tmp_path)
+    # Only an encoder keeps the token that follows a text.
+    path, done = convert_vocabulary(tmp_path, is_causal=model == "gpt2")
     assert (key(path, "tokenizer.ggml.model"), key(path, "tokenizer.ggml.pre")) == (model, name)
     assert ("found by its hash" in done.stderr) == (model == "gpt2")
 
@@ -87,6 +88,42 @@ def test_tokenizer_model_alone(tmp_path, llama2_model):
     source = sentencepiece.SentencePieceProcessor(model_proto=llama2_model, add_bos=True)
     assert differing(path, source.encode, [*TEXTS, "  two ", "\t☃"]) == []
     assert "warning" not in done.stderr
+
+
+@pytest.mark.parametrize("legacy", [True, False])
+def test_tokenizer_model_alone_with_turn_markers(tmp_path, llama2_model, legacy):
+    from transformers import LlamaTokenizer
+
+    (tmp_path / "tokenizer.model").write_bytes(llama2_model)
+    marker = {"content": "<|turn|>", "special": True, "normalized": False}
+    write_json(
+        tmp_path / "tokenizer_config.json",
+        legacy=legacy,
+        add_bos_token=True,
+        added_tokens_decoder={"900": marker},
+        chat_template="{% for m in messages %}<|turn|>{{ m.content }}</s>{% endfor %}",
+    )
+    path, done = convert_vocabulary(tmp_path)
+    source = LlamaTokenizer.from_pretrained(tmp_path)
+    assert differing(path, source.encode, TEXTS) == []
+    differs = bool(differing(path, source.encode, ["<|turn|>The ovens</s>"]))
+    assert differs == ("a chat prompt does not get the source's ids" in done.stderr) == (not legacy)
+
+
+def test_a_chat_model_whose_tokenizer_appends_the_end_token_generates(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    for file in hub_model(SMOLLM2).iterdir():
+        if file.name != "tokenizer.json":
+            (folder / file.name).symlink_to(file)
+    source = Tokenizer.from_file(str(hub_model(SMOLLM2) / "tokenizer.json"))
+    end = ("<|im_end|>", source.token_to_id("<|im_end|>"))
+    source.post_processor = processors.TemplateProcessing("$A <|im_end|>", special_tokens=[end])
+    source.save(str(folder / "tokenizer.json"))
+    done = convert("--model", folder, tmp_path / "out.gguf")
+    prompt = ["-p", "The capital of France is", "-n", 4, "--temp", 0, "-no-cnv", "-c", 64]
+    assert "Paris" in tool("llama-completion", "-m", tmp_path / "out.gguf", *prompt).stdout
+    assert "add_eos_token is written as false" in done.stderr
 
 
 @pytest.mark.parametrize("family", ["llama2", "mistral", "gemma"])

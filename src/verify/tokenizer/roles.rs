@@ -28,7 +28,7 @@ pub fn check_frame(subject: &Subject) -> Verdict {
             format!("{detail}; there is no source to compare with"),
         );
     };
-    let expected = source.encoder.frame();
+    let expected = source.frame_for(subject.file);
     if frame == expected {
         return (Outcome::Passed, format!("{detail}, as the source does"));
     }

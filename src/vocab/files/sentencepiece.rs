@@ -107,16 +107,28 @@ pub fn read(repository: &dyn Repository, name: &str, settings: &Settings) -> Res
         _ => return Err(unsupported(&file, "its pieces are words or characters")),
     };
     // Unless the settings say otherwise, T5's kind ends a text and Llama's kind begins it.
-    if trainer.model_type == UNIGRAM && !trainer.byte_fallback {
+    let is_like_t5 = trainer.model_type == UNIGRAM && !trainer.byte_fallback;
+    if is_like_t5 {
         frame.after = ids(trainer.eos_id);
     } else {
         frame.before = ids(trainer.bos_id);
     }
+    let (mut normalizer, mut pre_tokenizer) = (cleaning(&proto.normalizer), Vec::new());
+    let adds_space = settings.flag("add_prefix_space");
+    let adds_space = adds_space.unwrap_or(proto.normalizer.add_dummy_prefix);
+    if adds_space && !is_like_t5 && adds_space_only_once(settings) {
+        pre_tokenizer.push(json!({
+            "type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": "first", "split": false,
+        }));
+    } else {
+        normalizer.extend(adds_space.then(|| json!({"type": "Prepend", "prepend": SPACE_MARK})));
+        normalizer.push(replace(" ", SPACE_MARK));
+    }
     Ok(Definition {
         file,
         model,
-        normalizer: normalizer(&proto.normalizer, settings),
-        pre_tokenizer: Vec::new(),
+        normalizer,
+        pre_tokenizer,
         added_tokens,
         frame,
         scores: Some(scores),
@@ -187,8 +199,16 @@ fn merges(pieces: &[Piece], vocab: &Vocab) -> Merges {
         .collect()
 }
 
-fn normalizer(spec: &NormalizerSpec, settings: &Settings) -> Vec<Value> {
-    let replace = |pattern, content| json!({"type": "Replace", "pattern": {"Regex": pattern}, "content": content});
+/// SentencePiece puts a space before each stretch of text between added tokens. With `legacy` off,
+/// and always for Code Llama, transformers puts one only at the start of the whole text.
+fn adds_space_only_once(settings: &Settings) -> bool {
+    let class = settings.get("tokenizer_class").and_then(Value::as_str);
+    settings.flag("legacy") == Some(false)
+        || class.is_some_and(|class| class.starts_with("CodeLlamaTokenizer"))
+}
+
+/// The normalizer's steps before spaces are added and marked.
+fn cleaning(spec: &NormalizerSpec) -> Vec<Value> {
     let mut steps = Vec::new();
     if !spec.precompiled_charsmap.is_empty() {
         let charsmap = BASE64_STANDARD.encode(&spec.precompiled_charsmap);
@@ -197,9 +217,9 @@ fn normalizer(spec: &NormalizerSpec, settings: &Settings) -> Vec<Value> {
     if spec.remove_extra_whitespaces {
         steps.extend([replace(r"\A +| +\z", ""), replace(" {2,}", " ")]);
     }
-    if (settings.flag("add_prefix_space")).unwrap_or(spec.add_dummy_prefix) {
-        steps.push(json!({"type": "Prepend", "prepend": SPACE_MARK}));
-    }
-    steps.push(replace(" ", SPACE_MARK));
     steps
+}
+
+fn replace(pattern: &str, content: &str) -> Value {
+    json!({"type": "Replace", "pattern": {"Regex": pattern}, "content": content})
 }

@@ -97,6 +97,30 @@ fn tokenizer_model_alone_converts() {
 }
 
 #[test]
+fn tokenizer_model_alone_warns_of_spaces_after_markers_unless_it_is_legacy() {
+    let rows = marked_tokens().len() as u64;
+    let template = "{% for m in messages %}<|turn|>{{ m.content }}</s>{% endfor %}";
+    for (key, value, warns) in [
+        ("legacy", json!(false), true),
+        ("tokenizer_class", json!("CodeLlamaTokenizerFast"), true),
+        ("legacy", json!(true), false),
+        ("legacy", Value::Null, false),
+    ] {
+        let mut model = bare_model(rows as usize + 1);
+        let marker = json!({"content": "<|turn|>", "special": true});
+        model.tokenizer_config["added_tokens_decoder"][rows.to_string()] = marker;
+        model.tokenizer_config["chat_template"] = json!(template);
+        model.tokenizer_config[key] = value;
+        let workspace = without_tokenizer_json(&model);
+        workspace.write("model/tokenizer.model", sentencepiece_model());
+        let said = workspace.convert_vocabulary().stderr;
+        let warning = "a chat prompt does not get the source's ids: llama.cpp has other rules";
+        assert_eq!(said.contains(warning), warns, "{key}: {said}");
+        assert_eq!(workspace.tokens_of("then"), "<s> ▁t he n");
+    }
+}
+
+#[test]
 fn vocab_json_and_merges_txt_convert_with_either_line_end() {
     let mut model = TinyModel::llama();
     let healthy = keys_of(&model);
@@ -133,7 +157,9 @@ fn vocab_txt_alone_converts() {
     let tokens = [
         "[PAD]", "[UNK]", "[CLS]", "[SEP]", "walk", "##ing", "Walk", "!",
     ];
-    let workspace = without_tokenizer_json(&bare_model(tokens.len()));
+    let mut model = bare_model(tokens.len());
+    model.config["is_causal"] = json!(false);
+    let workspace = without_tokenizer_json(&model);
     workspace.write("model/vocab.txt", tokens.join("\r\n"));
     workspace.convert_vocabulary();
     assert_eq!(
@@ -162,6 +188,7 @@ fn unigram_keeps_its_scores_and_a_repeated_piece_gives_way() {
         ("a", -4),
     ];
     let mut model = bare_model(pieces.len());
+    model.config["is_causal"] = json!(false);
     model.tokenizer_config = json!({"eos_token": "</s>", "add_eos_token": true});
     model.tokenizer = json!({
         "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"},

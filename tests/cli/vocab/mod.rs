@@ -3,8 +3,10 @@
 mod checks;
 mod fixtures;
 mod forms;
+mod generation;
 mod markers;
 mod names;
+mod prompt_end;
 mod roles;
 mod templates;
 
