@@ -188,7 +188,7 @@ fn loadable(name: &str) -> Result<&'static PreTokenizer> {
     match PreTokenizer::named(name) {
         Some(rule) if rule.support != Support::Refused => Ok(rule),
         _ => refused(format!(
-            "llama.cpp, as far as this version knows it, has no pre-tokenizer {name:?}"
+            "the llama.cpp that this version knows has no pre-tokenizer {name:?}"
         )),
     }
 }

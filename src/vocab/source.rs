@@ -38,9 +38,7 @@ impl SourceTokenizer {
         Ok(Self {
             tokens: TokenList::new(&encoder),
             templates: Templates::read(repository, &encoder.settings)?,
-            generation_config: repository
-                .json_object(GENERATION)?
-                .unwrap_or_default(),
+            generation_config: repository.json_object(GENERATION)?.unwrap_or_default(),
             config: match repository.has("config.json") {
                 true => Config::read(repository)?.settings,
                 false => JsonObject::new(),
@@ -91,15 +89,19 @@ impl SourceTokenizer {
             ("config.json", &self.config, true),
             (GENERATION, &self.generation_config, self.copies_config()),
         ];
-        files.into_iter().flat_map(move |(name, file, has_defaults)| {
-            // A class's default may lie outside the vocabulary, and nobody means it.
-            let is_unusable = move |value: &&Value| match whole_number::<i64>(value) {
-                Some(id) => !has_defaults && !id.try_into().is_ok_and(|id| self.encoder.has_id(id)),
-                None => true,
-            };
-            let values = listed(file.get("eos_token_id")).filter(is_unusable);
-            values.map(move |value| (name, value))
-        })
+        files
+            .into_iter()
+            .flat_map(move |(name, file, has_defaults)| {
+                // A class's default may lie outside the vocabulary, and nobody means it.
+                let is_unusable = move |value: &&Value| match whole_number::<i64>(value) {
+                    Some(id) => {
+                        !has_defaults && !id.try_into().is_ok_and(|id| self.encoder.has_id(id))
+                    }
+                    None => true,
+                };
+                let values = listed(file.get("eos_token_id")).filter(is_unusable);
+                values.map(move |value| (name, value))
+            })
     }
 
     /// Whether transformers made `generation_config.json` from `config.json`.

@@ -26,7 +26,9 @@ impl PieceScores {
         byte_fallback: bool,
     ) -> Result<(Self, WordLevel)> {
         if pieces.len() <= unknown.unwrap_or(0) {
-            return Err("it has no tokens, or fewer than the id of its unknown token".into());
+            return Err(
+                "it has no tokens, or the id of its unknown token is past the last one".into(),
+            );
         }
         let scores: Vec<f64> = pieces.iter().map(|(_, score)| *score).collect();
         let longest_bytes = pieces.iter().map(|(text, _)| text.len()).max();

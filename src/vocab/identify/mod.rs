@@ -161,7 +161,7 @@ fn refusal(
         None => format!("\n    step:      {step}"),
     });
     let listed = source.listed_name()?;
-    let listed = listed.map(|name| format!(", listed as `{name}`, which splits otherwise"));
+    let listed = listed.map(|name| format!(", listed as `{name}`, which splits differently"));
     Ok(Error::invalid(
         &source.encoder.file,
         format!(
