@@ -21,6 +21,8 @@ mod error;
 pub mod fuzzing;
 mod gguf;
 mod graph;
+#[cfg(feature = "hub")]
+mod hub;
 mod job;
 mod matrix;
 mod measure;

@@ -110,20 +110,6 @@ fn a_second_redirect_does_not_carry_the_token_away() {
 }
 
 #[test]
-fn a_bad_token_is_blamed_and_not_shown() {
-    let setup = HubWorkspace::new();
-    for (token, cause) in [
-        ("hf_expired", "rejects this token"),
-        ("hf_two words", "has spaces"),
-    ] {
-        let run = setup
-            .run_with(CONVERT, "HF_TOKEN", token)
-            .fails(&["HF_TOKEN: ", cause]);
-        assert!(!run.stderr.contains(token));
-    }
-}
-
-#[test]
 fn only_needed_files_are_fetched_and_only_once() {
     let setup = HubWorkspace::new();
     let model = HubWorkspace::model();

@@ -17,6 +17,12 @@ mod eval;
 mod hub;
 #[cfg(feature = "hub")]
 mod hub_faults;
+#[cfg(feature = "hub")]
+mod hub_limits;
+#[cfg(feature = "hub")]
+mod hub_settings;
+#[cfg(feature = "hub")]
+mod hub_tokens;
 mod imatrix;
 mod importance;
 mod inputs;

@@ -49,7 +49,7 @@ fn open_on_hub<'a>(
     revision: Option<&str>,
     reporter: &'a dyn Reporter,
 ) -> Result<Box<dyn Repository + 'a>> {
-    let repository = super::hub::HubRepository::open(id, revision, reporter)?;
+    let repository = crate::hub::Snapshot::open(id, revision, reporter)?;
     Ok(Box::new(repository))
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use sha1::Sha1;
@@ -14,6 +15,7 @@ use sha2::{Digest, Sha256};
 pub const TOKEN: &str = "hf_rightRightRight";
 /// A valid token of someone who was not let in.
 pub const OUTSIDER_TOKEN: &str = "hf_outsiderOutsider";
+pub const EXPIRED_TOKEN: &str = "hf_onceValidOnceValid";
 /// For `Hub::fail`.
 pub const ALWAYS: usize = usize::MAX;
 const PAGE_LENGTH: usize = 4;
@@ -31,6 +33,10 @@ pub enum Access {
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     Status(u16),
+    /// Uses up the quota: this request and all others get 429 for this many seconds.
+    RateLimit(u64),
+    /// Every token expires just after this answer.
+    ExpireToken,
     /// A login page with status 200, as a proxy may send.
     ErrorPage,
     /// Closes the connection after this many bytes of the body.
@@ -39,6 +45,8 @@ pub enum Fault {
     StallAfter(usize),
     /// Accepts the request and never answers.
     Silence,
+    /// Answers after this many seconds.
+    Delay(u64),
     IgnoreRange,
     IgnoreRangeAndStallAfter(usize),
     WrongRange,
@@ -60,6 +68,9 @@ pub struct Request {
     pub at_cdn: bool,
     /// The file, if the answer had its content.
     pub file: Option<String>,
+    /// Of the answer.
+    pub status: u16,
+    pub user_agent: String,
 }
 
 struct Rule {
@@ -81,6 +92,8 @@ struct State {
     rules: Vec<Rule>,
     requests: Vec<Request>,
     cdn: String,
+    quota_renewal: Option<Instant>,
+    has_token_expired: bool,
 }
 
 pub struct Hub {
@@ -145,7 +158,9 @@ impl Hub {
     }
 
     pub fn recover(&self) {
-        self.state.lock().unwrap().rules.clear();
+        let mut state = self.state.lock().unwrap();
+        state.rules.clear();
+        state.quota_renewal = None;
     }
 
     /// The requests since the last call.
@@ -212,6 +227,13 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>, at_cdn: bool) -> io::Resul
     let fault = (answer.status / 100 != 3)
         .then(|| state.fault(&request))
         .flatten();
+    match fault {
+        Some(Fault::RateLimit(seconds)) => {
+            state.quota_renewal = Some(Instant::now() + Duration::from_secs(seconds));
+        }
+        Some(Fault::ExpireToken) => state.has_token_expired = true,
+        _ => {}
+    }
     let ignores_range = matches!(
         fault,
         Some(Fault::IgnoreRange | Fault::IgnoreRangeAndStallAfter(_))
@@ -247,6 +269,13 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>, at_cdn: bool) -> io::Resul
         Some(Fault::AnnounceXet) => answer = answer.with("X-Xet-Hash", sha256(b"xet")),
         _ => {}
     }
+    let renewal = state.quota_renewal;
+    if let Some(left) = renewal.and_then(|time| time.checked_duration_since(Instant::now())) {
+        let quota = format!("\"resolvers\";r=0;t={}", left.as_secs());
+        answer = Answer::new(429, "").with("RateLimit", quota);
+        request.file = None;
+    }
+    request.status = answer.status;
     let length = answer.body.len();
     match fault {
         _ if request.method == "HEAD" => answer.body.clear(),
@@ -260,6 +289,9 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>, at_cdn: bool) -> io::Resul
     state.requests.push(request);
     drop(state);
 
+    if let Some(Fault::Delay(seconds)) = fault {
+        thread::sleep(Duration::from_secs(seconds));
+    }
     if !matches!(fault, Some(Fault::Silence)) {
         let mut head = format!(
             "HTTP/1.1 {} X\r\nContent-Length: {length}\r\n",
@@ -297,6 +329,8 @@ fn read_request(stream: &TcpStream, at_cdn: bool) -> io::Result<Request> {
         token: header("authorization: Bearer ").map(String::from),
         at_cdn,
         file: None,
+        status: 0,
+        user_agent: header("user-agent: ").unwrap_or_default().into(),
     })
 }
 
@@ -321,6 +355,10 @@ impl State {
             return Answer::new(404, "");
         };
         let token = request.token.as_deref();
+        if token == Some(EXPIRED_TOKEN) || (token.is_some() && self.has_token_expired) {
+            let message = "User Access Token \"laptop\" is expired";
+            return Answer::new(401, "").with("X-Error-Message", message);
+        }
         if token.is_some_and(|token| ![TOKEN, OUTSIDER_TOKEN].contains(&token)) {
             let message = "Invalid credentials in Authorization header";
             return Answer::new(401, "").with("X-Error-Message", message);

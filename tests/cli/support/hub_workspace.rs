@@ -49,7 +49,7 @@ impl HubWorkspace {
         }
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         let mut command = self.workspace.command();
         command
             .args(line.split_whitespace())

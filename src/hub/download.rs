@@ -13,7 +13,9 @@ use sha2::{Digest, Sha256};
 use super::cache::{Cache, Entry, length};
 use super::client::{Client, RemoteFile};
 use super::digest::check_digest;
-use super::failure::{ATTEMPTS, Failure, retry};
+use super::failure::Failure;
+use super::retry::retry;
+use super::settings;
 use crate::report::Reporter;
 
 const SMALLEST_WITH_PROGRESS: u64 = 16 << 20;
@@ -45,11 +47,12 @@ impl Download<'_> {
                     .and_then(|()| fs::rename(&partial, self.cache.blob(self.entry)))
                     .map_err(Failure::Disk)
             });
-        // After a break in the network, or once there is room, the next run goes on from here.
-        let may_go_on = matches!(
-            result,
-            Err(Failure::Unreachable { .. } | Failure::NoRoom { .. })
-        );
+        // Unless the bytes are wrong, the next run goes on from here.
+        let may_go_on = result.as_ref().is_err_and(|failure| {
+            failure.is_temporary()
+                || failure.is_lack_of_access()
+                || matches!(failure, Failure::NoRoom { .. })
+        });
         if !may_go_on || self.kept_bytes(&partial) == 0 {
             fs::remove_dir_all(&staging).ok();
         }
@@ -63,16 +66,19 @@ impl Download<'_> {
     }
 
     fn transfer(&self, staging: &Path, partial: &Path) -> Result<(), Failure> {
-        let mut fresh = self.kept_bytes(partial) == 0;
+        // After a failure, plain requests go on from there, or else show what is wrong.
+        if self.kept_bytes(partial) == 0
+            && self.client.can_use_xet(self.entry)
+            && self.client.download_with_xet(&self.file, staging)?
+        {
+            return Ok(());
+        }
         loop {
             // Attempts are counted afresh after each one that got further.
             let mut got_further = false;
-            retry(ATTEMPTS, || {
+            retry(self.reporter, || {
                 let before = self.kept_bytes(partial);
-                let result = match std::mem::take(&mut fresh) {
-                    true => self.client.download(&self.file, staging),
-                    false => self.resume(partial, before),
-                };
+                let result = self.resume(partial, before);
                 got_further = matches!(result, Err(Failure::Unreachable { .. }))
                     && self.kept_bytes(partial) > before;
                 if got_further { Ok(()) } else { result }
@@ -93,7 +99,10 @@ impl Download<'_> {
         if kept >= self.file.size {
             return Ok(());
         }
-        let body = self.client.range(&self.file, kept..self.file.size, kept)?;
+        let body: Box<dyn io::Read> = match kept {
+            0 => Box::new(self.client.whole(&self.file)?),
+            _ => Box::new(self.client.range(&self.file, kept..self.file.size, kept)?),
+        };
         for_each_piece(
             body,
             |error| Failure::of_network(&error),
@@ -130,7 +139,7 @@ impl Download<'_> {
 
     /// Reports the growth of `partial` while `work` writes it.
     fn with_progress<T>(&self, partial: &Path, work: impl FnOnce() -> T) -> T {
-        if self.file.size < SMALLEST_WITH_PROGRESS {
+        if self.file.size < SMALLEST_WITH_PROGRESS || !settings::may_show_progress() {
             return work();
         }
         let mut reported = self.kept_bytes(partial);

@@ -13,7 +13,9 @@ use sha2::{Digest, Sha256};
 
 use super::digest::check_digest;
 use super::excerpts::{Excerpt, Excerpts};
-use super::failure::{ATTEMPTS, Failure, retry};
+use super::failure::Failure;
+use super::retry::retry;
+use crate::report::Reporter;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -39,6 +41,7 @@ pub struct Source<'a> {
     pub excerpts: &'a Excerpts,
     /// Requests a range. The flag allows reading up to it, should the server send the whole file.
     pub open: &'a dyn Fn(Range<u64>, bool) -> Result<Body, Failure>,
+    pub reporter: &'a dyn Reporter,
 }
 
 pub struct Streams {
@@ -208,7 +211,7 @@ fn receive(
     let mut bytes = Vec::with_capacity(len);
     while bytes.len() < len {
         // Attempts are counted afresh after each one that got further.
-        retry(ATTEMPTS, || {
+        retry(source.reporter, || {
             let (before, start) = (bytes.len(), range.start + bytes.len() as u64);
             let mut open = match body.take() {
                 Some(open) => open,
@@ -233,6 +236,7 @@ mod tests {
     use std::io::Cursor;
 
     use super::*;
+    use crate::report::Silent;
 
     const SIZE: usize = 1005;
     const SMALL: Limits = Limits {
@@ -260,6 +264,7 @@ mod tests {
             sha256: &hex::encode(Sha256::digest(&file)),
             excerpts: &Excerpts::default(),
             open: &open,
+            reporter: &Silent,
         };
         let streams = Streams::new(SMALL);
         let result = reads.iter().try_for_each(|range| {

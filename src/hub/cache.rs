@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
+use super::settings;
 use crate::{platform, text};
 
 const TREE_FORMAT: u32 = 1;
@@ -73,7 +75,7 @@ impl Cache {
         }
     }
 
-    pub fn snapshot(&self, commit: &str) -> PathBuf {
+    fn snapshot(&self, commit: &str) -> PathBuf {
         self.root.join("snapshots").join(commit)
     }
 
@@ -124,7 +126,7 @@ impl Cache {
                 format_version: TREE_FORMAT,
                 files: listing.clone(),
             };
-            replace(&self.tree(commit), &serde_json::to_vec(&tree)?)?;
+            replace(&self.tree(commit), &*serde_json::to_vec(&tree)?)?;
         }
         if self.commit(revision).as_deref() != Some(commit) {
             replace(&self.root.join("refs").join(revision), commit.as_bytes())?;
@@ -146,17 +148,40 @@ impl Cache {
         Ok(file)
     }
 
-    /// Makes a blob appear in a snapshot.
-    pub fn link(&self, commit: &str, name: &str, entry: &Entry) -> io::Result<()> {
+    /// Makes a blob appear in a snapshot. No other snapshot has a link to one that `is_new`.
+    pub fn link(&self, commit: &str, name: &str, entry: &Entry, is_new: bool) -> io::Result<()> {
         let pointer = self.pointer(commit, name);
         fs::create_dir_all(pointer.parent().unwrap_or(&self.root))?;
         fs::remove_file(&pointer).ok();
         let up = "../".repeat(name.split('/').count() + 1);
-        if platform::symlink(&format!("{up}blobs/{}", entry.blob_name()), &pointer).is_ok() {
+        let target = format!("{up}blobs/{}", entry.blob_name());
+        if settings::may_use_symlinks() && platform::symlink(&target, &pointer).is_ok() {
             return Ok(());
         }
-        // As huggingface_hub does where there are no symbolic links.
-        fs::rename(self.blob(entry), pointer)
+        // The blob may itself be a relative link, into huggingface_hub's store of shared blobs.
+        let blob = fs::canonicalize(self.blob(entry))?;
+        // Windows lets any user make a hard link. It takes no space, and the blob stays for others.
+        fs::hard_link(&blob, &pointer).or_else(|_| match is_new {
+            true => fs::rename(&blob, &pointer),
+            false => replace(&pointer, File::open(&blob)?),
+        })
+    }
+
+    /// The files of a snapshot that has no saved listing, with their sizes alone.
+    pub fn present(&self, commit: &str) -> Listing {
+        let snapshot = self.snapshot(commit);
+        let found = WalkDir::new(&snapshot).into_iter().flatten();
+        let files = found.filter(|file| !file.file_type().is_dir());
+        let entries = files.filter_map(|file| {
+            let name = file.path().strip_prefix(&snapshot).ok()?.to_str()?;
+            // A broken link stays listed, so that reading it fails instead of passing as absent.
+            let entry = Entry {
+                size: length(file.path()).unwrap_or(0),
+                ..Entry::default()
+            };
+            Some((name.replace(MAIN_SEPARATOR, "/"), entry))
+        });
+        entries.collect()
     }
 
     fn tree(&self, commit: &str) -> PathBuf {
@@ -164,12 +189,12 @@ impl Cache {
     }
 }
 
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, mut content: impl Read) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     // Not the private mode of a temporary file: a cache may be shared between users.
     let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    file.write_all(content)?;
+    io::copy(&mut content, &mut file)?;
     file.persist(path)?;
     Ok(())
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::text;
 
-const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
-const LONGEST_TIMEOUT_SECONDS: u64 = 3600;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Has no `Debug`, so that the secret cannot be printed by accident.
 pub struct Token {
@@ -21,15 +21,41 @@ pub fn endpoint() -> String {
     variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into())
 }
 
-pub fn offline() -> bool {
-    is_set("HF_HUB_OFFLINE")
+/// The variable that forbids the network, if one does.
+pub fn offline() -> Option<&'static str> {
+    let (name, _) = first_of(["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])?;
+    is_set(name).then_some(name)
 }
 
 /// How long a connection may stay silent.
-pub fn timeout() -> Duration {
-    let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse().ok());
-    let seconds = seconds.filter(|&seconds| seconds > 0);
-    Duration::from_secs(LONGEST_TIMEOUT_SECONDS.min(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS)))
+pub fn download_timeout() -> Duration {
+    timeout("HF_HUB_DOWNLOAD_TIMEOUT").unwrap_or(DEFAULT_TIMEOUT)
+}
+
+/// How long the Hub may take to say which commit a revision names.
+pub fn revision_timeout() -> Duration {
+    timeout("HF_HUB_ETAG_TIMEOUT").unwrap_or_else(download_timeout)
+}
+
+pub fn user_agent() -> String {
+    let origin = variable("HF_HUB_USER_AGENT_ORIGIN").map(|origin| format!("; origin/{origin}"));
+    format!(
+        "hf2gguf/{}{}",
+        env!("CARGO_PKG_VERSION"),
+        origin.unwrap_or_default()
+    )
+}
+
+pub fn may_use_xet() -> bool {
+    !is_set("HF_HUB_DISABLE_XET")
+}
+
+pub fn may_use_symlinks() -> bool {
+    !is_set("HF_HUB_DISABLE_SYMLINKS")
+}
+
+pub fn may_show_progress() -> bool {
+    !is_set("HF_HUB_DISABLE_PROGRESS_BARS")
 }
 
 pub fn cache_folder() -> PathBuf {
@@ -42,8 +68,8 @@ pub fn token() -> Result<Option<Token>> {
         return Ok(None);
     }
     let saved = path("HF_TOKEN_PATH").unwrap_or_else(|| home().join("token"));
-    let (secret, origin) = match variable("HF_TOKEN") {
-        Some(secret) => (secret, "HF_TOKEN".into()),
+    let (secret, origin) = match first_of(["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]) {
+        Some((name, secret)) => (secret, name.into()),
         None if saved.is_file() => (text::read_text(&saved)?, saved.display().to_string()),
         None => return Ok(None),
     };
@@ -74,12 +100,30 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
+/// A variable and its older name: the first that has a value, with that value.
+fn first_of(names: [&'static str; 2]) -> Option<(&'static str, String)> {
+    (names.into_iter()).find_map(|name| Some((name, variable(name)?)))
+}
+
+fn timeout(name: &str) -> Option<Duration> {
+    let seconds = variable(name)?
+        .trim()
+        .parse()
+        .ok()
+        .filter(|&seconds| seconds > 0)?;
+    Some(Duration::from_secs(seconds).min(LONGEST_TIMEOUT))
+}
+
 fn is_set(name: &str) -> bool {
     variable(name).is_some_and(|value| ["1", "ON", "YES", "TRUE"].contains(&&*value.to_uppercase()))
 }
 
+/// With `~` and `$NAME` expanded, since no shell does that in a Dockerfile or a `.env` file.
 fn path(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    let expand = |text| shellexpand::env_with_context_no_errors(text, |name| env::var(name).ok());
+    let expanded = value.to_str().map(|text| PathBuf::from(&*expand(text)));
+    let path = expanded.unwrap_or_else(|| value.into());
     Some(match path.strip_prefix("~") {
         Ok(rest) => user_home().join(rest),
         Err(_) => path,

@@ -1,18 +1,26 @@
-//! Why a request failed, whether to try again, and what the user can do.
+//! Why a request failed, and what the user can do.
 
 use std::time::Duration;
-use std::{io, iter, thread};
+use std::{io, iter};
 
-use hf_hub::HFError;
 use indicatif::HumanBytes;
 use reqwest::StatusCode;
 use reqwest::blocking::Response;
 
+use super::retry::{quota_renewal, retry_after};
 use crate::error::Error;
 
-pub const ATTEMPTS: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const TOKENS_PAGE: &str = "https://huggingface.co/settings/tokens";
+
+/// What became of the user's token.
+#[derive(Clone, Copy)]
+pub enum Login<'a> {
+    Anonymous,
+    /// With the variable or file that holds it.
+    Token(&'a str),
+    /// With a clause that says which token, and why.
+    Rejected(&'a str),
+}
 
 pub enum Failure {
     /// The network or the server is at fault, so that another attempt may succeed.
@@ -20,8 +28,11 @@ pub enum Failure {
         cause: String,
         retry_after: Option<Duration>,
     },
+    /// The Hub will answer again after this long.
+    RateLimited(Duration),
+    /// The Hub rejected the token, for this reason. The next attempt goes without it.
+    TokenDropped(String),
     Gated,
-    BadToken,
     /// The Hub gives one answer for a missing repository and for a private one.
     NoRepository,
     NoRevision,
@@ -56,28 +67,22 @@ impl Failure {
     }
 
     pub fn of_response(response: &Response) -> Self {
-        let header = |name| response.headers().get(name)?.to_str().ok();
-        let retry_after = header("retry-after").and_then(|seconds| seconds.parse().ok());
-        Self::of_status(
-            response.status(),
-            header("x-error-code"),
-            header("x-error-message"),
-            retry_after.map(Duration::from_secs),
-        )
-    }
-
-    fn of_status(
-        status: StatusCode,
-        code: Option<&str>,
-        message: Option<&str>,
-        retry_after: Option<Duration>,
-    ) -> Self {
-        match (status.as_u16(), code, message) {
-            (401, _, Some("Invalid credentials in Authorization header")) => Self::BadToken,
-            (_, Some("GatedRepo"), _) => Self::Gated,
-            (_, Some("RevisionNotFound"), _) => Self::NoRevision,
-            (_, Some("RepoNotFound"), _) | (401, ..) => Self::NoRepository,
-            (408 | 429 | 500.., ..) => Self::Unreachable {
+        let (status, headers) = (response.status(), response.headers());
+        let code = headers
+            .get("x-error-code")
+            .and_then(|code| code.to_str().ok());
+        let retry_after = retry_after(headers);
+        match (status.as_u16(), code) {
+            (_, Some("GatedRepo")) => Self::Gated,
+            (_, Some("RevisionNotFound")) => Self::NoRevision,
+            (_, Some("RepoNotFound")) | (401, _) => Self::NoRepository,
+            (429, _)
+                if let Some(wait) = quota_renewal(headers).max(retry_after)
+                    && !wait.is_zero() =>
+            {
+                Self::RateLimited(wait)
+            }
+            (408 | 429 | 500.., _) => Self::Unreachable {
                 cause: format!("it answered {status}"),
                 retry_after,
             },
@@ -85,12 +90,21 @@ impl Failure {
         }
     }
 
-    /// `token` says where the token came from, if one was sent.
-    pub fn explain(self, subject: &str, id: &str, revision: &str, token: Option<&str>) -> Error {
+    /// Whether the same request may succeed in a later run, with nothing changed.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::RateLimited(_))
+    }
+
+    /// Whether the model is closed to this user, or is not there at all.
+    pub fn is_lack_of_access(&self) -> bool {
+        matches!(self, Self::Gated | Self::NoRepository)
+    }
+
+    pub fn explain(self, subject: &str, id: &str, revision: &str, login: Login) -> Error {
         let page = format!("https://huggingface.co/{id}");
-        let access = match token {
-            Some(origin) => format!("check that the token in {origin} may read it"),
-            None => "set HF_TOKEN to a token from https://huggingface.co/settings/tokens".into(),
+        let access = match login {
+            Login::Token(origin) => format!("check that the token in {origin} may read it"),
+            _ => format!("set HF_TOKEN to a token from {TOKENS_PAGE}"),
         };
         let (subject, cause, remedy) = match self {
             Self::Unreachable { cause, .. } => (
@@ -98,16 +112,29 @@ impl Failure {
                 format!("the Hub cannot be reached: {cause}"),
                 "Check the network and HF_ENDPOINT, or wait a while, then run again.".into(),
             ),
+            Self::RateLimited(wait) => (
+                subject,
+                format!(
+                    "the Hub's rate limit is reached, and is renewed in {} s",
+                    wait.as_secs()
+                ),
+                match login {
+                    Login::Token(_) => "Run again after that time.".into(),
+                    _ => format!("Run again after that time. For a higher limit, {access}."),
+                },
+            ),
+            Self::TokenDropped(why) => {
+                (id, why, format!("Replace it with one from {TOKENS_PAGE}."))
+            }
+            Self::Gated | Self::NoRepository if let Login::Rejected(why) = login => (
+                subject,
+                format!("{why}, and the Hub does not serve this without a token"),
+                format!("Replace the token with one from {TOKENS_PAGE}, and check the spelling."),
+            ),
             Self::Gated => (
                 id,
                 "the model is gated".into(),
                 format!("Accept its terms at {page}, then {access}."),
-            ),
-            Self::BadToken => (
-                token.unwrap_or(id),
-                "the Hub rejects this token".into(),
-                "Replace it with one from https://huggingface.co/settings/tokens, or remove it."
-                    .into(),
             ),
             Self::NoRepository => (
                 id,
@@ -129,7 +156,7 @@ impl Failure {
             Self::Unexpected(cause) => (
                 subject,
                 cause,
-                "Run again. If it stays so, check HF_ENDPOINT and any proxy, or \
+                "Run again. If it happens again, check HF_ENDPOINT and any proxy, or \
                  download the model and give its folder."
                     .into(),
             ),
@@ -162,53 +189,4 @@ impl From<reqwest::Error> for Failure {
             failure => failure,
         }
     }
-}
-
-impl From<HFError> for Failure {
-    fn from(error: HFError) -> Self {
-        use HFError::*;
-        let (context, retry_after) = match error {
-            Request { source, .. } => return source.into(),
-            Io(error) => return Self::Disk(error),
-            RateLimited {
-                context,
-                retry_after,
-            } => (context, retry_after),
-            Http { context }
-            | AuthRequired { context }
-            | Forbidden { context }
-            | RevisionNotFound {
-                context: Some(context),
-                ..
-            }
-            | EntryNotFound {
-                context: Some(context),
-                ..
-            } => (context, None),
-            other => return Self::of_network(&other),
-        };
-        let (code, message) = (context.error_code, context.server_message);
-        Self::of_status(
-            context.status,
-            code.as_deref(),
-            message.as_deref(),
-            retry_after,
-        )
-    }
-}
-
-/// Repeats `request` while the Hub is unreachable, with growing pauses.
-pub fn retry<T>(
-    attempts: u32,
-    mut request: impl FnMut() -> Result<T, Failure>,
-) -> Result<T, Failure> {
-    for attempt in 1..attempts {
-        match request() {
-            Err(Failure::Unreachable { retry_after, .. }) if retry_after <= Some(LONGEST_PAUSE) => {
-                thread::sleep(retry_after.unwrap_or(FIRST_PAUSE * (1 << (attempt - 1))));
-            }
-            result => return result,
-        }
-    }
-    request()
 }

@@ -1,37 +1,28 @@
 //! One commit of a model on the Hugging Face Hub, kept in the standard cache.
 
-mod cache;
-mod client;
-mod digest;
-mod download;
-mod excerpts;
-mod failure;
-mod revision;
-mod settings;
-mod stream;
-
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Once, OnceLock};
 
-use self::cache::{Entry, is_hex, is_plain_name};
-use self::client::{Client, RemoteFile};
-use self::download::Download;
-use self::excerpts::Excerpts;
-use self::failure::{ATTEMPTS, Failure, retry};
-use self::revision::{Pinned, Revision};
-use self::stream::{Body, LIMITS, Source, Streams};
-use super::Repository;
-use super::folder::read_file_at;
+use super::cache::{Entry, is_hex, is_plain_name};
+use super::client::{Client, RemoteFile};
+use super::download::Download;
+use super::excerpts::Excerpts;
+use super::failure::Failure;
+use super::retry::retry;
+use super::revision::{Pinned, Revision};
+use super::stream::{Body, LIMITS, Source, Streams};
 use crate::error::{Error, Result};
+use crate::platform;
 use crate::report::Reporter;
 
 /// From a server that ignores ranges, a header can still be read, but not rows far into a file.
 const MOST_SKIPPED_BYTES: u64 = 1 << 20;
 
-pub struct HubRepository<'a> {
+pub struct Snapshot<'a> {
     revision: Revision,
     pinned: Pinned,
     files: BTreeMap<String, u64>,
@@ -42,7 +33,7 @@ pub struct HubRepository<'a> {
     reporter: &'a dyn Reporter,
 }
 
-impl<'a> HubRepository<'a> {
+impl<'a> Snapshot<'a> {
     pub fn open(id: &str, revision: Option<&str>, reporter: &'a dyn Reporter) -> Result<Self> {
         let revision = Revision::new(id, revision.unwrap_or("main"))?;
         let pinned = revision.pin(reporter)?;
@@ -62,8 +53,83 @@ impl<'a> HubRepository<'a> {
         })
     }
 
+    pub fn id(&self) -> &str {
+        &self.revision.id
+    }
+
+    /// By file name.
+    pub fn sizes(&self) -> &BTreeMap<String, u64> {
+        &self.files
+    }
+
+    /// The path of the file in the cache. It is downloaded unless it is there already.
+    pub fn download(&self, name: &str) -> Result<PathBuf> {
+        let entry = self.entry(name)?;
+        let on_disk = self.on_disk(name, entry);
+        let Some(client) = self.pinned.client else {
+            return on_disk.ok_or_else(|| self.revision.not_cached(&self.describe(name)));
+        };
+        let pointer = self.pointer(name);
+        if on_disk.as_ref() != Some(&pointer) {
+            (self.add_to_snapshot(client, name, entry))
+                .map_err(|failure| self.explain(failure, name))?;
+        }
+        // Not sooner, so that no ref names a commit without files. A read-only cache is no error.
+        self.remembered.call_once(|| {
+            let Revision { name, cache, .. } = &self.revision;
+            (cache.remember(name, &self.pinned.commit, &self.pinned.listing)).ok();
+        });
+        self.check_excerpts(name, &pointer)?;
+        Ok(pointer)
+    }
+
+    /// Fills `buffer` without downloading the rest of the file.
+    pub fn read_range(&self, name: &str, buffer: &mut [u8], offset: u64) -> Result<()> {
+        let entry = self.entry(name)?;
+        let range = offset..offset.saturating_add(buffer.len() as u64);
+        if range.end > entry.size {
+            return Err(Error::invalid(
+                self.describe(name),
+                format!("has {} bytes, but {} are needed", entry.size, range.end),
+                "The file is cut short on the Hub. Try another --revision.",
+            ));
+        }
+        if let Some(path) = self.on_disk(name, entry) {
+            // Another program may have downloaded it since its header was read.
+            self.check_excerpts(name, &path)?;
+            return read_file_at(&path, buffer, offset);
+        }
+        match self.streams.get() {
+            _ if range.is_empty() => Ok(()),
+            None => self.read_excerpt(name, buffer, range),
+            Some(streams) if entry.lfs_sha256.is_some() => {
+                self.stream(name, |source| streams.read_at(source, buffer, offset))
+            }
+            // Only a small file lacks a SHA-256.
+            Some(_) => read_file_at(&self.download(name)?, buffer, offset),
+        }
+    }
+
+    /// From now on `read_range` expects large files to be read through, and streams them.
+    pub fn stop_storing(&self) {
+        self.streams.get_or_init(|| Streams::new(LIMITS));
+    }
+
+    /// Hashes each streamed file to its end, and compares with the hash that the Hub lists.
+    pub fn finish_streams(&self) -> Result<()> {
+        let Some(streams) = self.streams.get() else {
+            return Ok(());
+        };
+        (streams.names().iter())
+            .try_for_each(|name| self.stream(name, |source| streams.finish(source)))
+    }
+
     fn entry(&self, name: &str) -> Result<&Entry> {
-        let entry = self.pinned.listing.get(name).filter(|_| self.has(name));
+        let entry = self
+            .pinned
+            .listing
+            .get(name)
+            .filter(|_| self.files.contains_key(name));
         entry.ok_or_else(|| {
             Error::invalid(
                 self.describe(name),
@@ -106,8 +172,9 @@ impl<'a> HubRepository<'a> {
         };
         let cache = &self.revision.cache;
         let _lock = cache.lock(entry, waiting).map_err(Failure::Disk)?;
-        match self.on_disk(name, entry) {
-            Some(path) if path == self.pointer(name) => return Ok(()),
+        let found = self.on_disk(name, entry);
+        match &found {
+            Some(path) if *path == self.pointer(name) => return Ok(()),
             Some(_) => {}
             None => Download {
                 client,
@@ -118,7 +185,7 @@ impl<'a> HubRepository<'a> {
             }
             .run()?,
         }
-        (cache.link(&self.pinned.commit, name, entry)).map_err(Failure::Disk)
+        (cache.link(&self.pinned.commit, name, entry, found.is_none())).map_err(Failure::Disk)
     }
 
     /// The plan was made from these, so they must be what the checked file holds.
@@ -151,6 +218,7 @@ impl<'a> HubRepository<'a> {
             sha256: entry.blob_name(),
             excerpts: &self.excerpts,
             open: &open,
+            reporter: self.reporter,
         };
         step(&source).map_err(|failure| self.explain(failure, name))
     }
@@ -158,7 +226,7 @@ impl<'a> HubRepository<'a> {
     /// Reads a few bytes that no hash vouches for yet.
     fn read_excerpt(&self, name: &str, buffer: &mut [u8], range: Range<u64>) -> Result<()> {
         let (client, file) = (self.client_for(name)?, self.remote(name, self.entry(name)?));
-        let read = retry(ATTEMPTS, || {
+        let read = retry(self.reporter, || {
             let mut body = client.range(&file, range.clone(), MOST_SKIPPED_BYTES)?;
             (body.read_exact(buffer)).map_err(|error| Failure::of_network(&error))
         });
@@ -170,76 +238,14 @@ impl<'a> HubRepository<'a> {
     fn explain(&self, failure: Failure, name: &str) -> Error {
         (self.revision).explain(failure, &self.describe(name), self.pinned.client)
     }
+
+    fn describe(&self, name: &str) -> String {
+        format!("{}/{name}", self.id())
+    }
 }
 
-impl Repository for HubRepository<'_> {
-    fn label(&self) -> &str {
-        &self.revision.id
-    }
-
-    fn hub_id(&self) -> Option<&str> {
-        Some(&self.revision.id)
-    }
-
-    fn files(&self) -> &BTreeMap<String, u64> {
-        &self.files
-    }
-
-    fn fetch(&self, name: &str) -> Result<PathBuf> {
-        let entry = self.entry(name)?;
-        let on_disk = self.on_disk(name, entry);
-        let Some(client) = self.pinned.client else {
-            return on_disk.ok_or_else(|| self.revision.not_cached(&self.describe(name)));
-        };
-        let pointer = self.pointer(name);
-        if on_disk.as_ref() != Some(&pointer) {
-            (self.add_to_snapshot(client, name, entry))
-                .map_err(|failure| self.explain(failure, name))?;
-        }
-        // Not sooner, so that no ref names a commit without files. A read-only cache is no error.
-        self.remembered.call_once(|| {
-            let Revision { name, cache, .. } = &self.revision;
-            (cache.remember(name, &self.pinned.commit, &self.pinned.listing)).ok();
-        });
-        self.check_excerpts(name, &pointer)?;
-        Ok(pointer)
-    }
-
-    fn read_at(&self, name: &str, buffer: &mut [u8], offset: u64) -> Result<()> {
-        let entry = self.entry(name)?;
-        let range = offset..offset.saturating_add(buffer.len() as u64);
-        if range.end > entry.size {
-            return Err(Error::invalid(
-                self.describe(name),
-                format!("has {} bytes, but {} are needed", entry.size, range.end),
-                "The file is cut short on the Hub. Try another --revision.",
-            ));
-        }
-        if let Some(path) = self.on_disk(name, entry) {
-            // Another program may have downloaded it since its header was read.
-            self.check_excerpts(name, &path)?;
-            return read_file_at(&path, buffer, offset);
-        }
-        match self.streams.get() {
-            _ if range.is_empty() => Ok(()),
-            None => self.read_excerpt(name, buffer, range),
-            Some(streams) if entry.lfs_sha256.is_some() => {
-                self.stream(name, |source| streams.read_at(source, buffer, offset))
-            }
-            // Only a small file lacks a SHA-256.
-            Some(_) => read_file_at(&self.fetch(name)?, buffer, offset),
-        }
-    }
-
-    fn start_streaming(&self) {
-        self.streams.get_or_init(|| Streams::new(LIMITS));
-    }
-
-    fn check_streamed(&self) -> Result<()> {
-        let Some(streams) = self.streams.get() else {
-            return Ok(());
-        };
-        (streams.names().iter())
-            .try_for_each(|name| self.stream(name, |source| streams.finish(source)))
-    }
+fn read_file_at(path: &Path, buffer: &mut [u8], offset: u64) -> Result<()> {
+    File::open(path)
+        .and_then(|file| platform::read_exact_at(&file, buffer, offset))
+        .map_err(Error::io(path, "read"))
 }

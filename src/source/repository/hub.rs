@@ -1,0 +1,38 @@
+//! A model on the Hugging Face Hub.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::Repository;
+use crate::error::Result;
+use crate::hub::Snapshot;
+
+impl Repository for Snapshot<'_> {
+    fn label(&self) -> &str {
+        self.id()
+    }
+
+    fn hub_id(&self) -> Option<&str> {
+        Some(self.id())
+    }
+
+    fn files(&self) -> &BTreeMap<String, u64> {
+        self.sizes()
+    }
+
+    fn fetch(&self, name: &str) -> Result<PathBuf> {
+        self.download(name)
+    }
+
+    fn read_at(&self, name: &str, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.read_range(name, buffer, offset)
+    }
+
+    fn start_streaming(&self) {
+        self.stop_storing();
+    }
+
+    fn check_streamed(&self) -> Result<()> {
+        self.finish_streams()
+    }
+}
