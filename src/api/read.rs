@@ -69,12 +69,12 @@ impl fmt::Debug for Gguf {
 pub struct Tensor<'a>(&'a TensorInfo);
 
 impl<'a> Tensor<'a> {
-    /// Such as `blk.0.attn_q.weight`.
+    /// For example `blk.0.attn_q.weight`.
     pub fn name(&self) -> &'a str {
         &self.0.name
     }
 
-    /// Such as `Q4_K` or `F32`.
+    /// For example `Q4_K` or `F32`.
     pub fn type_name(&self) -> &'a str {
         self.0.ty.name()
     }

@@ -10,6 +10,7 @@ use crate::job::{self, Conversion, OutputName, Produced, Production, Source};
 use crate::parallel;
 use crate::plan::{ImportanceOptions, PlanOptions, Preset};
 use crate::report::{Message, Recorder, Reporter};
+use crate::source::AdapterChoice;
 use crate::verify::Outcome;
 
 /// The settings of [`convert`] and [`quantize`]. The default suits most uses.
@@ -18,6 +19,7 @@ pub struct Options {
     threads: Option<NonZeroUsize>,
     revision: Option<String>,
     imatrix: Option<PathBuf>,
+    adapters: Vec<AdapterChoice>,
 }
 
 impl Options {
@@ -41,6 +43,23 @@ impl Options {
         self.imatrix = Some(path.into());
         self
     }
+
+    /// Merges a LoRA adapter into the model: a folder, a Hub id or a GGUF file. A `scale` of 1 is
+    /// the adapter as it was trained. Each call adds one.
+    #[must_use]
+    pub fn lora(mut self, adapter: impl Into<PathBuf>, scale: f32) -> Self {
+        let location = adapter.into();
+        self.adapters.push(AdapterChoice { location, scale });
+        self
+    }
+
+    fn source(&self, location: &Path) -> Source {
+        Source {
+            location: location.into(),
+            revision: self.revision.clone(),
+            adapters: self.adapters.clone(),
+        }
+    }
 }
 
 /// What was written, and what the command line would have said about it.
@@ -62,7 +81,7 @@ impl Report {
         &self.notes
     }
 
-    /// How the file may behave otherwise than its source. Show these to the user.
+    /// How the file may behave differently from its source. Show these to the user.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -71,7 +90,7 @@ impl Report {
 /// Turns a Hugging Face model into a checked GGUF file.
 ///
 /// `source` is a folder or a Hub id. `output` is a file, or a folder to put the usual name in.
-/// `preset` is such as `Q4_K_M` or `F16`, or `COPY` for the source's own 16-bit type.
+/// `preset` is a type, for example `Q4_K_M` or `F16`, or `COPY` for the source's own 16-bit type.
 pub fn convert(
     source: impl AsRef<Path>,
     output: impl AsRef<Path>,
@@ -79,13 +98,13 @@ pub fn convert(
     options: &Options,
 ) -> Result<Report, Error> {
     let conversion = Conversion {
-        source: Source::new(source.as_ref().into(), options.revision.clone()),
+        source: options.source(source.as_ref()),
         library: Library::open(&[]).map_err(Error)?,
         forced_pre: None,
         authorship: Default::default(),
         names_as_script: false,
         vocab_only: false,
-        adapter_only: false,
+        adapter_only: None,
         remote: false,
     };
     let production = production(output.as_ref(), preset, options).map_err(Error)?;
@@ -102,7 +121,11 @@ pub fn quantize(
     options: &Options,
 ) -> Result<Report, Error> {
     let production = production(output.as_ref(), preset, options).map_err(Error)?;
-    reported(|reporter| job::quantize(input.as_ref(), &production, reporter))
+    let (source, library) = (
+        options.source(input.as_ref()),
+        Library::open(&[]).map_err(Error)?,
+    );
+    reported(|reporter| job::quantize(&source, &library, &production, reporter))
 }
 
 fn production(output: &Path, preset: &str, options: &Options) -> InnerResult<Production> {

@@ -64,7 +64,7 @@ impl Expectation {
     }
 }
 
-fn recover_settings(file: &Architecture, metadata: &Metadata) -> Scope {
+pub(super) fn recover_settings(file: &Architecture, metadata: &Metadata) -> Scope {
     let mut scope = Scope::default();
     if let Some(Value::Array(tokens)) = metadata.get(gguf::keys::tokenizer::TOKENS) {
         scope.set("vocab_size", tokens.len());

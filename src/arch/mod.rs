@@ -6,6 +6,7 @@
 
 mod expectation;
 mod guards;
+mod inverse;
 mod key_values;
 mod keys;
 mod known_keys;
@@ -25,6 +26,7 @@ mod value;
 
 pub use expectation::Expectation;
 pub use guards::{Guards, Thoroughness};
+pub use inverse::Inverse;
 pub use known_keys::{Need, assumed_value, need_of};
 pub use library::Library;
 pub use recipe::Recipe;

@@ -151,22 +151,8 @@ impl Recipe {
 
     /// What an adapter must know about the checkpoint's names.
     pub fn base_model(&self) -> BaseModel<'_> {
-        const HEAD: &str = "lm_head.weight";
-        let sources = |name: &str| {
-            let rules = self.file.tensors.get(name).into_iter();
-            let rules = rules.flat_map(|rules| &rules.0);
-            rules.filter_map(|rule| rule.from.0.first().map(String::as_str))
-        };
-        let dropped_head = self.file.drop.contains_key(HEAD).then_some(HEAD);
-        let head = Vec::from_iter(sources(OUTPUT).chain(dropped_head));
-        let embedding = sources(TOKEN_EMBEDDING).filter(|name| !head.contains(name));
-        BaseModel {
-            bare: Box::new(|name| bare_name(name, self.file.base_prefix.as_deref())),
-            embedding: embedding.collect(),
-            head,
-            is_tied: (self.scope.get("tie_word_embeddings")).is_some_and(Value::is_true),
-            is_transposed: self.file.architecture.as_deref() == Some("gpt2"),
-        }
+        let is_tied = (self.scope.get("tie_word_embeddings")).is_some_and(Value::is_true);
+        self.file.base_model(is_tied)
     }
 
     pub fn pre_tokenizer(&self) -> Option<String> {
@@ -242,5 +228,27 @@ impl Recipe {
 
     fn bad_config(&self, failure: Failure) -> Error {
         self.file.bad_setting(&self.config_label, failure)
+    }
+}
+
+impl Architecture {
+    pub(super) fn base_model(&self, is_tied: bool) -> BaseModel<'_> {
+        const HEAD: &str = "lm_head.weight";
+        let sources = |name: &str| {
+            let rules = self.tensors.get(name).into_iter();
+            let rules = rules.flat_map(|rules| &rules.0);
+            rules.filter_map(|rule| rule.from.0.first().map(String::as_str))
+        };
+        let dropped_head = self.drop.contains_key(HEAD).then_some(HEAD);
+        let head = Vec::from_iter(sources(OUTPUT).chain(dropped_head));
+        let embedding = sources(TOKEN_EMBEDDING).filter(|name| !head.contains(name));
+        BaseModel {
+            bare: Box::new(|name| bare_name(name, self.base_prefix.as_deref())),
+            embedding: embedding.collect(),
+            head,
+            is_tied,
+            architecture: self.architecture.as_deref().unwrap_or_default(),
+            left_out: Vec::new(),
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! `convert --model SOURCE`, and `convert SOURCE` as convert_hf_to_gguf.py has it.
 
+use std::mem;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{Args, Command};
 
+use super::adapter_flags::AdapterFlags;
 use super::help::SOURCE;
 use super::options::LibraryOption;
 use super::output_flags::OutputFlags;
@@ -14,7 +16,8 @@ use super::terminal::Terminal;
 use super::usage::{is_command, refuse_mistyped_command, refuse_stray_word, wrong_usage};
 use super::values::{Presets, output_name, presets};
 use crate::error::Result;
-use crate::job::{self, Conversion, OutputName, Source};
+use crate::gguf::split;
+use crate::job::{self, AdapterOptions, Conversion, OutputName, Source};
 use crate::plan::Authorship;
 
 const CONTENTS: &str = "Contents";
@@ -27,14 +30,15 @@ pub struct Arguments {
     /// The file to write, or a folder for it [default: NAME-TYPE.gguf]
     #[arg(value_name = "OUT.gguf")]
     second: Option<PathBuf>,
-    /// A model's folder, or its id on the Hugging Face Hub
+    /// A model's folder, or its id on the Hugging Face Hub. With --lora, also a GGUF file
     #[arg(long, value_name = "SOURCE")]
     model: Option<PathBuf>,
-    /// Such as Q4_K_M, or several with commas [default: auto, the source's 16-bit type]
+    /// The quantization type, for example Q4_K_M, or several separated by commas [default: auto,
+    /// the source's 16-bit type]
     #[arg(long, value_name = "TYPE", value_parser = outtype)]
     outtype: Option<Presets>,
     /// In place of OUT.gguf; {ftype} and {FTYPE} stand for the type
-    #[arg(long, value_name = "PATH")]
+    #[arg(short = 'o', long, alias = "output", value_name = "PATH")]
     outfile: Option<PathBuf>,
 
     /// A branch, tag or commit on the Hub [default: main]
@@ -43,19 +47,22 @@ pub struct Arguments {
     /// Stream the weights from the Hub instead of storing them
     #[arg(long, help_heading = SOURCE, conflicts_with = "calibrated")]
     remote: bool,
-    /// Merge this PEFT adapter, a folder or Hub id, into the model
-    #[arg(long, value_name = "ADAPTER", help_heading = SOURCE)]
-    lora: Option<PathBuf>,
     #[command(flatten)]
     library: LibraryOption,
+    #[command(flatten)]
+    adapters: AdapterFlags,
 
     /// Write the tokenizer and keys, without tensors
     #[arg(long, help_heading = CONTENTS, conflicts_with_all = ["calibrated", "modelfile"])]
     vocab_only: bool,
-    /// Write the adapter alone, for llama.cpp's --lora
+    /// Write the adapter alone, for llama.cpp's --lora or Ollama's ADAPTER
     #[arg(long, help_heading = CONTENTS)]
-    #[arg(conflicts_with_all = ["vocab_only", "imatrix", "calibrated", "prune_layers", "modelfile"])]
+    #[arg(conflicts_with_all = ["vocab_only", "imatrix", "calibrated", "prune_layers"])]
     lora_only: bool,
+    /// In the adapter's Modelfile, name this Ollama model as the base
+    #[arg(long, value_name = "NAME", help_heading = CONTENTS, value_parser = ollama_name)]
+    #[arg(requires_all = ["lora_only", "modelfile"])]
+    ollama_base: Option<String>,
     /// The name that the file gives the model
     #[arg(long, value_name = "NAME", help_heading = CONTENTS)]
     model_name: Option<String>,
@@ -79,32 +86,55 @@ fn outtype(names: &str) -> Result<Presets, String> {
     }
 }
 
+fn ollama_name(name: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-:/".contains(c);
+    if split::has_gguf_ending(name.as_ref()) {
+        return Err("give a GGUF file as --model instead");
+    }
+    (name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed))
+        .then(|| name.into())
+        .ok_or("give a name as `ollama list` shows it, for example llama3.2:1b")
+}
+
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
     if arguments.script.print_supported_models {
         return script::print_supported_models(&arguments.library.open()?);
     }
     let (location, name) = (arguments.places()).unwrap_or_else(|message| wrong_usage(&message));
+    let source = Source {
+        location,
+        revision: arguments.revision.clone(),
+        adapters: arguments.adapters.0.clone(),
+    };
+    if source.is_gguf() && !source.adapters.is_empty() {
+        arguments.refuse_flags_for_folders();
+    }
     let (metadata, model_name) = (arguments.metadata, arguments.model_name);
-    let conversion = Conversion {
-        source: Source {
-            location,
-            revision: arguments.revision,
-            adapter: arguments.lora,
-        },
+    let mut conversion = Conversion {
+        source,
         library: arguments.library.open()?,
         forced_pre: arguments.pre,
         authorship: Authorship::read(metadata.as_deref(), model_name, terminal)?,
         names_as_script: arguments.model.is_none(),
         vocab_only: arguments.vocab_only,
-        adapter_only: arguments.lora_only,
+        adapter_only: None,
         remote: arguments.remote,
     };
     let style = arguments.options.style;
     let presets = arguments.outtype.map_or(Vec::new(), |presets| presets.0);
     let mut production = arguments.options.production(presets, name)?;
     production.other_inputs.extend(metadata);
+    // The merge warns of a quantized base.
+    production.options.allow_requantize = conversion.source.is_gguf();
+    conversion.adapter_only = arguments.lora_only.then(|| AdapterOptions {
+        modelfile: mem::take(&mut production.modelfile),
+        ollama_base: arguments.ollama_base,
+    });
     let produced = job::convert(&conversion, &production, terminal)?;
+    production.modelfile |= conversion
+        .adapter_only
+        .is_some_and(|options| options.modelfile);
     summary::show(&produced, &production, style, started, terminal)
 }
 
@@ -122,6 +152,22 @@ impl Arguments {
             refuse_stray_word(first, program);
         } else if self.second.is_some() {
             refuse_mistyped_command(first, program);
+        }
+    }
+
+    fn refuse_flags_for_folders(&self) {
+        let flags = [
+            ("--revision", self.revision.is_some()),
+            ("--remote", self.remote),
+            ("--vocab-only", self.vocab_only),
+            ("--pre", self.pre.is_some()),
+            ("--model-name", self.model_name.is_some() && !self.lora_only),
+            ("--metadata", self.metadata.is_some() && !self.lora_only),
+        ];
+        if let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) {
+            wrong_usage(&format!(
+                "{flag} does not apply to a GGUF base; to change a key, use --override-kv"
+            ));
         }
     }
 

@@ -1,5 +1,6 @@
 //! Arguments and display. This is the only code that prints.
 
+mod adapter_flags;
 mod archs;
 mod calibration_flags;
 mod completions;

@@ -23,7 +23,7 @@ pub fn in_llama_cpp(model: &Model, output: &Output) -> String {
 pub fn in_ollama(model: &Model, output: &Output) -> [String; 2] {
     let (name, modelfile) = (ollama_name(&output.path), quoted(&modelfile_path(output)));
     let input = match model.purpose() {
-        Purpose::Chat | Purpose::Completion => "",
+        Purpose::Chat | Purpose::Completion | Purpose::Adapter => "",
         _ => " 'A sentence.'",
     };
     [

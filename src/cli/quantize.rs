@@ -7,21 +7,26 @@ use std::time::Instant;
 
 use clap::Args;
 
+use super::adapter_flags::AdapterFlags;
 use super::output_flags::{OutputFlags, SPLIT};
 use super::terminal::Terminal;
 use super::usage::wrong_usage;
 use super::values::{output_name, presets, resembles_type};
 use super::{help, summary};
+use crate::arch::Library;
 use crate::error::Result;
-use crate::job::{self, OutputName};
+use crate::job::{self, OutputName, Source};
 use crate::plan::{Preset, Splitting};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// TYPE is such as Q4_K_M, or several with commas. Without IN, the one unquantized GGUF file
-    /// in this folder is taken
+    /// TYPE is a quantization type, for example Q4_K_M, or several separated by commas. Without
+    /// IN, the only unquantized GGUF file in the current folder is used
     #[arg(value_name = "ARGUMENTS", num_args = ..=4, required_unless_present_any = ["like", "budget"])]
     words: Vec<OsString>,
+    /// The file to write, in place of OUT.gguf
+    #[arg(short = 'o', long, alias = "output", value_name = "PATH")]
+    outfile: Option<PathBuf>,
     /// Accept tensors that are already quantized, at a loss in quality
     #[arg(long)]
     allow_requantize: bool,
@@ -31,6 +36,8 @@ pub struct Arguments {
     #[arg(long, help_heading = SPLIT, group = "split")]
     #[arg(conflicts_with_all = ["split_max_size", "split_max_tensors", "no_tensor_first_split"])]
     keep_split: bool,
+    #[command(flatten)]
+    adapters: AdapterFlags,
 }
 
 struct Words {
@@ -43,7 +50,13 @@ struct Words {
 pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
     let words = interpret(&arguments.words, arguments.options.give_types());
-    let words = words.unwrap_or_else(|message| wrong_usage(&message));
+    let mut words = words.unwrap_or_else(|message| wrong_usage(&message));
+    if let Some(path) = arguments.outfile {
+        if !matches!(words.name, OutputName::Usual | OutputName::LlamaQuantize) {
+            wrong_usage("name only one output");
+        }
+        words.name = output_name(path.as_ref()).unwrap_or_else(|message| wrong_usage(&message));
+    }
     let input = words
         .input
         .map_or_else(|| job::find_unquantized(terminal), Ok)?;
@@ -54,7 +67,11 @@ pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
     if arguments.keep_split {
         production.options.splitting = Splitting::Keep;
     }
-    let produced = job::quantize(&input, &production, terminal)?;
+    let source = Source {
+        adapters: arguments.adapters.0,
+        ..Source::new(input, None)
+    };
+    let produced = job::quantize(&source, &Library::open(&[])?, &production, terminal)?;
     summary::show(&produced, &production, style, started, terminal)
 }
 

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
+use super::adapter_flags::AdapterFlags;
 use super::findings::finding_line;
 use super::options::ExaminingOptions;
 use super::terminal::Terminal;
+use super::usage::wrong_usage;
 use crate::error::{Error, Result};
 use crate::job::{self, Source, Verdict};
 use crate::text;
@@ -17,28 +19,30 @@ use crate::verify::Finding;
 pub struct Arguments {
     /// A GGUF file, from any tool
     file: PathBuf,
-    /// Compare with this folder or Hub id: every row, the keys and the token ids
+    /// Compare with this folder, Hub id or GGUF file: every row, the keys and the token ids
     #[arg(long, value_name = "SOURCE")]
     model: Option<PathBuf>,
     /// A branch, tag or commit on the Hub [default: main]
     #[arg(long, value_name = "REV", requires = "model")]
     revision: Option<String>,
-    /// The PEFT adapter that the file was made with: a folder or Hub id
-    #[arg(long, value_name = "ADAPTER", requires = "model")]
-    lora: Option<PathBuf>,
     /// Also tokenize this file's text
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
     #[command(flatten)]
     options: ExaminingOptions,
+    #[command(flatten)]
+    adapters: AdapterFlags,
 }
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
-    let (revision, adapter) = (arguments.revision, arguments.lora);
+    let (revision, adapters) = (arguments.revision, arguments.adapters.0);
+    if arguments.model.is_none() && !adapters.is_empty() {
+        wrong_usage("an adapter needs its base model: add --model SOURCE");
+    }
     let source = arguments.model.map(|location| Source {
         location,
         revision,
-        adapter,
+        adapters,
     });
     let text = arguments.text.as_deref().map(text::read_text).transpose()?;
     let verdict = job::verify(

@@ -1,50 +1,212 @@
-//! From a PEFT adapter to a GGUF adapter, which llama.cpp applies to the base model as it runs.
+//! From adapters to one GGUF adapter, which llama.cpp applies to the base model as it runs.
 
+use std::path::{Path, PathBuf};
+
+use super::convert::{Conversion, convert_files};
 use super::draft::Draft;
+use super::modelfile::{self, OllamaBase};
+use super::naming::OutputName;
 use super::produce::{Produced, Production};
-use super::source::local_files;
+use super::source::{Opened, adapter_inputs, local_files, with_adapter_names};
+use super::{gguf_base, naming};
 use crate::arch::Library;
 use crate::error::{Error, Result};
-use crate::plan::{Authorship, ModelName, Preset};
+use crate::gguf::keys;
+use crate::plan::{Model, ModelName, ModelTensor, Plan, Preset};
 use crate::quant::TensorType;
-use crate::report::Reporter;
-use crate::source::ModelFiles;
+use crate::report::{Reporter, Silent};
+use crate::source::{OpenFiles, Storage, adapter_keys};
 use crate::vocab::SourceTokenizer;
 
-/// The base model gives its settings and headers, and is not downloaded.
+/// What goes with an adapter file.
+#[derive(Default)]
+pub struct AdapterOptions {
+    /// In place of the production's, since this one also names a base model.
+    pub modelfile: bool,
+    /// The name that Ollama already has the base model under.
+    pub ollama_base: Option<String>,
+}
+
+/// The adapters in llama.cpp's form.
+pub(super) struct Exported<'a> {
+    pub model: Model,
+    pub storage: Box<dyn Storage + 'a>,
+    /// Its values cannot be read.
+    base: Model,
+}
+
+/// The base model gives its settings and headers, and is downloaded only if Ollama needs it.
 pub(super) fn export(
-    files: &ModelFiles,
-    library: &Library,
-    authorship: &Authorship,
+    conversion: &Conversion,
+    options: &AdapterOptions,
     production: &Production,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
-    let repository = files.repository();
-    let Some(adapter) = files.adapter() else {
+    let opened = conversion.source.open_any(reporter)?;
+    let Some(adapters) = opened.adapters() else {
+        let (subject, cause) = (conversion.source.location.display(), "it is not an adapter");
         let remedy = "Give the adapter too: --model BASE --lora ADAPTER --lora-only.";
-        return Err(Error::invalid(repository.label(), "not an adapter", remedy));
+        return Err(Error::invalid(subject, cause, remedy));
     };
     let (preset, ty) = float_preset(&production.presets)?;
-    let mut draft = Draft::open(files, library, false, reporter)?;
-    draft.apply_rules(&SourceTokenizer::open(repository)?)?;
-    let mut inputs = local_files(repository);
+    let (mut inputs, name) = match &opened {
+        Opened::Gguf(base, _) => {
+            let name = naming::without_type(&conversion.source.location);
+            let name = with_adapter_names(&name, conversion.source.adapter_locations());
+            let name = name
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
+            (base.paths().collect(), name)
+        }
+        Opened::Files(files) => {
+            let repository = files.repository();
+            (
+                local_files(repository),
+                ModelName::of(repository).file_stem(0),
+            )
+        }
+    };
+    inputs.extend(adapter_inputs(adapters));
     if !production.dry_run {
-        inputs.push(adapter.fetch()?);
+        inputs.extend(adapters.fetch()?);
     }
-    let (mut model, storage) = draft.into_adapter(ty)?;
-    authorship.apply(&mut model.metadata);
-    let name = ModelName::of(repository).file_stem(0) + "-LoRA.gguf";
-    let mut plan = production.plan(model, &[preset], name.as_ref(), reporter)?;
+    let vocabulary = options
+        .modelfile
+        .then_some(conversion.forced_pre.as_deref());
+    let mut exported = Exported::of(&opened, &conversion.library, ty, vocabulary, reporter)?;
+    conversion.authorship.apply(&mut exported.model.metadata);
+    let name = PathBuf::from(name + "-LoRA.gguf");
+    let mut plan = production.plan(exported.model, &[preset], &name, reporter)?;
     production.check_destinations(&plan, &inputs, reporter)?;
     if plan.outputs.iter().any(|output| output.part_count > 1) {
         let cause = "llama.cpp reads an adapter from one file";
         return Err(Error::invalid("--lora-only", cause, "Do not split it."));
     }
-    let findings = match production.dry_run {
-        true => Vec::new(),
-        false => production.write(&mut plan, &storage, &inputs, reporter)?,
-    };
+    let mut text = None;
+    if options.modelfile {
+        modelfile::refuse_unfit_base(&plan, &exported.base)?;
+        if !production.dry_run {
+            modelfile::check_destinations(&plan, &inputs)?;
+        }
+        let from = match (&options.ollama_base, &opened) {
+            (Some(name), _) => OllamaBase::Named(name.clone()),
+            (None, Opened::Gguf(base, _)) => OllamaBase::Files(base.paths().collect()),
+            (None, Opened::Files(_)) => write_base(conversion, &plan, production, reporter)?,
+        };
+        text = Some(modelfile::for_adapter(
+            &plan,
+            &exported.base,
+            &from,
+            reporter,
+        )?);
+    }
+    let mut findings = Vec::new();
+    if !production.dry_run {
+        findings = production.write(&mut plan, &*exported.storage, &inputs, reporter)?;
+        if let Some(text) = text {
+            modelfile::write(&plan.outputs[0], &text)?;
+        }
+    }
     Ok(Produced { plan, findings })
+}
+
+/// Converts the base model as it is, under its usual name, into the adapter's folder.
+fn write_base(
+    conversion: &Conversion,
+    adapter: &Plan,
+    production: &Production,
+    reporter: &dyn Reporter,
+) -> Result<OllamaBase> {
+    let path = &adapter.outputs[0].path;
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
+    let production = Production {
+        presets: Vec::new(),
+        name: OutputName::Given(folder.unwrap_or(Path::new(".")).into()),
+        options: Default::default(),
+        budget: None,
+        other_inputs: [&production.other_inputs[..], std::slice::from_ref(path)].concat(),
+        modelfile: false,
+        ..*production
+    };
+    let files = conversion.source.open(reporter)?.without_adapters();
+    let plain = Conversion {
+        source: conversion.source.clone(),
+        library: conversion.library.clone(),
+        forced_pre: conversion.forced_pre.clone(),
+        authorship: Default::default(),
+        names_as_script: false,
+        adapter_only: None,
+        ..*conversion
+    };
+    reporter.note(
+        "Ollama also needs the base model as a GGUF file. To use one that you have, give that file \
+         as --model, or its name in Ollama as --ollama-base",
+    );
+    let base = convert_files(&files, &plain, &production, reporter)?;
+    let base = &base.plan.outputs[0].path;
+    let verb = if production.dry_run {
+        "would write"
+    } else {
+        "wrote"
+    };
+    reporter.note(&format!("{verb} the base model to {}", base.display()));
+    Ok(OllamaBase::Files(vec![base.clone()]))
+}
+
+impl<'a> Exported<'a> {
+    /// With `vocabulary`, which may force a pre-tokenizer, the base gets its tokenizer's keys.
+    pub fn of(
+        opened: &'a Opened<'a>,
+        library: &Library,
+        own_type: TensorType,
+        vocabulary: Option<Option<&str>>,
+        reporter: &'a dyn Reporter,
+    ) -> Result<Self> {
+        let adapters = opened.adapters().expect("the caller has found some");
+        let (base, mut factors, storage): (_, _, Box<dyn Storage>) = match opened {
+            Opened::Gguf(base, _) => {
+                let base = Model::from_gguf(base);
+                let factors = gguf_base::factors(&base, adapters, library, reporter)?;
+                (base, factors, Box::new(OpenFiles::default()))
+            }
+            Opened::Files(files) => {
+                let mut draft = Draft::open(files, library, false, reporter)?;
+                let tokenizer = SourceTokenizer::open(files.repository())?;
+                if let Some(forced_pre) = vocabulary {
+                    draft.add_vocabulary(&tokenizer, forced_pre)?;
+                }
+                draft.apply_rules(&tokenizer)?;
+                let base = draft.model(&Silent)?;
+                let (factors, storage) = draft.into_factors()?;
+                (base, factors, Box::new(storage))
+            }
+        };
+        gguf_base::read_files(&base, adapters, &mut factors)?;
+        let architecture = base.metadata.architecture().unwrap_or_default();
+        let tensors = factors
+            .into_adapter(architecture, &adapters.label())?
+            .into_iter();
+        let tensors = tensors.map(|(name, data)| ModelTensor {
+            name,
+            data,
+            own_type,
+        });
+        let name = base.metadata.text(keys::NAME).unwrap_or("LoRA");
+        let model = Model {
+            label: base.label.clone(),
+            metadata: adapter_keys(architecture, name),
+            tensors: tensors.collect(),
+        };
+        Ok(Self {
+            model,
+            storage,
+            base,
+        })
+    }
 }
 
 fn float_preset(asked: &[&'static Preset]) -> Result<(&'static Preset, TensorType)> {

@@ -2,17 +2,18 @@
 
 use std::path::PathBuf;
 
+use super::adapter_file::{self, AdapterOptions};
 use super::checks::{accept, check_structure};
 use super::draft::Draft;
 use super::produce::{Produced, Production};
-use super::source::{Source, is_on_hub, local_files};
-use super::{adapter_file, script_name};
+use super::source::{Source, adapter_inputs, is_on_hub, local_files, with_adapter_names};
+use super::{gguf_base, quantize, script_name};
 use crate::arch::Library;
 use crate::error::{Problems, Result};
 use crate::gguf::keys;
 use crate::plan::{Authorship, Model, ModelName, Preset, size_label};
 use crate::report::{Recorder, Reporter};
-use crate::source::{OpenFiles, Repository, Storage};
+use crate::source::{Factors, ModelFiles, OpenFiles, Repository, Storage};
 use crate::verify;
 use crate::vocab::SourceTokenizer;
 
@@ -25,24 +26,36 @@ pub struct Conversion {
     pub names_as_script: bool,
     pub vocab_only: bool,
     /// Write the adapter instead of the merged model.
-    pub adapter_only: bool,
+    pub adapter_only: Option<AdapterOptions>,
     /// Store no weights from the Hub.
     pub remote: bool,
 }
 
-/// Everything that can be refused without the weights is refused before they are downloaded.
 pub fn convert(
     conversion: &Conversion,
     production: &Production,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
-    let (files, library) = (conversion.source.open(reporter)?, &conversion.library);
-    if conversion.adapter_only {
-        let authorship = &conversion.authorship;
-        return adapter_file::export(&files, library, authorship, production, reporter);
+    let source = &conversion.source;
+    if let Some(options) = &conversion.adapter_only {
+        adapter_file::export(conversion, options, production, reporter)
+    } else if source.is_gguf() && !source.adapters.is_empty() {
+        quantize(source, &conversion.library, production, reporter)
+    } else {
+        convert_files(&source.open(reporter)?, conversion, production, reporter)
     }
+}
+
+/// Everything that can be refused without the weights is refused before they are downloaded.
+pub(super) fn convert_files(
+    files: &ModelFiles,
+    conversion: &Conversion,
+    production: &Production,
+    reporter: &dyn Reporter,
+) -> Result<Produced> {
+    let (library, adapters) = (&conversion.library, files.adapters());
     let repository = files.repository();
-    let mut draft = Draft::open(&files, library, conversion.vocab_only, reporter)?;
+    let mut draft = Draft::open(files, library, conversion.vocab_only, reporter)?;
     let tokenizer = SourceTokenizer::open(repository)?;
     let mut problems = Problems::default();
     problems.keep(draft.add_vocabulary(&tokenizer, conversion.forced_pre.as_deref()));
@@ -54,7 +67,11 @@ pub fn convert(
     let make_plan = |draft: &Draft, reporter: &dyn Reporter| {
         let mut model = draft.model(reporter)?;
         authorship.apply(&mut model.metadata);
-        let usual_name = conversion.usual_name(repository, &model);
+        let mut usual_name = conversion.usual_name(repository, &model);
+        if let Some(adapters) = adapters.filter(|_| !conversion.vocab_only) {
+            gguf_base::add_factors(&mut model, Factors::default(), adapters, reporter)?;
+            usual_name = with_adapter_names(&usual_name, adapters.paths());
+        }
         let presets = presets_for(&model, &production.presets);
         production.plan(model, &presets, &usual_name, reporter)
     };
@@ -62,6 +79,7 @@ pub fn convert(
     let (messages, tensor_count) = (Recorder::default(), draft.tensor_count());
     let mut plan = make_plan(&draft, &messages)?;
     let mut inputs = local_files(repository);
+    inputs.extend(adapters.into_iter().flat_map(adapter_inputs));
     production.check_destinations(&plan, &inputs, reporter)?;
     let mut findings = Vec::new();
     if production.verify {

@@ -5,11 +5,10 @@ use indexmap::IndexMap;
 use crate::arch::{Guards, Library, Recipe, Thoroughness};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
-use crate::plan::{self, Model, ModelName, ModelTensor};
-use crate::quant::TensorType;
+use crate::plan::{self, Model, ModelName};
 use crate::report::Reporter;
 use crate::source::{
-    Changes, Checkpoint, Config, ModelFiles, OpenFiles, Repository, Streamed, Tensor,
+    Changes, Checkpoint, Config, Factors, ModelFiles, OpenFiles, Repository, Streamed, Tensor,
 };
 use crate::vocab::{self, SourceTokenizer};
 
@@ -41,9 +40,9 @@ impl<'a> Draft<'a> {
         let mut recipe = Recipe::new(library, repository, &config, reporter)?;
         let open = || Checkpoint::open(repository, &config, reporter);
         let mut checkpoint = (!vocab_only).then(open).transpose()?;
-        let changes = match (files.adapter(), &mut checkpoint) {
-            (Some(adapter), Some(checkpoint)) => {
-                adapter.merge_into(checkpoint, &recipe.base_model())?
+        let changes = match (files.adapters(), &mut checkpoint) {
+            (Some(adapters), Some(checkpoint)) => {
+                adapters.merge_into(checkpoint, &recipe.base_model(), reporter)?
             }
             _ => Changes::default(),
         };
@@ -135,30 +134,11 @@ impl<'a> Draft<'a> {
         Streamed::new(self.repository, checkpoint, sampled)
     }
 
-    /// The adapter alone, in llama.cpp's form, and where its values are read from.
-    pub fn into_adapter(mut self, own_type: TensorType) -> Result<(Model, Streamed<'a>)> {
+    /// What the adapters change, as factors, and where their values are read from.
+    pub fn into_factors(mut self) -> Result<(Factors, Streamed<'a>)> {
         let storage = self.stream(false);
-        let architecture = self.keys.architecture().unwrap_or_default();
-        let factors =
-            (self.changes).factors(architecture, &self.tensors, &storage, self.reporter)?;
-        let mut metadata = Metadata::default();
-        metadata.set(keys::ARCHITECTURE, architecture);
-        metadata.set(keys::TYPE, "adapter");
-        metadata.set(keys::NAME, ModelName::of(self.repository).title());
-        metadata.set("adapter.type", "lora");
-        // The runtime has one alpha for all tensors, and takes 0 to mean that they need no scale.
-        metadata.set("adapter.lora.alpha", 0f32);
-        let tensors = (factors.into_iter()).map(|(name, data)| ModelTensor {
-            name,
-            data,
-            own_type,
-        });
-        let model = Model {
-            label: self.repository.label().into(),
-            metadata,
-            tensors: tensors.collect(),
-        };
-        Ok((model, storage))
+        let factors = (self.changes).into_factors(&self.tensors, &storage, self.reporter)?;
+        Ok((factors, storage))
     }
 
     /// Makes those decisions from samples, without a download.

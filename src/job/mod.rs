@@ -8,6 +8,7 @@ mod convert;
 mod draft;
 mod edit;
 mod eval;
+mod gguf_base;
 mod imatrix;
 mod modelfile;
 mod naming;
@@ -22,6 +23,7 @@ mod types_file;
 mod unquantized;
 mod verify;
 
+pub use adapter_file::AdapterOptions;
 pub use convert::{Conversion, convert};
 pub use edit::{Change, Edit, Edited, Setting, Wishes, edit};
 pub use eval::{Evaluated, Evaluation, Standing, evaluate};

@@ -1,31 +1,40 @@
 //! From a GGUF model to GGUF files of other types.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::checks::{accept, check_structure};
-use super::naming;
 use super::produce::{Produced, Production};
+use super::source::{Source, adapter_inputs, with_adapter_names};
+use super::{gguf_base, naming};
 use crate::arch::Library;
 use crate::error::Result;
-use crate::plan::Model;
+use crate::plan::{Model, Preset};
 use crate::report::Reporter;
-use crate::source::GgufModel;
+use crate::source::{Adapters, GgufModel};
 use crate::verify::Outcome;
 
+/// `source` is a GGUF file, with any adapters to merge into it.
 pub fn quantize(
-    input: &Path,
+    source: &Source,
+    library: &Library,
     production: &Production,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
-    let gguf = GgufModel::open(input)?;
-    let inputs: Vec<PathBuf> = gguf.paths().collect();
-    let (model, usual_name) = (Model::from_gguf(&gguf), naming::without_type(input));
-    let mut plan = production.plan(model, &production.presets, &usual_name, reporter)?;
+    let (input, gguf) = (&source.location, GgufModel::open(&source.location)?);
+    let adapters = Adapters::open(&source.adapters, reporter)?;
+    let inputs: Vec<PathBuf> = gguf.paths().chain(adapter_inputs(&adapters)).collect();
+    let model = gguf_base::merge(&gguf, &adapters, library, reporter)?;
+    let usual_name = with_adapter_names(&naming::without_type(input), source.adapter_locations());
+    let presets = match production.presets.is_empty() {
+        true => vec![usual_preset(&model)],
+        false => production.presets.clone(),
+    };
+    let mut plan = production.plan(model, &presets, &usual_name, reporter)?;
     production.check_destinations(&plan, &inputs, reporter)?;
 
     let mut findings = Vec::new();
     if production.verify {
-        findings = check_structure(&plan, &Library::open(&[])?)?;
+        findings = check_structure(&plan, library)?;
         // The input's own faults are passed on, as llama-quantize would, but not in silence.
         for finding in findings.iter_mut().filter(|f| f.outcome == Outcome::Failed) {
             finding.outcome = Outcome::Warned;
@@ -36,4 +45,16 @@ pub fn quantize(
         findings.extend(production.write(&mut plan, &gguf, &inputs, reporter)?);
     }
     Ok(Produced { plan, findings })
+}
+
+/// Its own 16-bit type, unless that would only widen tensors that are quantized already.
+fn usual_preset(model: &Model) -> &'static Preset {
+    match model
+        .tensors
+        .iter()
+        .any(|tensor| tensor.own_type.is_quantized())
+    {
+        true => Preset::named("COPY").expect("it is a preset"),
+        false => model.own_preset(),
+    }
 }

@@ -1,17 +1,23 @@
-//! Where a Hugging Face model and its adapter are read from.
+//! Where a model and its adapters are read from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::Result;
+use crate::gguf::split;
 use crate::report::Reporter;
-use crate::source::{ModelFiles, Repository, open_repository, with_adapter};
+use crate::source::{AdapterChoice, Adapters, GgufModel, ModelFiles, Repository, open_repository};
 
-/// A folder, or a Hub id.
+#[derive(Clone)]
 pub struct Source {
+    /// A folder or a Hub id. Some commands also take a GGUF file.
     pub location: PathBuf,
     pub revision: Option<String>,
-    /// A PEFT adapter's folder or Hub id.
-    pub adapter: Option<PathBuf>,
+    pub adapters: Vec<AdapterChoice>,
+}
+
+pub(super) enum Opened<'a> {
+    Files(ModelFiles<'a>),
+    Gguf(GgufModel, Adapters<'a>),
 }
 
 impl Source {
@@ -19,22 +25,74 @@ impl Source {
         Self {
             location,
             revision,
-            adapter: None,
+            adapters: Vec::new(),
         }
+    }
+
+    pub fn is_gguf(&self) -> bool {
+        split::has_gguf_ending(&self.location) && self.location.is_file()
     }
 
     pub(super) fn open<'a>(&self, reporter: &'a dyn Reporter) -> Result<ModelFiles<'a>> {
         let model = open_repository(&self.location, self.revision.as_deref(), reporter)?;
-        with_adapter(model, self.adapter.as_deref(), reporter)
+        ModelFiles::open(model, &self.adapters, reporter)
+    }
+
+    pub(super) fn open_any<'a>(&self, reporter: &'a dyn Reporter) -> Result<Opened<'a>> {
+        if !self.is_gguf() {
+            return self.open(reporter).map(Opened::Files);
+        }
+        let base = GgufModel::open(&self.location)?;
+        Ok(Opened::Gguf(
+            base,
+            Adapters::open(&self.adapters, reporter)?,
+        ))
+    }
+
+    pub(super) fn adapter_locations(&self) -> impl Iterator<Item = &PathBuf> {
+        self.adapters.iter().map(|adapter| &adapter.location)
     }
 }
 
-/// Whether the model or its adapter is.
-pub(super) fn is_on_hub(repository: &dyn Repository) -> bool {
-    with_its_adapter(repository).any(|part| part.folder().is_none())
+impl Opened<'_> {
+    /// `None` if there are none.
+    pub fn adapters(&self) -> Option<&Adapters<'_>> {
+        match self {
+            Self::Files(files) => files.adapters(),
+            Self::Gguf(_, adapters) => Some(adapters).filter(|adapters| !adapters.is_empty()),
+        }
+    }
 }
 
-fn with_its_adapter(repository: &dyn Repository) -> impl Iterator<Item = &dyn Repository> {
+/// `base.gguf` and `adapters/tune.gguf` give `base-tune.gguf`.
+pub(super) fn with_adapter_names<'a>(
+    path: &Path,
+    adapters: impl Iterator<Item = &'a PathBuf>,
+) -> PathBuf {
+    adapters.fold(path.into(), |path, adapter| {
+        let name = match adapter.is_file() {
+            true => adapter.file_stem(),
+            false => adapter.file_name(),
+        };
+        split::with_suffix(
+            &path,
+            &name.map_or("LoRA".into(), |name| name.to_string_lossy()),
+        )
+    })
+}
+
+/// The adapters' files on this machine, which no output may replace.
+pub(super) fn adapter_inputs(adapters: &Adapters) -> Vec<PathBuf> {
+    let in_folders = adapters.repositories().flat_map(local_files);
+    in_folders.chain(adapters.paths().cloned()).collect()
+}
+
+/// Whether the model or one of its adapters is.
+pub(super) fn is_on_hub(repository: &dyn Repository) -> bool {
+    with_its_adapters(repository).any(|part| part.folder().is_none())
+}
+
+fn with_its_adapters(repository: &dyn Repository) -> impl Iterator<Item = &dyn Repository> {
     std::iter::once(repository).chain(repository.overlaid())
 }
 
@@ -49,7 +107,7 @@ pub(super) fn local_files(repository: &dyn Repository) -> Vec<PathBuf> {
         ".txt",
         ".md",
     ];
-    let files = with_its_adapter(repository).flat_map(|part| {
+    let files = with_its_adapters(repository).flat_map(|part| {
         let names = part.files().keys();
         let read = names.filter(|name| ENDINGS.iter().any(|ending| name.ends_with(ending)));
         read.filter_map(move |name| Some(part.folder()?.join(name)))

@@ -3,15 +3,17 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use super::adapter_file::Exported;
 use super::draft::Draft;
-use super::source::Source;
+use super::gguf_base;
+use super::source::{Opened, Source};
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::keys;
 use crate::plan::Model;
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
-use crate::source::{GgufModel, ModelFiles, Storage};
+use crate::source::{Factors, GgufModel, Storage};
 use crate::verify::{self, Coverage, Finding, Original, Outcome, Shapes, TensorError};
 use crate::vocab::SourceTokenizer;
 
@@ -40,8 +42,11 @@ pub fn verify(
     let file = GgufModel::open(path)?;
     let metadata = file.metadata();
     let shapes: Shapes = file.tensor_infos().map(|t| (&*t.name, &*t.shape)).collect();
-    let source = source.map(|source| source.open(reporter)).transpose()?;
-    let repository = source.as_ref().map(ModelFiles::repository);
+    let opened = source.map(|source| source.open_any(reporter)).transpose()?;
+    let repository = match &opened {
+        Some(Opened::Files(files)) => Some(files.repository()),
+        _ => None,
+    };
 
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
     let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
@@ -61,16 +66,12 @@ pub fn verify(
         });
     }
 
-    let read = |(files, tokenizer): (_, SourceTokenizer)| {
-        let mut draft = Draft::open(files, library, false, reporter)?;
-        draft.apply_rules(&tokenizer)?;
-        match is_adapter {
-            true => original_adapter(draft, files, path),
-            false => original_model(draft),
-        }
+    let read = |opened| match is_adapter {
+        true => original_adapter(opened, library, path, reporter),
+        false => original_model(opened, library, tokenizer, reporter),
     };
-    let opened = source.as_ref().zip(tokenizer).map(read).transpose()?;
-    let original = opened.as_ref().map(|(model, storage)| Original {
+    let source = opened.as_ref().map(read).transpose()?;
+    let original = source.as_ref().map(|(model, storage)| Original {
         model,
         storage: &**storage,
     });
@@ -87,21 +88,43 @@ pub fn verify(
     Ok(Verdict { findings, errors })
 }
 
-fn original_model<'a>(mut draft: Draft<'a>) -> Result<(Model, Box<dyn Storage + 'a>)> {
-    let files = draft.fetch_weights()?;
-    Ok((draft.model(&Silent)?, Box::new(files)))
+type Readable<'a> = (Model, Box<dyn Storage + 'a>);
+
+/// Only a GGUF source has no `tokenizer`.
+fn original_model<'a>(
+    opened: &'a Opened<'a>,
+    library: &Library,
+    tokenizer: Option<SourceTokenizer>,
+    reporter: &'a dyn Reporter,
+) -> Result<Readable<'a>> {
+    let files = match opened {
+        Opened::Files(files) => files,
+        Opened::Gguf(base, adapters) => {
+            let model = gguf_base::merge(base, adapters, library, &Silent)?;
+            return Ok((model, Box::new(base.clone())));
+        }
+    };
+    let mut draft = Draft::open(files, library, false, reporter)?;
+    draft.apply_rules(&tokenizer.expect("a folder has one"))?;
+    let weights = draft.fetch_weights()?;
+    let mut model = draft.model(&Silent)?;
+    if let Some(adapters) = files.adapters() {
+        gguf_base::add_factors(&mut model, Factors::default(), adapters, &Silent)?;
+    }
+    Ok((model, Box::new(weights)))
 }
 
 fn original_adapter<'a>(
-    draft: Draft<'a>,
-    files: &ModelFiles,
+    opened: &'a Opened<'a>,
+    library: &Library,
     file: &Path,
-) -> Result<(Model, Box<dyn Storage + 'a>)> {
-    let adapter = files.adapter().ok_or_else(|| {
+    reporter: &'a dyn Reporter,
+) -> Result<Readable<'a>> {
+    let adapters = opened.adapters().ok_or_else(|| {
         let remedy = "Give what it was made from: --model BASE --lora ADAPTER.";
         Error::invalid(file.display(), "it is an adapter, not a model", remedy)
     })?;
-    adapter.fetch()?;
-    let (model, storage) = draft.into_adapter(TensorType::F32)?;
-    Ok((model, Box::new(storage)))
+    adapters.fetch()?;
+    let exported = Exported::of(opened, library, TensorType::F32, None, reporter)?;
+    Ok((exported.model, exported.storage))
 }

@@ -13,12 +13,13 @@ impl ModelName {
     /// With an adapter, its name follows the base model's, unless it begins with that anyway.
     pub fn of(repository: &dyn Repository) -> Self {
         let mut name = Self::without_adapter(repository);
-        if let Some(adapter) = repository.overlaid() {
+        for adapter in repository.overlaid() {
             let adapter = Self::without_adapter(adapter);
             if adapter.parts.len() > name.parts.len() && adapter.parts.starts_with(&name.parts) {
-                return adapter;
+                name = adapter;
+            } else {
+                name.parts.extend(adapter.parts);
             }
-            name.parts.extend(adapter.parts);
         }
         name
     }

@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::tensor::{Storage, Stored, Tensor};
 use crate::error::{Error, Result};
 use crate::gguf::{GgufFile, Metadata, TensorInfo, keys, split};
 
+/// Cheap to clone.
+#[derive(Clone)]
 pub struct GgufModel {
     /// Never empty. The first part holds the metadata.
-    parts: Vec<GgufFile>,
+    parts: Arc<[GgufFile]>,
 }
 
 impl GgufModel {
@@ -34,7 +37,9 @@ impl GgufModel {
     }
 
     pub fn from_parts(parts: Vec<GgufFile>) -> Self {
-        Self { parts }
+        Self {
+            parts: parts.into(),
+        }
     }
 
     fn check_parts_belong_together(&self) -> Result<()> {

@@ -16,7 +16,10 @@ mod repository;
 pub mod save;
 mod tensor;
 
-pub use adapter::{BaseModel, Changes, ModelFiles, with_adapter};
+pub use adapter::{
+    AdapterChoice, Adapters, BaseModel, Changes, Factors, ModelFiles, USE_THE_FOLDER, adapter_keys,
+    replacing_files,
+};
 pub use checkpoint::{Checkpoint, Config, OpenFiles, Streamed};
 pub use gguf_model::GgufModel;
 #[cfg(any(fuzzing, test))]

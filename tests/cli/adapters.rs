@@ -7,8 +7,8 @@ use crate::support::{TinyModel, Workspace};
 
 const MERGE: &str = "--model model --lora tune out.gguf --outtype f32 --no-verify";
 const EXPORT: &str = "--model model --lora tune --lora-only out.gguf";
-const QUERY: &str = "model.layers.1.self_attn.q_proj";
-const RANK: usize = 4;
+pub const QUERY: &str = "model.layers.1.self_attn.q_proj";
+pub const RANK: usize = 4;
 
 /// Factors for one module of [`TinyModel::llama`].
 pub struct TinyAdapter {
@@ -31,12 +31,12 @@ impl TinyAdapter {
             .with(&format!("{QUERY}.lora_B.weight"), &[64, RANK])
     }
 
-    fn with(mut self, name: &str, shape: &[usize]) -> Self {
+    pub fn with(mut self, name: &str, shape: &[usize]) -> Self {
         (self.weights).add(&format!("base_model.model.{name}"), shape);
         self
     }
 
-    fn set(mut self, option: &str, value: Value) -> Self {
+    pub fn set(mut self, option: &str, value: Value) -> Self {
         self.config[option] = value;
         self
     }
@@ -50,12 +50,16 @@ impl TinyAdapter {
         ]
     }
 
-    /// In `tune`, beside the base in `model`.
-    fn workspace(&self) -> Workspace {
-        let workspace = Workspace::with(&TinyModel::llama());
+    pub fn save(&self, workspace: &Workspace, folder: &str) {
         for (name, bytes) in self.files() {
-            workspace.write(&format!("tune/{name}"), bytes);
+            workspace.write(&format!("{folder}/{name}"), bytes);
         }
+    }
+
+    /// In `tune`, beside the base in `model`.
+    pub fn workspace(&self) -> Workspace {
+        let workspace = Workspace::with(&TinyModel::llama());
+        self.save(&workspace, "tune");
         workspace
     }
 
@@ -252,6 +256,30 @@ fn the_adapters_template_wins_and_the_bases_fills_in() {
     settings["chat_template"] = json!("the adapter's");
     workspace.write("tune/tokenizer_config.json", settings.to_string());
     assert_eq!(keys()[template], "the adapter's");
+}
+
+#[test]
+fn the_adapters_sentence_transformers_modules_count() {
+    let workspace = TinyAdapter::new().workspace();
+    let pooling = || {
+        (workspace.run(&format!("{MERGE} --vocab-only"))).succeeds();
+        workspace.inspect("out.gguf")["metadata"]["llama.pooling_type"].take()
+    };
+    let save = |folder: &str, module: &str, mode: &str| {
+        let modules = json!([
+            {"path": "", "type": "sentence_transformers.models.Transformer"},
+            {"path": module, "type": "sentence_transformers.models.Pooling"},
+        ]);
+        workspace.write(&format!("{folder}/modules.json"), modules.to_string());
+        let config = json!({ mode: true }).to_string();
+        workspace.write(&format!("{folder}/{module}/config.json"), config);
+    };
+    save("model", "1_Pooling", "pooling_mode_mean_tokens");
+    assert_eq!(pooling(), 1);
+    save("tune", "1_Pooling", "pooling_mode_lasttoken");
+    assert_eq!(pooling(), 3);
+    std::fs::remove_file(workspace.path("model/modules.json")).unwrap();
+    assert_eq!(pooling(), 3);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::adapters::TinyAdapter;
 use crate::support::{Run, TinyModel, Workspace};
 
 fn with_template(template: &str) -> Workspace {
@@ -101,6 +102,110 @@ fn what_ollama_cannot_load_is_refused_and_nothing_is_lost() {
     assert_eq!(workspace.files(), ["a.Modelfile"]);
     run("b.gguf").succeeds();
     run("b.gguf").succeeds();
+}
+
+fn stops(workspace: &Workspace) -> Vec<String> {
+    let written = text(workspace, "out.Modelfile");
+    let stops = written
+        .lines()
+        .filter_map(|line| line.strip_prefix("PARAMETER stop "));
+    stops.map(String::from).collect()
+}
+
+#[test]
+fn only_real_end_markers_stop_a_reply() {
+    // As in Qwen's vocabulary, where llama.cpp takes both for stop tokens by their spelling.
+    let mut model = TinyModel::llama();
+    let vocabulary = model.tokenizer["model"]["vocab"].as_object_mut().unwrap();
+    let id = vocabulary.remove("da").unwrap();
+    vocabulary.insert("</s>".into(), id);
+    model.tokenizer["model"]["merges"]
+        .as_array_mut()
+        .unwrap()
+        .pop();
+    model.tokenizer["added_tokens"][0]["content"] = json!("<|fim_pad|>");
+    model.tokenizer_config["bos_token"] = json!(null);
+    let workspace = Workspace::with(&model);
+    (workspace.run("--model model out.gguf --modelfile --no-verify")).succeeds();
+    assert_eq!(stops(&workspace), ["\"<|im_end|>\""]);
+}
+
+#[test]
+fn a_stop_token_with_a_newline_is_left_out() {
+    const END: &str = "<|end\nturn|>";
+    let mut model = TinyModel::llama();
+    model.tokenizer["added_tokens"][2]["content"] = json!(END);
+    model.tokenizer_config["eos_token"] = json!(END);
+    model.tokenizer_config["chat_template"] =
+        json!("{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}");
+    let workspace = Workspace::with(&model);
+    let run = workspace
+        .run("--model model out.gguf --modelfile")
+        .succeeds();
+    assert_eq!(stops(&workspace), [""; 0]);
+    run.says(&[r#"cannot hold the stop token "<|end\nturn|>""#]);
+}
+
+#[test]
+fn what_ollama_cannot_run_is_refused_or_warned_of() {
+    let workspace = Workspace::with(&TinyModel::llama());
+    let as_architecture = |name: &str, flags: &str| {
+        let renaming = format!("--override-kv general.architecture=str:{name}");
+        workspace.run(&format!(
+            "--model model {name}.gguf --modelfile --no-verify {renaming} {flags}"
+        ))
+    };
+    as_architecture("t5", "").fails(&["encoder-decoder", "Leave out --modelfile"]);
+    assert_eq!(workspace.files(), [""; 0]);
+    (as_architecture("cohere2moe", "").succeeds())
+        .says(&["cannot run the architecture cohere2moe"]);
+    assert!(
+        !as_architecture("qwen35", "")
+            .succeeds()
+            .stderr
+            .contains("cannot run")
+    );
+    (as_architecture("gemma4", "--override-kv gemma4.pooling_type=int:3").succeeds())
+        .says(&["cannot run gemma4 embedding models"]);
+}
+
+#[test]
+fn an_adapter_gets_a_base_and_its_own_template() {
+    const EXPORT: &str = "--lora tune --lora-only --modelfile";
+    let workspace = TinyAdapter::new().workspace();
+    let template = "{% for m in messages %}TUNED {{ m.content }}<|im_end|>{% endfor %}";
+    workspace.write("tune/chat_template.jinja", template);
+    (workspace.run(&format!("--model model {EXPORT} a.gguf --dry-run"))).succeeds();
+    assert_eq!(workspace.files(), [""; 0]);
+    (workspace
+        .run(&format!("--model model {EXPORT} a.gguf"))
+        .succeeds())
+    .prints(&["ollama create a -f a.Modelfile\n  ollama run a\n"]);
+    let [_, _, base] = workspace.files().try_into().unwrap();
+    let written = text(&workspace, "a.Modelfile");
+    assert!(
+        written.contains(&format!("\nFROM \"./{base}\"\nADAPTER \"./a.gguf\"\n")),
+        "{written}"
+    );
+    assert!(written.contains("TUNED"));
+    (workspace.run(&format!("verify {base} --model model"))).succeeds();
+
+    workspace.write("apart/empty", "");
+    (workspace.run(&format!("--model {base} {EXPORT} apart/b.gguf"))).succeeds();
+    let from = format!(
+        "{}\"\nADAPTER \"./b.gguf\"\n",
+        std::path::MAIN_SEPARATOR.to_string() + &base
+    );
+    let written = text(&workspace, "apart/b.Modelfile");
+    assert!(
+        written.contains(&from) && !written.contains("FROM \"./"),
+        "{written}"
+    );
+
+    let named = format!("--model model {EXPORT} c.gguf --ollama-base");
+    workspace.run(&format!("{named} tiny:1b")).succeeds();
+    assert!(text(&workspace, "c.Modelfile").contains("\nFROM tiny:1b\nADAPTER"));
+    workspace.run(&format!("{named} a\"b")).exits(2);
 }
 
 #[test]

@@ -89,6 +89,14 @@ def trained(model, folder, settings, **saving):
     return adapted
 
 
+def merged_into_gguf(base, *flags):
+    """The base's folder as a GGUF file, and the adapters merged into that."""
+    plain, merged = base.with_name("base.gguf"), base.with_name("merged.gguf")
+    convert("--model", base, plain, "--outtype", "f32")
+    convert("quantize", "F32", plain, merged, *flags)
+    return merged
+
+
 def build(case, settings, tmp_path, **saving):
     base, adapter = tmp_path / "base", tmp_path / "adapter"
     model = CASES[case].build(base)
@@ -121,6 +129,13 @@ def test_an_export_matches_in_llama_cpp(name, tmp_path):
     error = logit_error(adapted, to_f32(base), lora_path=str(exported))
     print(f"{name}: {error:.5f}")
     assert error < MAX_LOGIT_ERROR
+
+
+@pytest.mark.parametrize("name", [*EXPORTED, "biases", "saved", "latent-attention"])
+def test_a_merge_into_a_gguf_base_matches_peft(name, tmp_path):
+    case, settings = (EXPORTED | ONLY_MERGED)[name]
+    base, adapter, adapted = build(case, settings, tmp_path)
+    assert CASES[case].error(adapted, merged_into_gguf(base, "--lora", adapter)) < MAX_LOGIT_ERROR
 
 
 @pytest.mark.parametrize("name", ONLY_MERGED)
@@ -165,7 +180,6 @@ def test_a_grown_vocabulary(case, settings, tmp_path):
         ("llama", peft.IA3Config(target_modules=["k_proj"], feedforward_modules=[]), "IA3"),
         ("llama", peft.LoraConfig(init_lora_weights="pissa", **QV), "pissa"),
         ("llama", peft.LoraConfig(layer_replication=[(0, 2), (1, 2)], **QV), "layer_replication"),
-        ("qwen3moe", peft.LoraConfig(target_parameters=["experts.down_proj"]), "target_parameters"),
     ],
 )
 def test_other_methods_are_refused_by_name(case, config, named, tmp_path):
@@ -195,10 +209,11 @@ def test_qlora(tmp_path):
     assert logit_error(adapted, plain, lora_path=str(exported)) < MAX_LOGIT_ERROR
 
 
-def test_an_adapter_for_each_expert(tmp_path):
+@pytest.mark.parametrize("case", ["qwen3moe", "qwen3moe-fused"])
+def test_an_adapter_for_each_expert(case, tmp_path):
     """As peft saved them while transformers kept a module for each expert."""
     base, adapter = tmp_path / "base", tmp_path / "adapter"
-    model = CASES["qwen3moe"].build(base)
+    model = CASES[case].build(base)
     down = model.model.layers[1].mlp.experts.down_proj.data
     tensors = {}
     # The first expert has none, and the last another rank.

@@ -2,11 +2,14 @@
 
 import json
 import shlex
+import urllib.error
 from datetime import date
 
 import pytest
+import torch
 from judges import OLLAMA, SMOLLM2, ask_ollama, convert, hub_model, run
 from models import save, tiny_model
+from test_adapters import build, LINEAR
 from transformers import AutoTokenizer
 
 SYSTEM = {"role": "system", "content": "Be {{ .Brief }}."}
@@ -32,9 +35,9 @@ TEMPLATES = {
 }
 
 
-def create(ollama, source, folder):
+def create(ollama, source, folder, *flags):
     """Runs the command that the summary shows, and gives the model's name."""
-    done = convert("--model", source, '~a "b" #1 ü.gguf', "--modelfile", cwd=folder)
+    done = convert("--model", source, '~a "b" #1 ü.gguf', "--modelfile", *flags, cwd=folder)
     assert "Modelfile" not in done.stderr
     words = shlex.split(done.stdout.splitlines()[-2])
     run([OLLAMA, *words[1:]], env=ollama, cwd=folder)
@@ -78,3 +81,43 @@ def test_an_embedding_model_embeds(tmp_path, ollama):
     name = create(ollama, "sentence-transformers/all-MiniLM-L6-v2", tmp_path)
     [vector] = ask_ollama(ollama, "embed", model=name, input="A sentence.")["embeddings"]
     assert len(vector) == 384
+
+
+def likeliest(ollama, name, prompt):
+    """The highest log-probabilities of the next token."""
+    asked = {"raw": True, "logprobs": True, "top_logprobs": 10, "options": {"num_predict": 1, "temperature": 0}}
+    reply = ask_ollama(ollama, "generate", model=name, prompt=prompt, **asked)
+    return torch.tensor([token["logprob"] for token in reply["logprobs"][0]["top_logprobs"]])
+
+
+@pytest.mark.parametrize("base_as", ["folder", "file", "name"])
+def test_ollama_applies_an_adapter_as_peft_does(tmp_path, ollama, base_as):
+    base, adapter, adapted = build("llama", LINEAR, tmp_path)
+    source, flags = base, ["--lora", adapter, "--lora-only"]
+    if base_as != "folder":
+        convert("--model", base, base / "plain.gguf", "--modelfile")
+    if base_as == "file":
+        source = base / "plain.gguf"
+    elif base_as == "name":
+        run([OLLAMA, "create", "plain:1m", "-f", base / "plain.Modelfile"], env=ollama)
+        flags += ["--ollama-base", "plain:1m"]
+    prompt = "The keeper climbed the tower at dusk"
+    found = likeliest(ollama, create(ollama, source, tmp_path, *flags), prompt)
+
+    def error():
+        ids = AutoTokenizer.from_pretrained(base)(prompt, return_tensors="pt").input_ids
+        return (adapted(ids).logits[0, -1].log_softmax(-1).topk(10).values - found).abs().max()
+
+    assert error() < 0.02
+    with adapted.disable_adapter():
+        assert error() > 0.1
+
+
+def test_the_warning_of_an_adapter_that_ollama_cannot_apply_is_true(tmp_path, ollama):
+    base, adapter, _ = build("qwen3", LINEAR, tmp_path)
+    flags = ["--model", base, "--lora", adapter, "--modelfile"]
+    assert "cannot apply an adapter" in convert(*flags, tmp_path / "a.gguf", "--lora-only").stderr
+    run([OLLAMA, "create", "unapplied", "-f", tmp_path / "a.Modelfile"], env=ollama)
+    with pytest.raises(urllib.error.HTTPError):
+        likeliest(ollama, "unapplied", "The keeper")
+    assert len(likeliest(ollama, create(ollama, base, tmp_path, "--lora", adapter), "The keeper"))

@@ -1,11 +1,13 @@
 //! The Modelfile from which `ollama create` makes a model.
 
 mod quoting;
+mod stops;
+mod support;
 mod template;
 
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, keys};
@@ -13,7 +15,7 @@ use crate::pipeline;
 use crate::plan::{Model, Output, Plan, Purpose};
 use crate::report::Reporter;
 use crate::tokenizer::{self, Vocabulary};
-use quoting::{is_printable, is_writable};
+use quoting::is_printable;
 use template::Layout;
 
 const FIRST_LINE: &str =
@@ -31,39 +33,65 @@ pub fn modelfile_path(output: &Output) -> PathBuf {
     output.beside("Modelfile")
 }
 
+/// What an adapter's Modelfile names as its `FROM`.
+pub(super) enum OllamaBase {
+    /// A model that Ollama has, or can pull.
+    Named(String),
+    /// The parts of a GGUF model.
+    Files(Vec<PathBuf>),
+}
+
 /// Refuses a plan whose files Ollama could not load.
 pub(super) fn refuse_unfit(plan: &Plan) -> Result<()> {
-    let is_pooled = plan
-        .model
-        .metadata
-        .architecture_key("pooling_type")
-        .is_some();
+    refuse_unfit_base(plan, &plan.model)
+}
+
+/// Likewise, where `base` is the model that Ollama is to run with those files.
+pub(super) fn refuse_unfit_base(plan: &Plan, base: &Model) -> Result<()> {
     for output in &plan.outputs {
         let path = &output.files[0].path;
-        let name = path.file_name().and_then(|name| name.to_str());
-        let (cause, remedy) = match plan.model.purpose() {
-            Purpose::Adapter | Purpose::Vocabulary => ("it is not a whole model", "Leave out"),
-            Purpose::Embedding if !is_pooled => {
-                ("Ollama embeds only with a pooling type", "Leave out")
-            }
-            Purpose::Ranking => ("Ollama does not run rerankers", "Leave out"),
-            _ if output.part_count > 1 => (
-                "Ollama reads no split model",
-                "Write one file, or leave out",
-            ),
-            _ if !name.is_some_and(is_printable) => (
-                "a Modelfile cannot hold a character of this name",
-                "Choose another name, or leave out",
-            ),
-            _ => continue,
-        };
-        return Err(Error::invalid(
-            path.display(),
-            cause,
-            format!("{remedy} --modelfile."),
-        ));
+        if let Some(cause) = support::obstacle(base) {
+            return Err(Error::invalid(
+                path.display(),
+                cause,
+                "Leave out --modelfile.",
+            ));
+        }
+        reference(path, output.part_count, output)?;
     }
     Ok(())
+}
+
+/// How the Modelfile of `output` names a file.
+fn reference(file: &Path, part_count: usize, output: &Output) -> Result<String> {
+    let refusal = |cause, remedy| {
+        Error::invalid(
+            file.display(),
+            cause,
+            format!("{remedy}, or leave out --modelfile."),
+        )
+    };
+    if part_count > 1 {
+        return Err(refusal(
+            "Ollama cannot read a split model",
+            "Use one whole file",
+        ));
+    }
+    let absolute = |path: &Path| path::absolute(path).map_err(Error::io(path, "find"));
+    let (mut path, beside) = (absolute(file)?, absolute(&output.path)?);
+    if path.parent() == beside.parent() {
+        // `./` keeps `~` a letter.
+        path = format!("./{}", path.file_name().unwrap_or_default().display()).into();
+    }
+    let is_text = file.file_name().is_some_and(|name| name.to_str().is_some());
+    match path.to_str().filter(|text| is_text && is_printable(text)) {
+        // Ollama takes off one pair of quotes and knows no escapes.
+        Some(text) => Ok(format!("\"{text}\"")),
+        None => Err(refusal(
+            "a Modelfile cannot hold a character of this name",
+            "Choose another name",
+        )),
+    }
 }
 
 pub(super) fn check_destinations(plan: &Plan, inputs: &[PathBuf]) -> Result<()> {
@@ -84,20 +112,44 @@ pub(super) fn check_destinations(plan: &Plan, inputs: &[PathBuf]) -> Result<()> 
 }
 
 pub(super) fn save(plan: &Plan, reporter: &dyn Reporter) -> Result<()> {
-    let settings = settings(&plan.model, reporter);
+    let settings = settings(&plan.model, &plan.outputs, reporter);
     plan.outputs.iter().try_for_each(|output| {
-        let name = output.files[0]
-            .path
-            .file_name()
-            .unwrap_or_default()
-            .display();
-        // Ollama takes off one pair of quotes and knows no escapes. `./` keeps `~` a letter.
-        let text = format!("{FIRST_LINE}FROM \"./{name}\"\n{settings}");
-        pipeline::write_whole(&modelfile_path(output), text.as_bytes())
+        let from = reference(&output.files[0].path, 1, output)?;
+        write(output, &format!("FROM {from}\n{settings}"))
     })
 }
 
-fn settings(model: &Model, reporter: &dyn Reporter) -> String {
+/// The Modelfile of a plan that writes an adapter for `base`.
+pub(super) fn for_adapter(
+    plan: &Plan,
+    base: &Model,
+    from: &OllamaBase,
+    reporter: &dyn Reporter,
+) -> Result<String> {
+    let output = &plan.outputs[0];
+    let from = match from {
+        OllamaBase::Named(name) => name.clone(),
+        OllamaBase::Files(parts) => reference(&parts[0], parts.len(), output)?,
+    };
+    support::adapter_warning(base).inspect(|warning| reporter.warn(warning));
+    let (adapter, settings) = (
+        reference(&output.path, 1, output)?,
+        settings(base, &[], reporter),
+    );
+    Ok(format!("FROM {from}\nADAPTER {adapter}\n{settings}"))
+}
+
+pub(super) fn write(output: &Output, text: &str) -> Result<()> {
+    pipeline::write_whole(
+        &modelfile_path(output),
+        [FIRST_LINE, text].concat().as_bytes(),
+    )
+}
+
+fn settings(model: &Model, outputs: &[Output], reporter: &dyn Reporter) -> String {
+    for warning in support::warnings(model, outputs) {
+        reporter.warn(&warning);
+    }
     if model.purpose() == Purpose::Embedding {
         return String::new();
     }
@@ -125,35 +177,18 @@ fn chat_settings(
     vocabulary: &Vocabulary,
     reporter: &dyn Reporter,
 ) -> Vec<String> {
-    let pieces = vocabulary
-        .stop_tokens()
-        .iter()
-        .filter_map(|&id| vocabulary.piece(id));
-    let mut stops = Vec::from_iter(pieces.filter_map(|piece| String::from_utf8(piece).ok()));
-    // Ollama stops at the others by their ids.
-    stops.retain(|stop| is_writable(stop));
-    let mut lines = Vec::new();
-    match (metadata.text(keys::tokenizer::CHAT_TEMPLATE))
-        .map(|jinja| Layout::learn(jinja, vocabulary, reporter))
-    {
-        Some(Ok(layout)) => {
-            lines.push(format!("TEMPLATE \"\"\"{}\"\"\"", layout.in_go()));
-            // Where no token ends a reply, the start of the user's next turn does.
-            if !stops.iter().any(|stop| layout.after_reply.contains(stop)) {
-                let mut next = layout.after_reply.lines().map(str::trim);
-                stops.extend(next.find(|line| is_writable(line)).map(String::from));
-            }
-        }
-        Some(Err(cause)) => reporter.warn(&format!(
+    let template = metadata.text(keys::tokenizer::CHAT_TEMPLATE);
+    let learnt = template.map(|jinja| Layout::learn(jinja, vocabulary, reporter));
+    let layout = learnt.transpose().unwrap_or_else(|cause| {
+        reporter.warn(&format!(
             "the Modelfile has no TEMPLATE, so the model may not chat in Ollama until you add \
              one: the chat template cannot be followed, since {cause}"
-        )),
-        None => {}
-    }
-    lines.extend(
-        stops
-            .iter()
-            .map(|stop| format!("PARAMETER stop \"{stop}\"")),
-    );
-    lines
+        ));
+        None
+    });
+    let after_reply = layout.as_ref().map(|layout| &*layout.after_reply);
+    let stops = stops::stop_texts(metadata, vocabulary, after_reply, reporter).into_iter();
+    let template = layout.map(|layout| format!("TEMPLATE \"\"\"{}\"\"\"", layout.in_go()));
+    let stops = stops.map(|stop| format!("PARAMETER stop \"{stop}\""));
+    template.into_iter().chain(stops).collect()
 }

@@ -1,127 +1,111 @@
-//! Finds the pair of factors that gives an adapter's change to one GGUF tensor.
-//!
-//! The architecture's rules run on the merged tensors as usual. Following a result's rows and
-//! columns back through its operations then shows which rows of the factors belong to them.
+//! Factors under GGUF's names and in GGUF's layout: added to a model, or written as an adapter.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::merge::Update;
-use super::values::RowsPicked;
-use crate::source::{Map, ShapeError, Tensor};
+use super::recent::Recent;
+use super::sum::{Sum, Term, nth_matrix};
+use super::values::Detached;
+use crate::error::{Error, Result, abridged};
+use crate::source::{OpenFiles, ShapeError, Tensor};
 
-/// Rows by rank and columns by rank, for a matrix or for each expert's.
-pub fn factorize(tensor: &Tensor, updates: &[&Update]) -> Option<[Tensor; 2]> {
-    let (count, rows, columns) = match *tensor.shape() {
-        [columns] => (1, 1, columns),
-        [rows, columns] => (1, rows, columns),
-        [count, rows, columns] => (count, rows, columns),
-        _ => return None,
-    };
-    let mut unseen: HashMap<_, _> = updates.iter().map(|u| (u.merged.identity(), *u)).collect();
-    let all = unseen.clone();
-    let mut matrices = Vec::new();
-    for index in 0..count {
-        let matrix = Matrix {
-            tensor,
-            start: index * rows * columns,
-            rows,
-            columns,
-        };
-        // A fused tensor has the factors of all its modules side by side.
-        let mut pairs = Vec::new();
-        for (source, own_rows) in matrix.sources() {
-            if let Some(update) = all.get(&source) {
-                unseen.remove(&source);
-                pairs.push(matrix.pick(update, &own_rows)?);
-            }
-        }
-        matrices.push(pairs);
+pub const MERGE_INSTEAD: &str = "Leave out --lora-only, to merge the adapter into the model.";
+/// The runtime looks up a token's row in its `lora_a`, so its factors are the other way round.
+pub const EMBEDDING: &str = "token_embd.weight";
+/// The tensors that llama.cpp applies an adapter to. It loads factors for others, and ignores them.
+const ADAPTABLE: &str = "token_embd output attn_q attn_k attn_v attn_qkv attn_output attn_o \
+    attn_gate cross_attn_q cross_attn_k cross_attn_v cross_attn_o ffn_gate ffn_up ffn_down \
+    ffn_gate_inp ffn_gate_exps ffn_up_exps ffn_gate_up_exps ffn_down_exps ffn_gate_shexp \
+    ffn_up_shexp ffn_down_shexp ffn_gate_inp_shexp ssm_in ssm_out ssm_x ssm_dt ssm_ba ssm_alpha \
+    ssm_beta in_proj out_proj";
+/// Those among them that it ignores in one architecture.
+const UNADAPTABLE: &[(&str, &str)] = &[("deepseek2", "output attn_q attn_k attn_v")];
+
+/// By tensor. A pair is rows by rank, with its scale multiplied in, and columns by rank. For a
+/// stack of experts, both are stacks.
+#[derive(Default)]
+pub struct Factors(IndexMap<String, Vec<[Tensor; 2]>>);
+
+impl Factors {
+    pub(super) fn push(&mut self, name: &str, pair: [Tensor; 2]) {
+        self.0.entry(name.into()).or_default().push(pair);
     }
-    let ranks = (matrices.iter()).map(|pairs| pairs.iter().map(|[one, _]| one.row_len()).sum());
-    let rank: u64 = ranks.max().filter(|_| unseen.is_empty())?;
-    let side = |side: usize, len: u64| -> Result<Tensor, ShapeError> {
-        let joined = matrices.iter().map(|pairs| {
-            let parts = Vec::from_iter(pairs.iter().map(|pair| pair[side].clone()));
-            match parts.is_empty() {
-                true => Tensor::zeros(vec![len, rank]),
-                false => Tensor::concat(parts, 1)?.pad(1, rank),
+
+    pub fn changes(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// Makes them independent of the storage of the model that they are used with.
+    pub fn reading_from(mut self, storage: &Arc<OpenFiles>) -> Self {
+        for factor in self.0.values_mut().flatten().flatten() {
+            *factor = Detached::wrap(factor, storage);
+        }
+        self
+    }
+
+    /// Adds the products to the tensors that they are for.
+    pub fn add_to<'a>(&self, tensors: impl Iterator<Item = (&'a str, &'a mut Tensor)>) {
+        // One for each adapter.
+        let most_pairs = self.0.values().map(Vec::len).max().unwrap_or(0);
+        let caches = Vec::from_iter((0..most_pairs).map(|_| Recent::default()));
+        for (name, tensor) in tensors {
+            let mut sum = Sum::over(tensor);
+            let pairs = self.0.get(name).into_iter().flatten();
+            for ([by_row, by_column], recent) in pairs.zip(&caches) {
+                let factors = [by_row, &by_column.transposed()].map(|all| recent.read_whole(all));
+                for (index, terms) in (0..).zip(&mut sum.terms) {
+                    let [left, right] = (factors.each_ref())
+                        .map(|all| nth_matrix(all, index).expect("the shapes were checked"));
+                    terms.push(Term {
+                        left,
+                        right,
+                        scale: 1.0,
+                        recent: recent.clone(),
+                    });
+                }
             }
-        });
-        let outer = &tensor.shape()[..tensor.shape().len().saturating_sub(2)];
-        Tensor::stack(&joined.collect::<Result<Vec<_>, _>>()?)?
-            .reshape([outer, &[len, rank]].concat())
-    };
-    Some([side(0, rows).ok()?, side(1, columns).ok()?])
+            *tensor = sum.tensor();
+        }
+    }
+
+    /// `NAME.lora_a` and `NAME.lora_b` for each tensor. Several pairs become one of a higher rank.
+    pub fn into_adapter(self, architecture: &str, label: &str) -> Result<IndexMap<String, Tensor>> {
+        let refusal = |cause: String| Error::invalid(label, cause, MERGE_INSTEAD);
+        let ignored = Vec::from_iter(self.0.keys().filter(|n| !is_adaptable(architecture, n)));
+        if !ignored.is_empty() {
+            let names = abridged(ignored);
+            return Err(refusal(format!("llama.cpp applies no adapter to {names}")));
+        } else if self.0.is_empty() {
+            return Err(refusal(
+                "it has no factors for the model's GGUF tensors".into(),
+            ));
+        }
+        let mut tensors = IndexMap::new();
+        for (name, pairs) in self.0 {
+            let joined = |side: usize| -> Result<Tensor, ShapeError> {
+                let parts = Vec::from_iter(pairs.iter().map(|pair| pair[side].clone()));
+                let rank_axis = parts[0].shape().len() - 1;
+                Tensor::concat(parts, rank_axis)
+            };
+            let (by_row, by_column) = (joined(0).map_err(refusal)?, joined(1).map_err(refusal)?);
+            let (a, b) = match name.as_str() {
+                EMBEDDING => (by_row, by_column),
+                _ => (by_column.transposed(), by_row),
+            };
+            tensors.insert(format!("{name}.lora_a"), a);
+            tensors.insert(format!("{name}.lora_b"), b);
+        }
+        Ok(tensors)
+    }
 }
 
-/// One matrix of a GGUF tensor.
-struct Matrix<'a> {
-    tensor: &'a Tensor,
-    start: u64,
-    rows: u64,
-    columns: u64,
-}
-
-impl Matrix<'_> {
-    /// The rows that begin in each source tensor.
-    fn sources(&self) -> IndexMap<usize, Vec<u64>> {
-        let mut sources = IndexMap::<_, Vec<_>>::new();
-        for row in 0..self.rows {
-            let place = self.tensor.trace(self.start + row * self.columns);
-            let rows = sources.entry(place.tensor.identity()).or_default();
-            rows.push(row);
-        }
-        sources
-    }
-
-    /// The factors for `own_rows`. `None` unless those are whole rows, or whole columns, of the
-    /// updated weight, all in one order.
-    fn pick(&self, update: &Update, own_rows: &[u64]) -> Option<[Tensor; 2]> {
-        let Update { merged, sum, .. } = update;
-        let trace = |row, column| self.tensor.trace(self.start + row * self.columns + column);
-        let multiplier = trace(own_rows[0], 0).multiplier;
-        let locate = |row, column| {
-            let place = trace(row, column);
-            let is_alike = place.tensor.is(merged) && place.multiplier == multiplier;
-            let index = [
-                place.position / merged.row_len(),
-                place.position % merged.row_len(),
-            ];
-            is_alike.then_some(index.map(|index| index as u32))
-        };
-        let first_row = (0..self.columns).map(|column| locate(own_rows[0], column));
-        let first_row: Vec<[u32; 2]> = first_row.collect::<Option<_>>()?;
-        // The weight's axis that stays the same along a row.
-        let fixed =
-            (0..2).find(|&axis| first_row.iter().all(|at| at[axis] == first_row[0][axis]))?;
-        let mut row_picks = vec![None; self.rows as usize];
-        for &row in own_rows {
-            let pick = locate(row, 0)?[fixed];
-            // Operations move whole strides, so a few columns speak for the row.
-            for column in [0, row % self.columns, self.columns - 1] {
-                let mut expected = first_row[column as usize];
-                expected[fixed] = pick;
-                (locate(row, column)? == expected).then_some(())?;
-            }
-            row_picks[row as usize] = Some(pick);
-        }
-        let column_picks = first_row.iter().map(|at| Some(at[1 - fixed])).collect();
-        let picked = |axis: usize, picks: Vec<Option<u32>>| {
-            let factor = match axis {
-                0 => sum.left.clone(),
-                _ => sum.right.transposed(),
-            };
-            let shape = vec![picks.len() as u64, factor.row_len()];
-            let values = RowsPicked {
-                factor,
-                picks,
-                recent: sum.recent.clone(),
-            };
-            Tensor::computed(values, shape).ok()
-        };
-        let by_row = picked(fixed, row_picks)?.map(Map::Mul(sum.scale * multiplier));
-        Some([by_row, picked(1 - fixed, column_picks)?])
-    }
+fn is_adaptable(architecture: &str, name: &str) -> bool {
+    let lists = |kinds: &str| {
+        let kind = name.strip_suffix(".weight").unwrap_or_default();
+        (kinds.split(' ')).any(|listed| kind.rsplit('.').next() == Some(listed))
+    };
+    lists(ADAPTABLE)
+        && !name.starts_with("cls.")
+        && !(UNADAPTABLE.iter()).any(|&(of, kinds)| of == architecture && lists(kinds))
 }

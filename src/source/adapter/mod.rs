@@ -1,147 +1,187 @@
-//! PEFT's LoRA adapters: merged into a checkpoint's tensors, or kept as llama.cpp's factors.
+//! LoRA adapters: merged into a model's tensors, or kept as llama.cpp's factors.
+//!
+//! A folder from peft or mlx-lm goes through `grouping` and `merge` into a checkpoint. `changes`
+//! restates the result as `factors` for GGUF tensors, which is also what `gguf_adapter` reads.
 
-mod export;
+mod changes;
+mod expert_weights;
+mod experts;
+mod factorize;
 mod factors;
+mod gguf_adapter;
+mod grouping;
 mod merge;
+mod model_files;
 mod names;
 mod overlay;
 mod parts;
+mod recent;
 mod settings;
+mod sum;
 mod values;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-pub use self::merge::Changes;
+use indexmap::IndexMap;
+
+pub use self::changes::{Changes, USE_THE_FOLDER};
+pub use self::factors::Factors;
+use self::gguf_adapter::GgufAdapter;
+pub use self::gguf_adapter::adapter_keys;
+pub use self::model_files::ModelFiles;
 pub use self::names::BaseModel;
-use self::overlay::Overlay;
+pub use self::overlay::replacing_files;
+use self::parts::{Parts, Role};
+use self::recent::Recent;
 use self::settings::Settings;
+use super::Tensor;
 use super::checkpoint::{ADAPTER_FILES, refuse_lfs_pointers};
 use super::repository::{Repository, open_repository};
 use crate::error::{Error, Result};
+use crate::gguf::split::has_gguf_ending;
 use crate::report::Reporter;
 
 const CONFIG: &str = "adapter_config.json";
-const NAME_THE_BASE: &str = "Name the base model too: --model BASE --lora ADAPTER.";
+const MLX_FILE: &str = "adapters.safetensors";
 
-pub struct Adapter<'a> {
+/// An adapter as the user names it.
+#[derive(Clone, Debug)]
+pub struct AdapterChoice {
+    /// A folder, a Hub id or a GGUF file.
+    pub location: PathBuf,
+    pub scale: f32,
+}
+
+#[derive(Default)]
+pub struct Adapters<'a> {
+    folders: Vec<Adapter<'a>>,
+    files: Vec<GgufAdapter>,
+}
+
+impl<'a> Adapters<'a> {
+    pub fn open(choices: &[AdapterChoice], reporter: &'a dyn Reporter) -> Result<Self> {
+        let mut adapters = Self::default();
+        for &AdapterChoice {
+            ref location,
+            scale,
+        } in choices
+        {
+            let refuse = |cause, remedy| Err(Error::invalid(location.display(), cause, remedy));
+            if !scale.is_finite() {
+                return refuse(
+                    "its scale is not a finite number",
+                    "Give a scale such as 0.5.",
+                );
+            } else if has_gguf_ending(location) && !location.is_dir() {
+                adapters.files.push(GgufAdapter::open(location, scale)?);
+            } else if location.is_file() {
+                let remedy = "Give the folder that holds adapter_config.json.";
+                return refuse("it is a file, and its name does not end in .gguf", remedy);
+            } else {
+                let repository = open_repository(location, None, reporter)?;
+                adapters.folders.push(Adapter::open(repository, scale)?);
+            }
+        }
+        Ok(adapters)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.folders.is_empty() && self.files.is_empty()
+    }
+
+    /// Those that are folders, here or on the Hub.
+    pub fn repositories(&self) -> impl Iterator<Item = &dyn Repository> {
+        self.folders.iter().map(|adapter| &*adapter.repository as _)
+    }
+
+    /// Those that are GGUF files.
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().map(|adapter| &adapter.path)
+    }
+
+    /// What messages call them.
+    pub fn label(&self) -> String {
+        let files = self.paths().map(|path| path.display().to_string());
+        Vec::from_iter(self.folders.iter().map(Adapter::label).chain(files)).join(", ")
+    }
+
+    /// Downloads their weights if need be, and none of the base model's.
+    pub fn fetch(&self) -> Result<Vec<PathBuf>> {
+        let fetch = |adapter: &Adapter| adapter.repository.fetch(adapter.weight_file);
+        self.folders.iter().map(fetch).collect()
+    }
+
+    /// Adds the factors of the GGUF files to `factors`. `base` has the model's GGUF tensors.
+    pub fn read_files_into(
+        &self,
+        factors: &mut Factors,
+        architecture: &str,
+        base: &IndexMap<&str, &Tensor>,
+    ) -> Result<()> {
+        (self.files.iter()).try_for_each(|file| file.read_into(factors, architecture, base))
+    }
+}
+
+/// A folder that peft or mlx-lm saved.
+struct Adapter<'a> {
     repository: Box<dyn Repository + 'a>,
     settings: Settings,
     weight_file: &'static str,
+    scale: f32,
+    recent: Recent,
 }
 
 impl<'a> Adapter<'a> {
-    fn open(repository: Box<dyn Repository + 'a>) -> Result<Self> {
+    fn open(repository: Box<dyn Repository + 'a>, scale: f32) -> Result<Self> {
         let lacks = |file| {
-            let remedy = "Give --lora the folder that peft's save_pretrained wrote.";
+            let remedy = "Give --lora the folder that peft's save_pretrained or mlx_lm.lora wrote.";
             Error::invalid(repository.label(), format!("it has no {file}"), remedy)
         };
         let config = repository.json_object(CONFIG)?;
         let config = config.ok_or_else(|| lacks(CONFIG))?;
         let settings = Settings::parse(config, &repository.describe(CONFIG))?;
         refuse_lfs_pointers(&*repository)?;
-        let weight_file = ADAPTER_FILES.into_iter().find(|name| repository.has(name));
+        let names: &[&str] = match settings.is_mlx {
+            true => &[MLX_FILE],
+            false => &ADAPTER_FILES,
+        };
+        let weight_file = names.iter().find(|name| repository.has(name));
         Ok(Self {
-            weight_file: weight_file.ok_or_else(|| lacks(ADAPTER_FILES[0]))?,
+            weight_file: weight_file.ok_or_else(|| lacks(names[0]))?,
             repository,
             settings,
+            scale,
+            recent: Recent::default(),
         })
     }
 
-    pub fn repository(&self) -> &dyn Repository {
-        &*self.repository
+    fn label(&self) -> String {
+        self.repository.describe(self.weight_file)
     }
 
-    /// Downloads its weights if need be, and none of the base model's.
-    pub fn fetch(&self) -> Result<PathBuf> {
-        self.repository.fetch(self.weight_file)
+    fn refusal(&self, cause: String, remedy: &str) -> Error {
+        Error::invalid(self.label(), cause, remedy)
     }
-}
 
-/// A model's files, with or without an adapter to merge into it.
-pub enum ModelFiles<'a> {
-    Plain(Box<dyn Repository + 'a>),
-    Adapted(Box<Overlay<'a>>),
-}
-
-impl ModelFiles<'_> {
-    pub fn repository(&self) -> &dyn Repository {
-        match self {
-            Self::Plain(repository) => &**repository,
-            Self::Adapted(overlay) => &**overlay,
+    /// As in peft, a scale applies to the factors alone.
+    fn warn_of_unscaled<'b>(
+        &self,
+        all: impl Iterator<Item = &'b Parts<'b>>,
+        reporter: &dyn Reporter,
+    ) {
+        let mut roles = all.flat_map(|parts| parts.tensors.keys());
+        let is_unscaled = |role: &Role| {
+            matches!(
+                role,
+                Role::Shared | Role::Copy | Role::Magnitude | Role::Tokens
+            )
+        };
+        if self.scale != 1.0 && roles.any(is_unscaled) {
+            reporter.warn(&format!(
+                "the scale of {} applies only to its LoRA factors; its saved weights, trained \
+                 tokens or DoRA magnitudes count in full",
+                self.repository.label()
+            ));
         }
     }
-
-    pub fn adapter(&self) -> Option<&Adapter<'_>> {
-        match self {
-            Self::Plain(_) => None,
-            Self::Adapted(overlay) => Some(&overlay.adapter),
-        }
-    }
-}
-
-/// `model` with `adapter` laid over it. If `model` is an adapter itself, its base is opened.
-pub fn with_adapter<'a>(
-    model: Box<dyn Repository + 'a>,
-    adapter: Option<&Path>,
-    reporter: &'a dyn Reporter,
-) -> Result<ModelFiles<'a>> {
-    let (base, adapter) = match adapter {
-        Some(_) if is_only_an_adapter(&*model) => {
-            let cause = "it is an adapter, not a base model";
-            return Err(Error::invalid(model.label(), cause, NAME_THE_BASE));
-        }
-        Some(location) => (model, open_repository(location, None, reporter)?),
-        None if is_only_an_adapter(&*model) => (open_base_of(&*model, reporter)?, model),
-        None => {
-            if model.has(CONFIG) {
-                let label = model.label();
-                reporter.warn(&format!(
-                    "{label} holds an adapter beside a whole model; it is not merged unless you \
-                     add --lora {label}"
-                ));
-            }
-            return Ok(ModelFiles::Plain(model));
-        }
-    };
-    let overlay = Overlay::new(base, Adapter::open(adapter)?)?;
-    Ok(ModelFiles::Adapted(Box::new(overlay)))
-}
-
-/// Some trainers save the base model's `config.json` beside an adapter.
-fn is_only_an_adapter(repository: &dyn Repository) -> bool {
-    let holds_model = |name: &String| {
-        (name.ends_with(".safetensors") || name.starts_with("pytorch_model"))
-            && !name.contains('/')
-            && name != ADAPTER_FILES[0]
-    };
-    repository.has(CONFIG)
-        && !(repository.has("config.json") && repository.files().keys().any(holds_model))
-}
-
-fn open_base_of<'a>(
-    adapter: &dyn Repository,
-    reporter: &'a dyn Reporter,
-) -> Result<Box<dyn Repository + 'a>> {
-    let refuse = |cause: String| Error::invalid(adapter.label(), cause, NAME_THE_BASE);
-    let config = adapter.json_object(CONFIG)?.unwrap_or_default();
-    let text = |key| config.get(key)?.as_str().filter(|text| !text.is_empty());
-    let name = text("base_model_name_or_path")
-        .ok_or_else(|| refuse("it is an adapter that names no base model".into()))?;
-    let location = match adapter.folder() {
-        Some(_) => PathBuf::from(name),
-        // A stranger's file must not choose a folder on this machine.
-        None => format!("https://huggingface.co/{name}").into(),
-    };
-    // Unsloth once signed its adapters here, with a revision that no model has.
-    let revision = text("revision").filter(|&revision| revision != "unsloth" && !location.is_dir());
-    let base = open_repository(&location, revision, reporter).map_err(|error| {
-        let cause = format!("it is an adapter, and its base model {name} cannot be opened");
-        Error::Several(vec![refuse(cause), error])
-    })?;
-    if is_only_an_adapter(&*base) {
-        let cause = format!("it is an adapter, and so is its base model {name}");
-        return Err(refuse(cause));
-    }
-    reporter.note(&format!("{} is an adapter for {name}", adapter.label()));
-    Ok(base)
 }

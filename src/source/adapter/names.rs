@@ -13,11 +13,24 @@ pub struct BaseModel<'a> {
     /// Likewise. Empty for a model without a head.
     pub head: Vec<&'a str>,
     pub is_tied: bool,
-    /// Whether the layers keep their outputs in columns, as GPT-2's do.
-    pub is_transposed: bool,
+    /// `general.architecture`.
+    pub architecture: &'a str,
+    /// How the names begin of the parts that the checkpoint lacks on purpose.
+    pub left_out: Vec<&'a str>,
 }
 
+/// Parts of names that transformers or mlx-lm change as they load a model. Trainers save the new
+/// names, while the base model may have either.
+const RENAMINGS: [(&str, &str); 4] = [
+    ("tower.vision_model.", "tower."),
+    (".block_sparse_moe.", ".mlp."),
+    (".router.layer.", ".router."),
+    (".mlp.gate.gate_proj.", ".mlp.gate."),
+];
+
 pub struct Names<'a> {
+    pub architecture: &'a str,
+    left_out: Vec<String>,
     bare: Box<dyn Fn(&str) -> String + 'a>,
     /// From bare names to the checkpoint's.
     actual: BTreeMap<String, String>,
@@ -29,8 +42,12 @@ pub struct Names<'a> {
 
 impl<'a> Names<'a> {
     pub fn new(checkpoint: &Checkpoint, base: &'a BaseModel) -> Self {
-        // transformers 5 drops a level from the names of a vision tower as it loads one.
-        let bare = |name: &str| (base.bare)(&name.replace("tower.vision_model.", "tower."));
+        let bare = |name: &str| {
+            let renamed = |name: String, (old, new): (&str, &str)| name.replace(old, new);
+            let bare = (base.bare)(&RENAMINGS.into_iter().fold(name.into(), renamed));
+            // mlx-lm calls GPT-NeoX's layers what GPT-2 calls them.
+            (bare.strip_prefix("h.")).map_or(bare.clone(), |rest| format!("layers.{rest}"))
+        };
         let mut actual: BTreeMap<String, String> =
             (checkpoint.names().map(|name| (bare(name), name.into()))).collect();
         let stored = |names: &[&str]| names.iter().find_map(|n| actual.get(&bare(n)).cloned());
@@ -48,6 +65,8 @@ impl<'a> Names<'a> {
         let [embedding, head] = found;
         let tied = embedding.clone().zip(head.clone()).filter(|_| is_tied);
         Self {
+            architecture: base.architecture,
+            left_out: base.left_out.iter().map(|start| bare(start)).collect(),
             bare: Box::new(bare),
             actual,
             embedding,
@@ -61,7 +80,24 @@ impl<'a> Names<'a> {
         self.actual.get(&(self.bare)(name))
     }
 
-    pub fn is_head(&self, name: &str) -> bool {
+    pub fn is_left_out(&self, name: &str) -> bool {
+        let name = (self.bare)(name);
+        self.left_out.iter().any(|start| name.starts_with(start))
+    }
+
+    /// Whether it is a table that tokens or positions look their rows up in.
+    pub fn is_embedding(&self, name: &str) -> bool {
+        self.embedding.as_deref() == Some(name)
+            || name.contains("embed_tokens")
+            || name.ends_with("wpe.weight")
+    }
+
+    /// Whether a linear layer keeps its outputs in columns, as GPT-2's do.
+    pub fn is_transposed(&self, name: &str) -> bool {
+        self.architecture == "gpt2" && !self.is_head(name) && !self.is_embedding(name)
+    }
+
+    fn is_head(&self, name: &str) -> bool {
         self.head.as_deref() == Some(name)
     }
 

@@ -1,14 +1,17 @@
-//! A base model's files, with an adapter's tokenizer and templates in place of its own.
+//! A base model's files, with its adapters' tokenizer, templates and pooling in place of its own.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Adapter;
-use crate::error::Result;
+use super::Adapters;
+use crate::error::{Error, Result, abridged};
+use crate::report::Reporter;
 use crate::source::Repository;
 
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const TEMPLATE_AS_JSON: &str = "chat_template.json";
+const MODULES: &str = "modules.json";
 
 /// Files that only make sense together, so that all come from the same side.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +22,8 @@ enum Group {
     SpecialTokens,
     Templates,
     Generation,
+    /// What sentence-transformers puts around a model.
+    Modules,
 }
 
 impl Group {
@@ -32,27 +37,62 @@ impl Group {
             "chat_template.jinja" | TEMPLATE_AS_JSON => Self::Templates,
             _ if name.starts_with("additional_chat_templates/") => Self::Templates,
             "generation_config.json" => Self::Generation,
+            MODULES | "config_sentence_transformers.json" => Self::Modules,
+            "sentence_bert_config.json" => Self::Modules,
+            _ if is_in_a_module(name) => Self::Modules,
             _ => return None,
         })
     }
 }
 
+/// sentence-transformers numbers its modules' folders, as in `1_Pooling/config.json`. Module 0 is
+/// the model itself.
+fn is_in_a_module(name: &str) -> bool {
+    let number = name
+        .split_once('/')
+        .and_then(|(folder, _)| folder.split_once('_'));
+    number.is_some_and(|(number, _)| matches!(number.parse(), Ok(1u32..)))
+}
+
+/// The files of an adapter that take the place of a base model's.
+pub fn replacing_files(adapter: &dyn Repository) -> impl Iterator<Item = &String> {
+    (adapter.files().keys()).filter(|name| Group::of(name).is_some())
+}
+
 pub struct Overlay<'a> {
-    base: Box<dyn Repository + 'a>,
-    pub adapter: Adapter<'a>,
-    /// The groups that come from the adapter.
-    taken: Vec<Group>,
-    /// Whether the base's `tokenizer_config.json` is listed as `chat_template.json`, so that its
-    /// template outlives settings that have none.
-    lends_template: bool,
+    pub base: Box<dyn Repository + 'a>,
+    pub adapters: Adapters<'a>,
     files: BTreeMap<String, u64>,
+    /// For a file that is not the base's of that name: its adapter, if any, and its name there.
+    routes: BTreeMap<String, (Option<usize>, String)>,
 }
 
 impl<'a> Overlay<'a> {
-    pub fn new(base: Box<dyn Repository + 'a>, adapter: Adapter<'a>) -> Result<Self> {
-        let own = adapter.repository();
-        let groups = own.files().keys().filter_map(|name| Group::of(name));
-        let mut taken = Vec::from_iter(groups);
+    pub fn new(
+        base: Box<dyn Repository + 'a>,
+        adapters: Adapters<'a>,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
+        let mut overlay = Self {
+            files: base.files().clone(),
+            routes: BTreeMap::new(),
+            base,
+            adapters,
+        };
+        for index in 0..overlay.adapters.folders.len() {
+            overlay.warn_of_rivals(index, reporter)?;
+            overlay.lay_over(index)?;
+        }
+        Ok(overlay)
+    }
+
+    fn adapter(&self, index: usize) -> &dyn Repository {
+        &*self.adapters.folders[index].repository
+    }
+
+    fn lay_over(&mut self, index: usize) -> Result<()> {
+        let own = self.adapter(index);
+        let mut taken = Vec::from_iter(own.files().keys().filter_map(|name| Group::of(name)));
         // The base's companion file would overrule the adapter's main one.
         if taken.contains(&Group::Vocabulary) {
             taken.push(Group::AddedTokens);
@@ -63,31 +103,58 @@ impl<'a> Overlay<'a> {
         if has_template_in_settings(own)? {
             taken.push(Group::Templates);
         }
-        let lends_template = taken.contains(&Group::Settings)
-            && !taken.contains(&Group::Templates)
-            && has_template_in_settings(&*base)?;
+        // Without this list, sentence-transformers reads none of the group.
+        taken.retain(|&group| group != Group::Modules || own.has(MODULES));
+        let own_files = own.files().clone();
 
-        let mut files = base.files().clone();
-        files.retain(|name, _| !is_among(name, &taken));
-        let own_files = own.files().clone().into_iter();
-        files.extend(own_files.filter(|(name, _)| is_among(name, &taken)));
-        if lends_template {
-            files.insert(TEMPLATE_AS_JSON.into(), base.files()[TOKENIZER_CONFIG]);
+        // Listed as `chat_template.json`, the earlier template outlives settings that have none.
+        if taken.contains(&Group::Settings)
+            && !taken.contains(&Group::Templates)
+            && has_template_in_settings(self)?
+        {
+            let holder = self.routes.get(TOKENIZER_CONFIG).and_then(|route| route.0);
+            (self.routes).insert(TEMPLATE_AS_JSON.into(), (holder, TOKENIZER_CONFIG.into()));
+            (self.files).insert(TEMPLATE_AS_JSON.into(), self.files[TOKENIZER_CONFIG]);
         }
-        Ok(Self {
-            base,
-            adapter,
-            taken,
-            lends_template,
-            files,
-        })
+        self.files.retain(|name, _| !is_among(name, &taken));
+        self.routes.retain(|name, _| !is_among(name, &taken));
+        for (name, len) in own_files {
+            if is_among(&name, &taken) {
+                self.files.insert(name.clone(), len);
+                self.routes.insert(name.clone(), (Some(index), name));
+            }
+        }
+        Ok(())
     }
 
-    fn route<'b>(&self, name: &'b str) -> (&dyn Repository, &'b str) {
-        match name {
-            TEMPLATE_AS_JSON if self.lends_template => (&*self.base, TOKENIZER_CONFIG),
-            _ if is_among(name, &self.taken) => (self.adapter.repository(), name),
-            _ => (&*self.base, name),
+    /// The last adapter's files win, so an earlier one may lose its tokens or its template.
+    fn warn_of_rivals(&self, index: usize, reporter: &dyn Reporter) -> Result<()> {
+        let (own, mut differing) = (self.adapter(index), Vec::new());
+        let read = |repository: &dyn Repository, name| {
+            let path = repository.fetch(name)?;
+            fs::read(&path).map_err(Error::io(&path, "read"))
+        };
+        for name in replacing_files(own) {
+            let is_an_adapters = self.routes.get(name).is_some_and(|route| route.0.is_some());
+            if is_an_adapters && read(self, name)? != read(own, name)? {
+                differing.push(name);
+            }
+        }
+        if !differing.is_empty() {
+            reporter.warn(&format!(
+                "the adapters differ in {}; the last one given decides, here {}",
+                abridged(differing),
+                own.label()
+            ));
+        }
+        Ok(())
+    }
+
+    fn route<'b>(&'b self, name: &'b str) -> (&'b dyn Repository, &'b str) {
+        match self.routes.get(name) {
+            Some((Some(index), name)) => (self.adapter(*index), name),
+            Some((None, name)) => (&*self.base, name),
+            None => (&*self.base, name),
         }
     }
 }
@@ -117,8 +184,8 @@ impl Repository for Overlay<'_> {
         self.base.folder()
     }
 
-    fn overlaid(&self) -> Option<&dyn Repository> {
-        Some(self.adapter.repository())
+    fn overlaid(&self) -> Vec<&dyn Repository> {
+        self.adapters.repositories().collect()
     }
 
     fn files(&self) -> &BTreeMap<String, u64> {
@@ -142,11 +209,15 @@ impl Repository for Overlay<'_> {
 
     fn start_streaming(&self) {
         self.base.start_streaming();
-        self.adapter.repository.start_streaming();
+        self.adapters
+            .repositories()
+            .for_each(Repository::start_streaming);
     }
 
     fn check_streamed(&self) -> Result<()> {
         self.base.check_streamed()?;
-        self.adapter.repository.check_streamed()
+        self.adapters
+            .repositories()
+            .try_for_each(Repository::check_streamed)
     }
 }

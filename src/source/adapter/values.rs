@@ -1,103 +1,21 @@
 //! The values of adapted weights, worked out for any range as it is read.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::recent::Recent;
 use crate::error::Result;
-use crate::source::tensor::{Computed, Reader, Stored, Tensor, by_rows};
+use crate::source::tensor::{Computed, Reader, Storage, Stored, Tensor, by_rows};
 
-/// Threads work on neighbouring tensors, so only a few are in use at a time.
-const KEPT_FACTORS: usize = 16;
-/// Sums that fit the registers.
-const TILE_LEN: usize = 32;
 const BATCH_LEN: u64 = 1 << 16;
 
-/// The factors that were read last, shared by an adapter's tensors.
-#[derive(Clone, Debug, Default)]
-pub struct Recent(Arc<Mutex<VecDeque<Arc<Loaded>>>>);
-
-#[derive(Debug)]
-struct Loaded {
-    of: Tensor,
-    values: Vec<f32>,
-}
-
-impl Recent {
-    fn load(&self, reader: &mut Reader, factor: &Tensor) -> Result<Arc<Loaded>> {
-        let recent = || self.0.lock().expect("no holder panics");
-        if let Some(loaded) = recent().iter().find(|loaded| loaded.of.is(factor)) {
-            return Ok(loaded.clone());
-        }
-        let mut values = vec![0.0; factor.len() as usize];
-        reader.read(factor, 0, &mut values)?;
-        let of = factor.clone();
-        let loaded = Arc::new(Loaded { of, values });
-        let mut recent = recent();
-        recent.truncate(KEPT_FACTORS - 1);
-        recent.push_front(loaded.clone());
-        Ok(loaded)
-    }
-}
-
-/// `base + scale * left * right`, in the layout of `base`.
-#[derive(Clone, Debug)]
-pub struct Sum {
-    pub base: Tensor,
-    /// Rows by rank.
-    pub left: Tensor,
-    /// Rank by columns.
-    pub right: Tensor,
-    pub scale: f32,
-    pub recent: Recent,
-}
-
-impl Computed for Sum {
-    fn read(&self, reader: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
-        reader.read(&self.base, start, out)?;
-        let left = self.recent.load(reader, &self.left)?;
-        let right = self.recent.load(reader, &self.right)?;
-        let (rank, row_len) = (self.left.row_len() as usize, self.right.row_len() as usize);
-        by_rows(row_len as u64, start, out, |row, column, out| {
-            let weights = &left.values[row as usize * rank..][..rank];
-            let rows = |column| (weights.iter()).zip(right.values[column..].chunks(row_len));
-            let (tiles, rest) = out.as_chunks_mut::<TILE_LEN>();
-            let rest_column = column + tiles.len() * TILE_LEN;
-            for (tile, column) in tiles.iter_mut().zip((column..).step_by(TILE_LEN)) {
-                add_product(tile, rows(column), self.scale);
-            }
-            for (value, column) in rest.iter_mut().zip(rest_column..) {
-                add_product(std::array::from_mut(value), rows(column), self.scale);
-            }
-            Ok(())
-        })
-    }
-
-    fn origin(&self) -> Option<&Stored> {
-        self.base.origin()
-    }
-}
-
-/// Each sum runs along the rank, unfused, so no vector width or range changes a bit of it.
-fn add_product<'a, const N: usize>(
-    out: &mut [f32; N],
-    rows: impl Iterator<Item = (&'a f32, &'a [f32])>,
-    scale: f32,
-) {
-    let mut sums = [0.0; N];
-    for (weight, row) in rows {
-        for (sum, value) in sums.iter_mut().zip(&row[..N]) {
-            *sum += weight * value;
-        }
-    }
-    for (value, sum) in out.iter_mut().zip(sums) {
-        *value += scale * sum;
-    }
-}
-
-/// DoRA: each row of `direction`, scaled to its trained length.
+/// DoRA: each row of `direction`, times its trained length over that of the row of `measured`.
 #[derive(Debug)]
 pub struct RowsRescaled {
     pub direction: Tensor,
+    /// The same tensor, unless earlier adapters have changed the weight: peft leaves those out.
+    pub measured: Tensor,
     pub lengths: Tensor,
     pub recent: Recent,
 }
@@ -107,11 +25,16 @@ impl Computed for RowsRescaled {
         let row_len = self.direction.row_len() as usize;
         let skipped = start as usize % row_len;
         let mut rows = vec![0.0; (skipped + out.len()).next_multiple_of(row_len)];
-        reader.read(&self.direction, start - skipped as u64, &mut rows)?;
+        reader.read(&self.measured, start - skipped as u64, &mut rows)?;
+        let squares = rows.chunks(row_len);
+        let squares = Vec::from_iter(squares.map(|row| row.iter().copied().map(square).sum()));
+        if !self.measured.is(&self.direction) {
+            reader.read(&self.direction, start - skipped as u64, &mut rows)?;
+        }
         let lengths = self.recent.load(reader, &self.lengths)?;
         let lengths = &lengths.values[start as usize / row_len..];
-        for (row, &length) in rows.chunks_mut(row_len).zip(lengths) {
-            let factor = stretch(length, row.iter().copied().map(square).sum());
+        for ((row, &length), squares) in rows.chunks_mut(row_len).zip(lengths).zip(squares) {
+            let factor = stretch(length, squares);
             row.iter_mut().for_each(|value| *value *= factor);
         }
         out.copy_from_slice(&rows[skipped..][..out.len()]);
@@ -127,6 +50,7 @@ impl Computed for RowsRescaled {
 #[derive(Debug)]
 pub struct ColumnsRescaled {
     pub direction: Tensor,
+    pub measured: Tensor,
     pub lengths: Tensor,
     pub factors: Mutex<Option<Arc<[f32]>>>,
 }
@@ -142,7 +66,7 @@ impl ColumnsRescaled {
         let (mut squares, mut values) = (vec![0.0; row_len as usize], Vec::new());
         for start in (0..len).step_by(step as usize) {
             values.resize(step.min(len - start) as usize, 0.0);
-            reader.read(&self.direction, start, &mut values)?;
+            reader.read(&self.measured, start, &mut values)?;
             for row in values.chunks(row_len as usize) {
                 (squares.iter_mut().zip(row)).for_each(|(sum, &value)| *sum += square(value));
             }
@@ -230,12 +154,45 @@ impl Computed for RowsPicked {
     }
 }
 
+/// A tensor that brings its own files, so that it can join a model that is read from others.
+pub struct Detached {
+    tensor: Tensor,
+    storage: Arc<dyn Storage + Send>,
+}
+
+impl Detached {
+    pub fn wrap(tensor: &Tensor, storage: &Arc<impl Storage + Send + 'static>) -> Tensor {
+        tensor.recomputed(Self {
+            tensor: tensor.clone(),
+            storage: storage.clone(),
+        })
+    }
+}
+
+impl fmt::Debug for Detached {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.tensor.fmt(out)
+    }
+}
+
+impl Computed for Detached {
+    fn read(&self, _: &mut Reader, start: u64, out: &mut [f32]) -> Result<()> {
+        Reader::new(&*self.storage).read(&self.tensor, start, out)
+    }
+
+    /// Its file numbers mean nothing to the model's storage.
+    fn origin(&self) -> Option<&Stored> {
+        None
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::ops::Range;
 
     use super::*;
     use crate::source::OpenFiles;
+    use crate::source::adapter::sum::{Sum, Term};
 
     #[test]
     fn no_bit_depends_on_where_a_read_starts_or_ends() {
@@ -245,20 +202,23 @@ mod tests {
             (Tensor::from_values(values.collect()).reshape(shape.to_vec())).unwrap()
         };
         let (shape, recent) = (vec![9, 75], Recent::default());
-        let sum = Sum {
-            base: matrix(&shape),
+        let term = Term {
             left: matrix(&[9, 5]),
             right: matrix(&[5, 75]),
             scale: 0.3,
             recent: recent.clone(),
         };
+        let mut sum = Sum::over(&matrix(&shape));
+        sum.terms[0] = vec![term.clone(), term];
         let rescaled = RowsRescaled {
-            direction: Tensor::computed(sum, shape.clone()).unwrap(),
+            direction: sum.tensor(),
+            measured: matrix(&shape),
             lengths: matrix(&[9]),
             recent,
         };
         let by_columns = ColumnsRescaled {
             direction: Tensor::computed(rescaled, shape.clone()).unwrap(),
+            measured: matrix(&shape),
             lengths: matrix(&[75]),
             factors: Mutex::default(),
         };

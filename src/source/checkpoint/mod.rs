@@ -68,6 +68,16 @@ impl<'a> Checkpoint<'a> {
         Ok(checkpoint)
     }
 
+    /// Tensors that lie in no file.
+    pub fn of(repository: &'a dyn Repository, computed: BTreeMap<String, Tensor>) -> Self {
+        Self {
+            repository,
+            files: Vec::new(),
+            entries: BTreeMap::new(),
+            computed,
+        }
+    }
+
     fn read_entries(&self, file: usize) -> Result<Vec<Entry>> {
         let (repository, name) = &self.files[file];
         match pickle::is_pickle(name) {

@@ -38,9 +38,9 @@ pub trait Repository: Sync {
         None
     }
 
-    /// An adapter's own files, if they are laid over the model's.
-    fn overlaid(&self) -> Option<&dyn Repository> {
-        None
+    /// The adapters whose files are laid over the model's.
+    fn overlaid(&self) -> Vec<&dyn Repository> {
+        Vec::new()
     }
 
     /// From now on `read_at` expects files to be read through, and stores no large one.
