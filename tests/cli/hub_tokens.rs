@@ -1,5 +1,6 @@
 //! A token that the Hub rejects is named, and blocks only what needs a token.
 
+use crate::support::TinyModel;
 use crate::support::hub::{Access, EXPIRED_TOKEN, Fault, TOKEN};
 use crate::support::hub_workspace::{HubWorkspace, ID, SHARDS, is_header};
 
@@ -47,7 +48,7 @@ fn a_closed_model_blames_the_token_unless_it_is_cached() {
         expired().fails(&[&format!("{}: {EXPIRED}", SHARDS[0])]);
 
         setup.run_with(CONVERT, "HF_TOKEN", TOKEN).succeeds();
-        setup.hub.publish(ID, "main", Default::default());
+        setup.hub.publish(ID, "main", TinyModel::cohere2().files());
         std::fs::remove_file(setup.workspace.path("out.gguf")).unwrap();
         expired().succeeds().says(&[EXPIRED, "the cached commit"]);
         setup.assert_output_is(&HubWorkspace::model());

@@ -5,6 +5,7 @@ mod adapters;
 mod arch_fields;
 mod arch_files;
 mod calibration;
+mod compatibility;
 mod convert;
 mod drop_in;
 mod edit;
