@@ -108,9 +108,9 @@ fn arch(input: &[u8], scratch: &Path) -> Result<()> {
     fs::write(root.join("config.json"), config).unwrap();
     let folder = Folder::open(&root)?;
     let config = Config::read(&folder)?;
-    let mut recipe = Recipe::new(&library, &folder, &config, &Silent)?;
-    let checkpoint = Checkpoint::open(&folder, &config, &Silent)?;
-    recipe.fit_vocabulary(&checkpoint, &Silent);
+    let mut recipe = Recipe::new(&library, &folder, &config, false, &Silent)?;
+    let mut checkpoint = Checkpoint::open(&folder, &config, &Silent)?;
+    recipe.fit(&folder, &mut checkpoint, &Silent)?;
     recipe.find_tokens(|text| Ok(text.split(' ').map(|word| word.len() as u32).collect()))?;
     let keys = recipe.metadata()?;
     // This applies the operations of every rule, also of those whose sources the Llama lacks.

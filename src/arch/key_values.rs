@@ -3,7 +3,7 @@
 use minijinja::Value as Dynamic;
 
 use super::schema::ValueType;
-use super::value::{Failure, list, number, whole_number};
+use super::value::{Failure, is_not, list, number, whole_number};
 use crate::gguf::{Array, Value};
 
 pub fn to_gguf(value: &Dynamic, ty: ValueType) -> Result<Value, Failure> {
@@ -32,7 +32,7 @@ fn to_u32(value: &Dynamic) -> Result<u32, Failure> {
 }
 
 fn to_i32(value: &Dynamic) -> Result<i32, Failure> {
-    i32::try_from(value.clone()).map_err(|_| format!("{value:?} is not a 32-bit integer"))
+    i32::try_from(value.clone()).map_err(|_| is_not(value, "a 32-bit integer"))
 }
 
 fn to_f32(value: &Dynamic) -> Result<f32, Failure> {

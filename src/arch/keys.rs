@@ -11,6 +11,20 @@ use super::size;
 use super::value::{Failure, number};
 use crate::gguf::{Metadata, Value};
 
+/// The keys that llama.cpp reads as one value, or as one for each layer.
+const PER_LAYER: &[&str] = &[
+    "feed_forward_length",
+    "attention.head_count",
+    "attention.head_count_kv",
+    "attention.sliding_window_pattern",
+    "activation_sparsity_scale",
+];
+const LISTS: &[&str] = &[
+    "rope.dimension_sections",
+    "classifier.output_labels",
+    "tokenizer.ggml.suppress_tokens",
+];
+
 pub fn full_name(architecture: &str, key: &str) -> String {
     if key.starts_with("general.") || key.starts_with("tokenizer.") {
         key.into()
@@ -49,7 +63,25 @@ pub fn evaluate(
     {
         return Err(explain(format!("{value} is less than {least}")));
     }
+    if known.is_some() && !rule.per_layer {
+        refuse_misplaced_list(key, &value, layers).map_err(explain)?;
+    }
     to_gguf(&value, ty).map(Some).map_err(explain)
+}
+
+fn refuse_misplaced_list(key: &str, value: &Dynamic, layers: u64) -> Result<(), Failure> {
+    let Some(len) = value.as_object().and(value.len()) else {
+        return Ok(());
+    };
+    match PER_LAYER.contains(&key) {
+        true if len as u64 != layers => Err(format!(
+            "{value} is a list of {len}, and the model has {layers} layers"
+        )),
+        false if !LISTS.contains(&key) => Err(format!(
+            "{value} is a list, and llama.cpp reads a single value here"
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn in_each_layer(value: &Expression, scope: &Scope, layers: u64) -> Result<Dynamic, Failure> {

@@ -1,13 +1,11 @@
-//! The architecture files at hand, and the choice of one for a model.
+//! The architecture files at hand.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use super::schema::Architecture;
-use super::scope::Scope;
 use crate::error::{Error, Result};
-use crate::source::Config;
 use crate::text;
 
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/architectures.rs"));
@@ -29,6 +27,28 @@ pub struct Family {
     pub model_types: Vec<String>,
     pub unproven: Option<String>,
     pub file: String,
+}
+
+/// One file of a library.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    library: &'a Library,
+    index: usize,
+}
+
+impl<'a> Entry<'a> {
+    /// Without what it inherits.
+    pub fn file(self) -> &'a Architecture {
+        &self.library.files[self.index].1
+    }
+
+    pub fn resolve(self) -> Result<Architecture> {
+        self.library.resolve(self.index, 0)
+    }
+
+    pub fn is_built_in(self) -> bool {
+        self.index < BUILT_IN.len()
+    }
 }
 
 impl Library {
@@ -73,26 +93,12 @@ impl Library {
         Ok(families)
     }
 
-    pub(super) fn for_model(&self, config: &Config) -> Result<Architecture> {
-        let (class, model_type) = (config.class(), config.model_type());
-        let lists = |names: &[String], name: Option<&str>| names.iter().any(|n| Some(&**n) == name);
-        let has_type = |file: &Architecture| lists(&file.model_types, model_type);
-        let exact = |file: &Architecture| {
-            let has_class = lists(&file.classes, class) || lists(&file.borrowed_classes, class);
-            has_type(file) && (has_class || class.is_none())
-        };
-        // A known type under an unknown class does not match: the class may compute otherwise.
-        let by_class = |&index: &usize| lists(&self.files[index].1.classes, class);
-        let exactly = self.current().filter(|&index| exact(&self.files[index].1));
-        let settings = Scope::of(config);
-        for index in exactly.chain(self.current().filter(by_class)) {
-            let file = &self.files[index].1;
-            let holds = settings.holds(file.when.as_ref());
-            if holds.map_err(|failure| file.bad_setting(&config.label, failure))? {
-                return self.resolve(index, 0);
-            }
-        }
-        Err(self.unknown(config))
+    /// The files in force, as they are written, in the order in which to search them.
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.current().map(|index| Entry {
+            library: self,
+            index,
+        })
     }
 
     /// Every file that writes this `general.architecture`.
@@ -134,40 +140,6 @@ impl Library {
             Some(parent) => Architecture::clone(file).over(self.resolve(parent, depth + 1)?),
             None => Err(file.error(format!("it extends {parent}, and there is no such file"))),
         }
-    }
-
-    fn unknown(&self, config: &Config) -> Error {
-        let Some(wanted) = config.class().or(config.model_type()) else {
-            return Error::invalid(
-                &config.label,
-                "it has neither \"architectures\" nor \"model_type\"",
-                "Add the one that the model's publisher gives.",
-            );
-        };
-        let family = |name: &str| name.split("For").next().unwrap_or(name).to_lowercase();
-        let mut near: Vec<(f64, &str)> = Vec::new();
-        for (_, file) in self.current().map(|index| &self.files[index]) {
-            if let Some(class) = file.classes.first() {
-                let same_type = file
-                    .model_types
-                    .iter()
-                    .any(|t| Some(&**t) == config.model_type());
-                let likeness = strsim::jaro_winkler(&family(wanted), &family(class));
-                near.push((likeness + f64::from(same_type), class));
-            }
-        }
-        near.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let near: Vec<&str> = near.iter().take(3).map(|(_, class)| *class).collect();
-        Error::invalid(
-            &config.label,
-            format!(
-                "the architecture {wanted} is unknown; the nearest are {}",
-                near.join(", ")
-            ),
-            "`convert archs` lists them all. If it computes as one of them does, name it in a \
-             file that extends that one, and pass the file's folder with --arch-dir. \
-             See docs/architectures.md.",
-        )
     }
 }
 

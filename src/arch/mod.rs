@@ -1,21 +1,24 @@
 //! Architectures as data: parses the files of `arch/`, and evaluates them for a model.
 //!
 //! `docs/architectures.md` describes the file format. Start at `recipe`, which runs the steps:
-//! `library` chooses a file, `scope` holds the settings, `keys` gives the metadata, and `mapping`
+//! `choice` chooses a file, `scope` holds the settings, `keys` gives the metadata, and `mapping`
 //! the tensors. `expectation` reads the same files backwards.
 
+mod choice;
 mod expectation;
 mod guards;
 mod inverse;
 mod key_values;
 mod keys;
 mod known_keys;
+mod labels;
 mod library;
 mod mapping;
 mod names;
 mod ops;
 mod recipe;
 mod repeats;
+mod resemblance;
 mod rope;
 mod rope_factors;
 mod schema;

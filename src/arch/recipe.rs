@@ -10,17 +10,19 @@ use super::repeats::{Repeats, block_count};
 use super::schema::{Architecture, Expression};
 use super::scope::Scope;
 use super::value::Failure;
-use super::{Library, OUTPUT, TOKEN_EMBEDDING, keys, rope};
+use super::{Library, OUTPUT, TOKEN_EMBEDDING, choice, keys, labels, rope};
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{self, Metadata};
-use crate::report::Reporter;
+use crate::report::{Reporter, Silent};
 use crate::source::{BaseModel, Checkpoint, Config, Repository, Tensor};
 use crate::text;
 
+const CLASSIFIER: &str = "cls.output.weight";
+
 /// An architecture file, with the settings of one model.
 pub struct Recipe {
-    file: Architecture,
-    scope: Scope,
+    pub(super) file: Architecture,
+    pub(super) scope: Scope,
     config_label: String,
 }
 
@@ -30,11 +32,18 @@ impl Recipe {
         library: &Library,
         repository: &dyn Repository,
         config: &Config,
+        vocab_only: bool,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
+        let tensor_names = || {
+            let open = || Checkpoint::open(repository, config, &Silent);
+            let checkpoint = (!vocab_only).then(open)?.ok()?;
+            Some(checkpoint.names().map(String::from).collect())
+        };
+        let (file, scope) = choice::choose(library, config, &tensor_names, reporter)?;
         let mut recipe = Self {
-            file: library.for_model(config)?,
-            scope: Scope::of(config),
+            file,
+            scope,
             config_label: config.label.clone(),
         };
         recipe.read_files(repository)?;
@@ -71,10 +80,13 @@ impl Recipe {
     /// Sets the names in `[tokens]`, which keys and tensors may then use.
     pub fn find_tokens(&mut self, encode: impl Fn(&str) -> Result<Vec<u32>>) -> Result<()> {
         for (name, text) in &self.file.tokens {
-            let Some(text) = self.text_of(text)? else {
-                self.scope.set(name, ());
+            let text = (self.scope.evaluate(&text.0)).map_err(|f| self.bad_config(f))?;
+            // A number is an id already.
+            if text.is_none() || text.is_integer() {
+                self.scope.set(name, text);
                 continue;
-            };
+            }
+            let text = text.to_string();
             let [id] = encode(&text)?[..] else {
                 return Err(Error::invalid(
                     &self.file.label,
@@ -95,6 +107,8 @@ impl Recipe {
     /// Later failures mostly follow from the first, so only that is reported.
     fn complete_settings(&mut self) -> Result<(), Failure> {
         let first = |failures: Vec<Failure>| failures.into_iter().next().map_or(Ok(()), Err);
+        self.scope.refuse_quoted_booleans(&self.file.defaults)?;
+        labels::define(&mut self.scope);
         first(self.scope.define_absent(&self.file.defaults))?;
         rope::define(&mut self.scope)?;
         first(self.scope.define(&self.file.values))
@@ -123,19 +137,39 @@ impl Recipe {
         problems.into_result()
     }
 
-    /// Makes the vocabulary as large as the checkpoint's embedding, and returns that size.
-    pub fn fit_vocabulary(
+    /// Completes the checkpoint with the file's `[weights]`, and the settings with its sizes.
+    /// Returns the number of rows in its embedding.
+    pub fn fit<'a>(
         &mut self,
-        checkpoint: &Checkpoint,
+        repository: &'a dyn Repository,
+        checkpoint: &mut Checkpoint<'a>,
         reporter: &dyn Reporter,
-    ) -> Option<u64> {
+    ) -> Result<Option<u64>> {
+        for (prefix, folder) in &self.file.weights {
+            let Some(folder) = self.text_of(folder)? else {
+                continue;
+            };
+            let files = ["model.safetensors", "pytorch_model.bin"].map(|f| format!("{folder}/{f}"));
+            let Some(file) = files.iter().find(|file| repository.has(file)) else {
+                return Err(Error::invalid(
+                    repository.describe(&files[0]),
+                    "it is missing, and holds a part of the model",
+                    "Download or copy the model with its subfolders.",
+                ));
+            };
+            for (name, tensor) in checkpoint.attach(repository, file)? {
+                checkpoint.set(&format!("{prefix}.{name}"), tensor);
+            }
+        }
+        Ok(self.fit_sizes(checkpoint, reporter))
+    }
+
+    fn fit_sizes(&mut self, checkpoint: &Checkpoint, reporter: &dyn Reporter) -> Option<u64> {
         let names = SourceNames::new(checkpoint, self.file.base_prefix.as_deref()).ok()?;
-        let rules = &self.file.tensors.get(TOKEN_EMBEDDING)?.0;
-        let embedding = rules
-            .iter()
-            .find_map(|rule| names.peek(rule.from.0.first()?))?
-            .ok()?;
-        let rows = *embedding.shape().first()?;
+        if let Some(count) = self.source_rows(CLASSIFIER, &names) {
+            labels::fit(&mut self.scope, count);
+        }
+        let rows = self.source_rows(TOKEN_EMBEDDING, &names)?;
         if let Some(declared) = self
             .scope
             .get("vocab_size")
@@ -147,6 +181,13 @@ impl Recipe {
         }
         self.set_vocabulary_size(rows);
         Some(rows)
+    }
+
+    /// The rows of the first source that the checkpoint has for a GGUF tensor.
+    fn source_rows(&self, tensor: &str, names: &SourceNames) -> Option<u64> {
+        let mut rules = self.file.tensors.get(tensor)?.0.iter();
+        let source = rules.find_map(|rule| names.peek(rule.from.0.first()?))?;
+        source.ok()?.shape().first().copied()
     }
 
     /// What an adapter must know about the checkpoint's names.
@@ -210,11 +251,17 @@ impl Recipe {
     ) -> Result<(IndexMap<String, Tensor>, Guards)> {
         let mut scope = self.scope.clone();
         keys::define_named(&self.file, metadata, &mut scope);
+        let names = SourceNames::new(checkpoint, self.file.base_prefix.as_deref())?;
+        // An embedder needs no head, but runtimes want one. The embedding stands in for it.
+        let is_embedder = scope.get("is_embedder").is_some_and(Value::is_true);
+        if is_embedder && self.source_rows(OUTPUT, &names).is_none() {
+            scope.set("tie_word_embeddings", true);
+        }
         let mut mapping = Mapping {
             file: &self.file,
             scope: &scope,
             repeats: Repeats::of(metadata).map_err(|failure| self.bad_config(failure))?,
-            names: SourceNames::new(checkpoint, self.file.base_prefix.as_deref())?,
+            names,
             guards: Guards::default(),
         };
         let tensors = mapping.run()?;

@@ -5,6 +5,7 @@ use minijinja::Value;
 use super::scope::Scope;
 use super::value::{Failure, Fields, fields, number};
 
+const FULL: &str = "full_attention";
 const TYPES: &[&str] = &[
     "default",
     "linear",
@@ -17,14 +18,9 @@ const TYPES: &[&str] = &[
 
 /// Sets `rope` for full attention, and `sliding_rope` for sliding attention if that has its own.
 pub fn define(scope: &mut Scope) -> Result<(), Failure> {
-    let spellings = ["rope_scaling", "rope_parameters"];
-    let given = (spellings.iter().filter_map(|name| scope.get(name))).find(|value| value.is_true());
-    let given = given.map_or(Ok(Fields::new()), settings)?;
+    let given = stated(scope)?;
     let by_layer_type = |name| given.get(name).map(settings).transpose();
-    let (full, sliding) = (
-        by_layer_type("full_attention")?,
-        by_layer_type("sliding_attention")?,
-    );
+    let (full, sliding) = (by_layer_type(FULL)?, by_layer_type("sliding_attention")?);
 
     let sliding = sliding
         .map(|sliding| normalise(sliding, scope))
@@ -39,10 +35,30 @@ pub fn define(scope: &mut Scope) -> Result<(), Failure> {
     Ok(())
 }
 
+/// `rope_scaling` replaces `rope_parameters`, unless that has settings for each type of layer.
+/// Then it amends those of full attention.
+fn stated(scope: &Scope) -> Result<Fields, Failure> {
+    let read = |name| scope.get(name).filter(|v| v.is_true()).map(settings);
+    let is_by_layer_type =
+        |rope: &Fields| rope.contains_key(FULL) || rope.contains_key("sliding_attention");
+    match (read("rope_scaling").transpose()?, read("rope_parameters")) {
+        (Some(older), Some(Ok(mut newer)))
+            if is_by_layer_type(&newer) && !is_by_layer_type(&older) =>
+        {
+            let mut full = newer.get(FULL).map_or(Ok(Fields::new()), settings)?;
+            full.extend(older);
+            newer.insert(FULL.into(), full.into());
+            Ok(newer)
+        }
+        (Some(older), _) => Ok(older),
+        (None, newer) => newer.unwrap_or(Ok(Fields::new())),
+    }
+}
+
 fn only_slides(scope: &Scope) -> bool {
     let layers = scope.get("layer_types").filter(|layers| layers.is_true());
     let layers = layers.and_then(|layers| layers.try_iter().ok());
-    layers.is_some_and(|mut layers| layers.all(|layer| layer.as_str() != Some("full_attention")))
+    layers.is_some_and(|mut layers| layers.all(|layer| layer.as_str() != Some(FULL)))
 }
 
 fn settings(value: &Value) -> Result<Fields, Failure> {
@@ -59,8 +75,9 @@ fn normalise(mut rope: Fields, scope: &Scope) -> Result<Value, Failure> {
         .or(context.clone());
     let factor = factor_of(&rope, kind, context.as_ref().zip(original_context.as_ref()))?;
     let theta = own("rope_theta").or(outer("rope_theta"));
-    let is_usable = |theta: &Value| number(theta).is_ok_and(|n| n.is_finite() && n > 0.0);
-    if let Some(theta) = theta.as_ref().filter(|theta| !is_usable(theta)) {
+    if let Some(theta) = &theta
+        && !(named_number("rope_theta", theta)?.is_finite() && number(theta)? > 0.0)
+    {
         return Err(format!(
             "rope_theta is {theta}, and must be a number above zero"
         ));
@@ -85,6 +102,15 @@ fn normalise(mut rope: Fields, scope: &Scope) -> Result<Value, Failure> {
     Ok(rope.into())
 }
 
+fn named_number(name: &str, value: &Value) -> Result<f64, Failure> {
+    number(value).map_err(|failure| format!("{name}: {failure}"))
+}
+
+fn own_number(rope: &Fields, name: &str) -> Result<Option<f64>, Failure> {
+    let value = rope.get(name);
+    value.map(|value| named_number(name, value)).transpose()
+}
+
 fn kind_of(rope: &Fields) -> Result<&'static str, Failure> {
     let stated = rope.get("rope_type").or(rope.get("type"));
     match stated.map(Value::to_string).as_deref() {
@@ -107,11 +133,12 @@ fn factor_of(
 ) -> Result<f64, Failure> {
     let stretch = match contexts {
         Some((now, before)) if matches!(kind, "yarn" | "longrope") => {
-            Some(number(now)? / number(before)?)
+            let now = named_number("max_position_embeddings", now)?;
+            Some(now / named_number("original_max_position_embeddings", before)?)
         }
         _ => None,
     };
-    match rope.get("factor").map(number).transpose()?.or(stretch) {
+    match own_number(rope, "factor")?.or(stretch) {
         Some(factor) if factor > 0.0 => Ok(factor),
         None if matches!(kind, "default" | "proportional") => Ok(1.0),
         _ => Err(format!(
@@ -122,7 +149,7 @@ fn factor_of(
 
 /// llama.cpp always applies YaRN's usual attention scale. This is the rest of the model's own.
 fn yarn_correction(rope: &Fields, factor: f64) -> Result<f64, Failure> {
-    let setting = |name| rope.get(name).map(number).transpose();
+    let setting = |name| own_number(rope, name);
     let scale = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
     let wanted = match (
         setting("attention_factor")?,

@@ -36,6 +36,8 @@ pub struct Architecture {
     pub base_prefix: Option<String>,
     /// Names for the contents of the model's other files.
     pub files: IndexMap<String, Expression>,
+    /// Folders with further weights, by the prefix that rules give their tensors.
+    pub weights: IndexMap<String, Expression>,
     /// Names for the ids of tokens.
     pub tokens: IndexMap<String, Expression>,
     pub defaults: IndexMap<String, Expression>,
@@ -110,7 +112,7 @@ pub enum WhenTied {
     Copy,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DropRule {
     pub when: Option<Expression>,
@@ -178,6 +180,7 @@ impl Architecture {
         for name in &self.remove {
             let found = [
                 parent.files.shift_remove(name).is_some(),
+                parent.weights.shift_remove(name).is_some(),
                 parent.tokens.shift_remove(name).is_some(),
                 parent.defaults.shift_remove(name).is_some(),
                 parent.values.shift_remove(name).is_some(),
@@ -194,6 +197,7 @@ impl Architecture {
             architecture: self.architecture.or(parent.architecture),
             base_prefix: self.base_prefix.or(parent.base_prefix),
             files: merged(parent.files, self.files),
+            weights: merged(parent.weights, self.weights),
             tokens: merged(parent.tokens, self.tokens),
             pre_tokenizer: self.pre_tokenizer.or(parent.pre_tokenizer),
             defaults: merged(parent.defaults, self.defaults),

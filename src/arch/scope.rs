@@ -1,6 +1,6 @@
 //! Evaluates expressions over a model's settings.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
@@ -10,7 +10,7 @@ use minijinja::{Environment, UndefinedBehavior, Value};
 use super::ops;
 use super::schema::Expression;
 use super::size;
-use super::value::Failure;
+use super::value::{Failure, kind_of};
 use crate::source::Config;
 
 /// Instructions for one expression. Real ones take tens.
@@ -48,6 +48,10 @@ impl Scope {
         self.0.insert(name.into(), value.into());
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
     pub fn with(&self, name: &str, value: impl Into<Value>) -> Self {
         let mut scope = self.clone();
         scope.set(name, value);
@@ -80,12 +84,40 @@ impl Scope {
                 return Err(format!("the setting \"{name}\" is missing"));
             }
         }
-        let value = result.map_err(failure)?;
+        let value = result.map_err(|error| {
+            let names = BTreeSet::from_iter(expression.undeclared_variables(false));
+            failure(error) + &self.describe_non_numbers(names)
+        })?;
         Ok(if value.is_undefined() {
             Value::from(())
         } else {
             value
         })
+    }
+
+    /// An operator's own error says neither which setting it was given nor its value.
+    fn describe_non_numbers(&self, names: BTreeSet<String>) -> String {
+        let described = names.into_iter().filter_map(|name| {
+            let value = self.get(&name)?;
+            let kind = kind_of(value)?;
+            Some(format!("; {name} is {kind}, {:.60}", format!("{value:?}")))
+        });
+        described.collect()
+    }
+
+    /// `"false"` would count as true.
+    pub fn refuse_quoted_booleans(
+        &self,
+        defaults: &IndexMap<String, Expression>,
+    ) -> Result<(), Failure> {
+        let is_false = |text: &str| text.eq_ignore_ascii_case("false");
+        let mut stated = (self.0.iter()).filter(|(name, _)| defaults.contains_key(*name));
+        match stated.find(|(_, value)| value.as_str().is_some_and(is_false)) {
+            Some((name, value)) => Err(format!(
+                "{name} is the string {value:?}, which counts as true; write false without quotes"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// An absent condition holds.

@@ -12,11 +12,13 @@ use crate::source::Tensor;
 impl TensorRule {
     /// The shape of each tensor in `from`.
     pub fn source_shapes(&self, scope: &Scope) -> Result<Vec<Vec<u64>>, Failure> {
-        let shape = scope.evaluate(&format!("[{}]", self.shape.as_deref().unwrap_or_default()))?;
+        let formula = format!("[{}]", self.shape.as_deref().unwrap_or_default());
+        let shape = scope.evaluate(&formula)?;
         let shapes = match self.from.0.len() {
-            1 => vec![list(&shape, whole_number)?],
-            _ => list(&shape, |one| list(one, whole_number))?,
+            1 => list(&shape, whole_number).map(|one| vec![one]),
+            _ => list(&shape, |one| list(one, whole_number)),
         };
+        let shapes = shapes.map_err(|failure| format!("its shape is {formula}, but {failure}"))?;
         if shapes.len() != self.from.0.len() {
             return Err(format!("{shape} is not one shape for each name in `from`"));
         }

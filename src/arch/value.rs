@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use minijinja::Value;
+use minijinja::value::ValueKind;
 
 /// Why an expression has no value, as a clause.
 pub type Failure = String;
@@ -11,14 +12,30 @@ pub type Failure = String;
 pub fn whole_number(value: &Value) -> Result<u64, Failure> {
     match u64::try_from(value.clone()) {
         Ok(number) if value.is_number() => Ok(number),
-        _ => Err(format!("{value:?} is not a whole number of zero or more")),
+        _ => Err(is_not(value, "a whole number of zero or more")),
     }
 }
 
 pub fn number(value: &Value) -> Result<f64, Failure> {
     match f64::try_from(value.clone()) {
         Ok(number) if value.is_number() => Ok(number),
-        _ => Err(format!("{value:?} is not a number")),
+        _ => Err(is_not(value, "a number")),
+    }
+}
+
+/// For the kinds that are mistaken for a number, and look much like one in a message.
+pub fn kind_of(value: &Value) -> Option<&'static str> {
+    match value.kind() {
+        ValueKind::String => Some("a string"),
+        ValueKind::Seq => Some("a list"),
+        _ => None,
+    }
+}
+
+pub fn is_not(value: &Value, wanted: &str) -> Failure {
+    match kind_of(value) {
+        Some(kind) => format!("{value:?} is {kind}, not {wanted}"),
+        None => format!("{value:?} is not {wanted}"),
     }
 }
 

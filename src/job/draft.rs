@@ -37,7 +37,7 @@ impl<'a> Draft<'a> {
     ) -> Result<Self> {
         let repository = files.repository();
         let config = Config::read(repository)?;
-        let mut recipe = Recipe::new(library, repository, &config, reporter)?;
+        let mut recipe = Recipe::new(library, repository, &config, vocab_only, reporter)?;
         let open = || Checkpoint::open(repository, &config, reporter);
         let mut checkpoint = (!vocab_only).then(open).transpose()?;
         let changes = match (files.adapters(), &mut checkpoint) {
@@ -46,9 +46,10 @@ impl<'a> Draft<'a> {
             }
             _ => Changes::default(),
         };
-        let embedding_rows = checkpoint
-            .as_ref()
-            .and_then(|c| recipe.fit_vocabulary(c, reporter));
+        let embedding_rows = match &mut checkpoint {
+            Some(checkpoint) => recipe.fit(repository, checkpoint, reporter)?,
+            None => None,
+        };
         Ok(Self {
             repository,
             reporter,

@@ -8,12 +8,17 @@ use crate::source::Repository;
 use crate::text::JsonObject;
 
 const FILE: &str = "config.json";
+const OF_THE_HEAD: &[&str] = &["architectures", "id2label", "label2id", "num_labels"];
 
 pub struct Config {
     /// What messages call the file.
     pub label: String,
     /// With those of `text_config` laid over the rest.
     pub settings: JsonObject,
+    /// The `model_type` of the model around `text_config`, if there is one.
+    pub outer_type: Option<String>,
+    /// The class that `text_config` names.
+    pub text_class: Option<String>,
 }
 
 impl Config {
@@ -27,27 +32,64 @@ impl Config {
                 "Name the folder or repository that holds the model in transformers' format.",
             ));
         };
+        let (mut outer_type, mut text_class) = (None, None);
         if let Some(Value::Object(mut text)) = settings.remove("text_config") {
+            outer_type = text_of(&settings, "model_type").map(String::from);
+            text_class = class_of(&text).map(String::from);
             // transformers writes a null here, which must not hide the outer setting.
-            let outer = ["architectures", "quantization_config"];
-            text.retain(|key, value| !(outer.contains(&key.as_str()) && value.is_null()));
-            // The head belongs to the outer model, which ties it whatever the text model says.
+            text.retain(|key, value| !(key == "quantization_config" && value.is_null()));
+            // The head belongs to the outer model, whatever the text model says.
+            if outer_type.is_some() || class_of(&settings).is_some() {
+                text.retain(|key, _| !OF_THE_HEAD.contains(&key.as_str()));
+            }
             if settings.get("tie_word_embeddings") == Some(&Value::Bool(true)) {
                 text.remove("tie_word_embeddings");
             }
             settings.extend(text);
         }
-        let label = repository.describe(FILE);
-        Ok(Self { label, settings })
+        Ok(Self {
+            label: repository.describe(FILE),
+            settings,
+            outer_type,
+            text_class,
+        })
     }
 
-    /// The name of the Python class, without its module.
+    /// The name of the outermost Python class, without its module.
     pub fn class(&self) -> Option<&str> {
-        let class = self.settings.get("architectures")?.get(0)?.as_str()?;
-        class.rsplit('.').next()
+        class_of(&self.settings)
     }
 
+    /// That of the text model.
     pub fn model_type(&self) -> Option<&str> {
-        self.settings.get("model_type")?.as_str()
+        text_of(&self.settings, "model_type")
     }
+
+    /// Whether the model's own Python files define a class of this name.
+    pub fn has_own_code_for(&self, class: &str) -> bool {
+        let paths = self.settings.get("auto_map").and_then(Value::as_object);
+        let mut paths = paths.into_iter().flat_map(|map| map.values());
+        paths.any(|path| path.as_str().map(without_module) == Some(class))
+    }
+}
+
+fn class_of(settings: &JsonObject) -> Option<&str> {
+    let classes = settings.get("architectures")?;
+    classes
+        .get(0)
+        .unwrap_or(classes)
+        .as_str()
+        .map(without_module)
+}
+
+fn without_module(path: &str) -> &str {
+    // No class starts with a digit, so `Qwen2.5ForCausalLM` is left whole.
+    match path.rsplit_once('.') {
+        Some((_, class)) if !class.starts_with(|c: char| c.is_ascii_digit()) => class,
+        _ => path,
+    }
+}
+
+fn text_of<'a>(settings: &'a JsonObject, name: &str) -> Option<&'a str> {
+    settings.get(name)?.as_str()
 }

@@ -3,6 +3,7 @@
 from functools import partial
 
 import torch
+from embeddings import embedding_error, states
 from models import (
     VOCABULARY_SIZE,
     edit_config,
@@ -15,6 +16,7 @@ from models import (
 )
 from multimodal import tiny_multimodal
 from scored_vocabulary import save_with_scored_vocabulary
+from transformers import AutoConfig
 
 from cases import Case
 from cases.core import LINEAR
@@ -29,6 +31,18 @@ def as_gemma3_was_published(folder):
         rope_local_base_freq=50.0,
         sliding_window_pattern=2,
     )
+
+
+def with_both_rope_spellings(folder):
+    rope = read_config(folder)["rope_parameters"]
+    rope["full_attention"] = {"rope_type": "default", "rope_theta": LINEAR["rope_theta"]}
+    scaling = {"rope_type": "linear", "factor": LINEAR["factor"]}
+    edit_config(folder, rope_parameters=rope, rope_scaling=scaling, rope_theta=9.0)
+    assert AutoConfig.from_pretrained(folder).rope_parameters == TWO_ROPES["rope_parameters"]
+
+
+def headless(model_type, **settings):
+    return tiny_model(model_type, **settings).model
 
 
 def as_gemma4_was_published(folder):
@@ -140,6 +154,14 @@ CASES = {
     ),
     "gemma3-no-window": gemma("gemma3_text", GEMMA3 | {"sliding_window_pattern": 1}),
     "gemma3-published": gemma("gemma3_text", GEMMA3, as_gemma3_was_published),
+    "gemma3-both-spellings": gemma("gemma3_text", GEMMA3, with_both_rope_spellings),
+    "gemma_embedding": gemma(
+        "gemma3_text",
+        GEMMA3 | {"use_bidirectional_attention": True},
+        make=calmly(headless),
+        error=embedding_error(states),
+        generates=False,
+    ),
     "gemma3-multimodal": gemma("gemma3", SIGLIP, make=calmly(tiny_multimodal)),
     "gemma3n": gemma("gemma3n_text", GEMMA3N),
     "gemma3n-published": gemma("gemma3n_text", GEMMA3N | TWO_ROPES, as_gemma3n_was_published),
