@@ -39,6 +39,17 @@ impl<'a> Comparer<'a> {
         }
     }
 
+    /// Fills `out` with the file's rows from `first` on.
+    pub fn read_stored(&mut self, stored: &Tensor, first: u64, out: &mut [f32]) -> Result<()> {
+        self.file.read(stored, first * stored.row_len(), out)
+    }
+
+    /// Fills `out` with the source's rows from `first` on.
+    pub fn read_source(&mut self, source: &Tensor, first: u64, out: &mut [f32]) -> Result<()> {
+        let reader = self.original.as_mut().expect("a source has its storage");
+        reader.read(source, first * source.row_len(), out)
+    }
+
     pub fn tally(
         &mut self,
         subject: &Subject,
@@ -46,13 +57,12 @@ impl<'a> Comparer<'a> {
         rows: Range<u64>,
     ) -> Result<Tally> {
         let row_len = subject.stored.row_len();
-        let step = BATCH_LEN.div_ceil(row_len);
         // Unused tokens have zero rows, and vectors such as biases may be zero throughout.
         let may_be_blank = [TOKEN_EMBEDDING, OUTPUT].contains(&subject.name.as_str())
             || subject.stored.len() == row_len;
         let mut tally = Tally::default();
-        for first in rows.clone().step_by(step as usize) {
-            let len = (step.min(rows.end - first) * row_len) as usize;
+        for Range { start: first, end } in batches(rows, row_len) {
+            let len = ((end - first) * row_len) as usize;
             self.found.resize(len, 0.0);
             self.file
                 .read(&subject.stored, first * row_len, &mut self.found)?;
@@ -81,4 +91,10 @@ impl<'a> Comparer<'a> {
         }
         Ok(tally)
     }
+}
+
+/// Cuts `rows` into runs that fit a core's cache.
+pub fn batches(rows: Range<u64>, row_len: u64) -> impl Iterator<Item = Range<u64>> {
+    let (step, end) = (BATCH_LEN.div_ceil(row_len), rows.end);
+    (rows.step_by(step as usize)).map(move |first| first..end.min(first + step))
 }

@@ -1,27 +1,26 @@
 //! Decodes a file's rows, and compares them with the source's.
 
 mod comparer;
+mod correlation;
+mod misplaced;
+mod passes;
 mod tally;
 mod tolerance;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::ops::Range;
-use std::sync::Mutex;
 
 use super::{Finding, Objections, Outcome, squeezed};
 use crate::arch::{OUTPUT, TOKEN_EMBEDDING};
 use crate::error::Result;
 use crate::gguf::keys;
-use crate::parallel;
 use crate::plan::Model;
 use crate::quant::{self, TensorType};
 use crate::report::Reporter;
-use crate::source::{GgufModel, Storage, Tensor, sampled_rows};
+use crate::source::{GgufModel, Storage, Tensor};
 use comparer::{Comparer, Subject};
+use passes::{row_ranges, tally_all};
 use tally::{BadRows, Tally};
-
-const JOB_LEN: u64 = 1 << 22;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Coverage {
@@ -81,50 +80,6 @@ pub fn check_weights(
     ))
 }
 
-/// One tally for each of `subjects`.
-fn tally_all<'a>(
-    subjects: &[Subject],
-    coverage: Coverage,
-    threads: NonZeroUsize,
-    new_comparer: impl Fn() -> Comparer<'a> + Sync,
-    reporter: &dyn Reporter,
-) -> Result<Vec<Tally>> {
-    let jobs = subjects.iter().enumerate().flat_map(|(index, subject)| {
-        row_ranges(&subject.stored, coverage)
-            .into_iter()
-            .map(move |rows| (index, rows))
-    });
-    let jobs: Vec<(usize, Range<u64>)> = jobs.collect();
-    let bytes = |(index, rows): &(usize, Range<u64>)| {
-        let Subject { ty, stored, .. } = &subjects[*index];
-        ty.bytes_for((rows.end - rows.start) * stored.row_len())
-    };
-    let results = Mutex::new(Vec::new());
-    reporter.start("checking", jobs.iter().map(bytes).sum());
-    let outcome = parallel::for_each(threads, &jobs, new_comparer, |comparer, job| {
-        let (index, rows) = job;
-        let subject = &subjects[*index];
-        let tally = comparer.tally(subject, subject.source, rows.clone())?;
-        results
-            .lock()
-            .expect("no holder panics")
-            .push((*index, rows.start, tally));
-        reporter.advance(bytes(job));
-        Ok(())
-    });
-    reporter.finish();
-    outcome?;
-
-    // Summed in order, so that the figures do not depend on the threads.
-    let mut results = results.into_inner().expect("no holder panics");
-    results.sort_by_key(|&(index, start, _)| (index, start));
-    let mut tallies = vec![Tally::default(); subjects.len()];
-    for (index, _, tally) in results {
-        tallies[index].add(&tally);
-    }
-    Ok(tallies)
-}
-
 fn subjects<'a>(
     file: &'a GgufModel,
     original: Option<Original<'a>>,
@@ -155,20 +110,6 @@ fn subjects<'a>(
         })
 }
 
-fn row_ranges(tensor: &Tensor, coverage: Coverage) -> Vec<Range<u64>> {
-    let Some(rows @ 1..) = tensor.len().checked_div(tensor.row_len()) else {
-        return Vec::new();
-    };
-    if coverage == Coverage::Sampled {
-        return sampled_rows(rows).map(|row| row..row + 1).collect();
-    }
-    let step = JOB_LEN.div_ceil(tensor.row_len());
-    (0..rows)
-        .step_by(step as usize)
-        .map(|start| start..rows.min(start + step))
-        .collect()
-}
-
 fn judge(subjects: &[Subject], tallies: &[Tally], comparer: &mut Comparer) -> Result<Objections> {
     let [
         mut not_finite,
@@ -190,6 +131,12 @@ fn judge(subjects: &[Subject], tallies: &[Tally], comparer: &mut Comparer) -> Re
             continue;
         } else if matches_before_reordering(subject, comparer)? {
             (&mut unpermuted, name.clone())
+        } else if let Some(misplaced) = tally.misplaced {
+            let (row, source_row) = (misplaced.row, misplaced.source_row);
+            let place = format!("row {row} holds the source's row {source_row}");
+            (&mut wrong, format!("{name} ({place})"))
+        } else if tally.unrelated.count > 0 {
+            (&mut wrong, rows(tally.unrelated))
         } else {
             let (percent, ty) = (100.0 * tally.relative_error(), subject.ty);
             (&mut wrong, format!("{name} ({percent:.1}% off in {ty})"))

@@ -1,5 +1,7 @@
 //! Sums up how the rows of one tensor differ from their source.
 
+use super::correlation::{RowSums, is_unrelated};
+use super::misplaced::{Misplaced, Suspects};
 use super::tolerance;
 use crate::quant::TensorType;
 use crate::source::SAMPLED_ROWS;
@@ -7,13 +9,13 @@ use crate::source::SAMPLED_ROWS;
 #[derive(Clone, Default)]
 pub struct Tally {
     pub rows: u64,
-    squared_error: f64,
-    squared_norm: f64,
-    /// The dot product of the file and the source.
-    overlap: f64,
+    sums: RowSums,
     pub not_finite: BadRows,
     pub zeroed: BadRows,
     too_far: BadRows,
+    pub unrelated: BadRows,
+    pub suspects: Suspects,
+    pub misplaced: Option<Misplaced>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -25,12 +27,8 @@ pub struct BadRows {
 impl Tally {
     /// `slack` multiplies the error that the row may have.
     pub fn compare(&mut self, row: u64, ty: TensorType, slack: f64, found: &[f32], wanted: &[f32]) {
-        let (mut error, mut norm, mut overlap) = (0.0, 0.0, 0.0);
-        for (&found, &wanted) in found.iter().zip(wanted) {
-            error += (f64::from(found) - f64::from(wanted)).powi(2);
-            norm += f64::from(wanted).powi(2);
-            overlap += f64::from(found) * f64::from(wanted);
-        }
+        let sums = RowSums::of(found, wanted);
+        let error = sums.squared_error;
         // The error is NaN if the source has one.
         if error.is_nan()
             || (error > 0.0 && error > slack * tolerance::allowed_squared_error(ty, wanted))
@@ -38,33 +36,49 @@ impl Tally {
             self.too_far.record(row);
         }
         // Rows too small for the type to hold say nothing about the tensor.
-        if tolerance::is_visible(ty, wanted) {
-            self.squared_error += error;
-            self.squared_norm += norm;
-            self.overlap += overlap;
+        if !tolerance::is_visible(ty, wanted) {
+            return;
+        }
+        self.sums.add(sums);
+        // In the other types, the bound on the error leaves no room for another row.
+        if ty.is_quantized() && error > 0.0 {
+            self.suspects.offer(sums.correlation(), row);
+            if is_unrelated(sums, found, wanted) {
+                self.unrelated.record(row);
+            }
         }
     }
 
     /// `later` is of later rows.
     pub fn add(&mut self, later: &Self) {
         self.rows += later.rows;
-        self.squared_error += later.squared_error;
-        self.squared_norm += later.squared_norm;
-        self.overlap += later.overlap;
+        self.sums.add(later.sums);
         self.not_finite.add(later.not_finite);
         self.zeroed.add(later.zeroed);
         self.too_far.add(later.too_far);
+        self.unrelated.add(later.unrelated);
+        self.suspects.add(&later.suspects);
+    }
+
+    /// Keeps the first row, with the source row that fits it best.
+    pub fn record_misplaced(&mut self, found: Misplaced) {
+        let rank = |misplaced: Misplaced| (misplaced.row, -misplaced.correlation);
+        if self.misplaced.is_none_or(|kept| rank(found) < rank(kept)) {
+            self.misplaced = Some(found);
+        }
     }
 
     pub fn relative_error(&self) -> f64 {
-        (self.squared_error / self.squared_norm.max(f64::MIN_POSITIVE)).sqrt()
+        (self.sums.squared_error / self.sums.squared_norm.max(f64::MIN_POSITIVE)).sqrt()
     }
 
     pub fn is_close(&self, ty: TensorType) -> bool {
-        let scale_error = (self.overlap - self.squared_norm).abs();
+        let scale_error = (self.sums.overlap - self.sums.squared_norm).abs();
         let is_to_scale = self.rows <= SAMPLED_ROWS
-            || scale_error <= tolerance::allowed_scale_error(ty) * self.squared_norm;
+            || scale_error <= tolerance::allowed_scale_error(ty) * self.sums.squared_norm;
         self.too_far.count == 0
+            && self.unrelated.count == 0
+            && self.misplaced.is_none()
             && is_to_scale
             && self.relative_error() <= tolerance::MAX_TENSOR_ERROR
     }

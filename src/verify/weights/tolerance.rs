@@ -1,7 +1,8 @@
 //! How far a stored row may lie from its source.
 //!
 //! The bounds hold for any sane encoder, with or without an importance matrix, so that a right
-//! file never fails. A row of another tensor, or of another place in this one, lies far outside.
+//! file never fails. From four bits up, a row from another place lies far outside them. Below that,
+//! `correlation` and `misplaced` find it.
 
 use crate::quant::TensorType::{self, *};
 
