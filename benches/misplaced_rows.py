@@ -96,6 +96,10 @@ class Sweep:
         flags: list[object] = ["--imatrix", self.matrix()] if maker.endswith("matrix") else []
         if maker.endswith("calibrated"):
             flags = ["--calibrate", options.calibration, "--chunks", options.chunks]
+        if preset == "Q1_0":
+            # llama-quantize has no other type for rows that are not whole blocks of this one.
+            flags += ["--tensor-type", "attn|ffn_gate|ffn_up=q4_0"]
+            flags += ["--token-embedding-type", "q8_0"]
         if maker.startswith("ours"):
             flags += ["--outtype", preset, "--threads", options.threads]
             convert("--model", self.folder, path, *flags)

@@ -3,6 +3,8 @@
 //! A key whose rule is a bare name, or has a `name`, gives that setting back. Whatever depends on a
 //! setting that no key gives back is allowed, but not required.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::key_values::to_dynamic;
@@ -18,6 +20,8 @@ pub struct Expectation {
     /// With the architecture's prefix.
     pub required_keys: Vec<String>,
     pub tensors: IndexMap<String, ExpectedTensor>,
+    /// The tensors that the file has rules for, but that the keys leave no place for.
+    pub ruled_out: HashSet<String>,
 }
 
 pub struct ExpectedTensor {
@@ -41,12 +45,15 @@ impl Expectation {
         let repeats = Repeats::of(metadata)
             .ok()?
             .without_prediction_layers(metadata);
-        let mut tensors = IndexMap::new();
+        let (mut tensors, mut ruled_out) = (IndexMap::new(), HashSet::new());
         for (pattern, alternatives) in &file.tensors {
             let layers = repeats.by_layer(pattern, &alternatives.0, &scope);
             for (layer, alternatives) in layers.unwrap_or_default() {
-                let expected = expect(&alternatives, &scope.with("layer", layer), repeats);
-                tensors.extend(expected.map(|expected| (in_layer(pattern, layer), expected)));
+                let name = in_layer(pattern, layer);
+                match expect(&alternatives, &scope.with("layer", layer), repeats) {
+                    Some(expected) => tensors.extend([(name, expected)]),
+                    None => ruled_out.extend([name]),
+                }
             }
         }
         let required = file
@@ -60,6 +67,7 @@ impl Expectation {
                 .map(|key| keys::full_name(architecture, key))
                 .collect(),
             tensors,
+            ruled_out,
         })
     }
 }

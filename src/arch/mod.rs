@@ -30,7 +30,7 @@ mod value;
 pub use expectation::Expectation;
 pub use guards::{Guards, Thoroughness};
 pub use inverse::Inverse;
-pub use known_keys::{Need, assumed_value, need_of};
+pub use known_keys::{Need, assumed_value, known, need_of};
 pub use library::Library;
 pub use recipe::Recipe;
 

@@ -46,7 +46,25 @@ impl Metadata {
         self.get(&format!("{}.{suffix}", self.architecture()?))
     }
 
-    pub(super) fn alignment(&self) -> u64 {
+    /// The name that architecture files give `key`. `None` for a key of another architecture.
+    pub fn without_prefix<'a>(&self, key: &'a str) -> Option<&'a str> {
+        match key.starts_with("general.") || key.starts_with("tokenizer.") {
+            true => Some(key),
+            false => key.strip_prefix(self.architecture()?)?.strip_prefix('.'),
+        }
+    }
+
+    /// Says that `key` is absent, and which key may have been meant.
+    pub fn describe_absence(&self, key: &str) -> String {
+        let likeness = |other: &str| strsim::sorensen_dice(key, other);
+        let nearest = (self.0.keys()).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        match nearest {
+            Some(nearest) => format!("no key {key}; the nearest is {nearest}"),
+            None => format!("no key {key}"),
+        }
+    }
+
+    pub fn alignment(&self) -> u64 {
         self.integer(keys::ALIGNMENT).unwrap_or(DEFAULT_ALIGNMENT)
     }
 }

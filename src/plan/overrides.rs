@@ -1,5 +1,6 @@
 //! Sets the keys that the user gave.
 
+use crate::arch::known;
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, Value};
 use crate::report::Reporter;
@@ -8,8 +9,8 @@ use crate::report::Reporter;
 pub fn apply(overrides: &Metadata, metadata: &mut Metadata, reporter: &dyn Reporter) -> Result<()> {
     for (key, value) in overrides.iter() {
         let Some(earlier) = metadata.get(key) else {
-            reporter.note(&format!("{key} is a new key"));
-            metadata.set(key, value.clone());
+            let value = for_new_key(key, value, metadata, reporter);
+            metadata.set(key, value);
             continue;
         };
         let Some(value) = in_type_of(earlier, value) else {
@@ -25,6 +26,21 @@ pub fn apply(overrides: &Metadata, metadata: &mut Metadata, reporter: &dyn Repor
         metadata.set(key, value);
     }
     Ok(())
+}
+
+/// A key that the runtime is not known to read is most likely misspelt.
+fn for_new_key(key: &str, value: &Value, metadata: &Metadata, reporter: &dyn Reporter) -> Value {
+    let Some(known) = metadata.without_prefix(key).and_then(known) else {
+        let absence = metadata.describe_absence(key);
+        reporter.warn(&format!(
+            "--override-kv: the model has {absence}. It is added as a new key"
+        ));
+        return value.clone();
+    };
+    reporter.note(&format!("{key} is a new key"));
+    let example = Value::parse(known.type_name(), "0");
+    let converted = example.and_then(|example| in_type_of(&example, value));
+    converted.unwrap_or_else(|| value.clone())
 }
 
 fn in_type_of(earlier: &Value, value: &Value) -> Option<Value> {

@@ -2,13 +2,21 @@
 
 use std::collections::HashSet;
 
-use super::{Finding, Objections, Outcome, Shapes, findings, squeezed};
+use indexmap::IndexSet;
+
+use super::{Finding, Objections, Outcome, Shapes, findings, loadable, squeezed};
 use crate::arch::{Expectation, Library};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
 use crate::plan::split_layer;
 
 const CHECK: &str = "structure";
+/// What the names of a stack of layers begin with, and the key that counts them.
+const STACKS: [(&str, &str); 3] = [
+    ("", "block_count"),
+    ("enc.", "block_count"),
+    ("dec.", "decoder_block_count"),
+];
 
 /// A file without tensors is taken for a vocabulary.
 pub fn check_structure(
@@ -23,6 +31,10 @@ pub fn check_structure(
             format!("the key {} is missing", keys::ARCHITECTURE),
         );
     };
+    if metadata.get("").is_some() {
+        let detail = "a key has an empty name, which llama.cpp refuses";
+        return alone(Outcome::Failed, detail.into());
+    }
     if tensors.is_empty() {
         return alone(Outcome::NotChecked, "the file has no tensors".into());
     }
@@ -33,28 +45,38 @@ pub fn check_structure(
         );
     }
     let mut objections = Objections::default();
-    objections.add(
-        Outcome::Failed,
-        "block_count is",
-        &Vec::from_iter(miscount(metadata, tensors)),
-    );
+    let mut misshapen = loadable::check_keys(metadata, tensors, &mut objections);
+    let miscounts = STACKS.map(|stack| miscount(metadata, tensors, stack));
+    let miscounts = miscounts.into_iter().flatten();
+    (objections.0).extend(miscounts.map(|detail| (Outcome::Failed, detail)));
+
     // Several files may describe one runtime architecture; the closest one is the judge.
     let expectations = Expectation::all_for(metadata, library)?;
     let judged = expectations
         .iter()
         .map(|expected| Faults::find(expected, metadata, tensors));
-    let Some(faults) = judged.min_by_key(Faults::distance) else {
-        objections.add(
-            Outcome::NotChecked,
-            "no architecture file describes this",
-            &[architecture],
-        );
-        return Ok(findings(CHECK, objections.0));
-    };
+    let faults = judged.min_by_key(Faults::distance);
+    let undescribed = faults.is_none().then_some(architecture);
+    let faults = faults.unwrap_or_default();
 
-    objections.add(Outcome::Failed, "missing key:", &faults.missing_keys);
+    let mut missing_keys = IndexSet::<String>::from_iter(faults.missing_keys);
+    missing_keys.extend(loadable::required_keys(architecture));
+    missing_keys.retain(|key| metadata.get(key).is_none());
+    if !faults.misshapen.is_empty() {
+        misshapen = faults.misshapen;
+    }
+    objections.add(
+        Outcome::Failed,
+        "missing key:",
+        &Vec::from_iter(missing_keys),
+    );
     objections.add(Outcome::Failed, "missing tensor:", &faults.missing);
-    objections.add(Outcome::Failed, "wrong shape:", &faults.misshapen);
+    objections.add(Outcome::Failed, "wrong shape:", &misshapen);
+    objections.add(
+        Outcome::NotChecked,
+        "no architecture file describes this",
+        undescribed.as_slice(),
+    );
     objections.add(
         Outcome::NotChecked,
         "no architecture file describes",
@@ -68,13 +90,13 @@ pub fn check_structure(
 }
 
 /// Holds for any architecture, described or not.
-fn miscount(metadata: &Metadata, tensors: &Shapes) -> Option<String> {
-    let layers = metadata
-        .architecture_key("block_count")
-        .and_then(Value::as_u64)?;
-    let (last, _) = tensors.keys().filter_map(|name| split_layer(name)).max()?;
+fn miscount(metadata: &Metadata, tensors: &Shapes, (prefix, key): (&str, &str)) -> Option<String> {
+    let count = |key| metadata.architecture_key(key).and_then(Value::as_u64);
+    let layers = count(key).or(count("block_count"))?;
+    let in_stack = tensors.keys().filter_map(|name| name.strip_prefix(prefix));
+    let (last, _) = in_stack.filter_map(split_layer).max()?;
     (layers.checked_sub(1) != Some(last))
-        .then(|| format!("{layers}, but the last layer's tensors are blk.{last}"))
+        .then(|| format!("{key} is {layers}, but the last layer's tensors are {prefix}blk.{last}"))
 }
 
 #[derive(Default)]
@@ -98,6 +120,7 @@ impl Faults {
             .filter(|&&name| !expected.tensors.contains_key(name));
         faults.unknown = unknown.map(|&name| name.into()).collect();
 
+        let is_variant = (faults.unknown.iter()).any(|name| !expected.ruled_out.contains(name));
         let kind = |name| split_layer(name).map(|(_, kind)| kind);
         let kinds: HashSet<&str> = tensors.keys().filter_map(|name| kind(name)).collect();
         for (name, wanted) in &expected.tensors {
@@ -109,8 +132,8 @@ impl Faults {
                 }
                 (None, _) if wanted.required => {
                     // A variant that no file describes has other tensors in their place throughout.
-                    let replaced = !faults.unknown.is_empty()
-                        && kind(name).is_some_and(|kind| !kinds.contains(kind));
+                    let replaced =
+                        is_variant && kind(name).is_some_and(|kind| !kinds.contains(kind));
                     if !replaced {
                         faults.missing.push(name.clone());
                     }

@@ -21,6 +21,7 @@ pub use identify::is_known_name;
 pub use identity::Identity;
 pub use lists::vocabulary_keys;
 pub use probes::marker_strings;
+pub use prompt_end::continues_prompts;
 pub use source::SourceTokenizer;
 
 use crate::error::{Error, Result, abridged};

@@ -115,13 +115,8 @@ fn value_of(
 }
 
 fn no_such_key(key: &str, metadata: &Metadata, file: &Path, remedy: &str) -> Error {
-    let likeness = |other: &str| strsim::sorensen_dice(key, other);
-    let others = metadata.iter().map(|(other, _)| other);
-    let nearest = others.max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let hint = nearest.map_or(String::new(), |nearest| {
-        format!("; the nearest is {nearest}")
-    });
-    Error::invalid(file.display(), format!("it has no key {key}{hint}"), remedy)
+    let cause = format!("it has {}", metadata.describe_absence(key));
+    Error::invalid(file.display(), cause, remedy)
 }
 
 fn read_template(path: &Path) -> Result<String> {

@@ -19,8 +19,8 @@ pub const RENDERED_DATE: &str = "1 January 2025";
 /// What the renderer's process is sent.
 #[derive(Deserialize, Serialize)]
 pub struct Request {
-    template: String,
-    variables: serde_json::Value,
+    pub template: String,
+    pub variables: serde_json::Value,
 }
 
 impl Request {

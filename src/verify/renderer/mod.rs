@@ -47,6 +47,12 @@ pub fn render_conversation(
     bos: &str,
     eos: &str,
 ) -> Result<String, String> {
+    let request = Request::new(template, system, turns, bos, eos);
+    render_template(template, request.variables)
+}
+
+/// The text that `template` gives for `variables`, or why it gives none.
+pub fn render_template(template: &str, variables: serde_json::Value) -> Result<String, String> {
     if let Some(cause) = obstacle() {
         return Err(cause.into());
     }
@@ -54,7 +60,10 @@ pub fn render_conversation(
         let limit = MOST_TEMPLATE_BYTES >> 20;
         return Err(format!("it is longer than the limit of {limit} MiB"));
     }
-    let request = Request::new(template, system, turns, bos, eos);
+    let request = Request {
+        template: template.into(),
+        variables,
+    };
     let request = serde_json::to_vec(&request).expect("it is plain data");
     let answer = ask(&request).map_err(|error| format!("no process can be started: {error}"))?;
     serde_json::from_slice(&answer).unwrap_or_else(|_| {

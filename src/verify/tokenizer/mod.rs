@@ -28,7 +28,10 @@ pub fn check_tokenizer(
             let subject = Subject::new(file, &*runtime, source);
             record("vocabulary", vec![tokens::check(&subject, has_tensors)]);
             record("token ids", ids::check(&subject, extra_text));
-            record("BOS and EOS", vec![roles::check_frame(&subject)]);
+            record(
+                "BOS and EOS",
+                vec![roles::check_frame(&subject, has_tensors)],
+            );
             record("stop tokens", roles::check_stops(&subject));
             record("chat template", chat::check(&subject));
         }

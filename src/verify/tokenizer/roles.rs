@@ -3,9 +3,9 @@
 use super::{Outcome, Subject, Verdict};
 use crate::gguf::keys::tokenizer as keys;
 use crate::tokenizer::{Kind, TokenType};
-use crate::vocab::Frame;
+use crate::vocab::{Frame, continues_prompts};
 
-pub fn check_frame(subject: &Subject) -> Verdict {
+pub fn check_frame(subject: &Subject, has_tensors: bool) -> Verdict {
     let vocabulary = subject.runtime.vocabulary();
     let frame = match vocabulary.prompt_frame() {
         Ok((first, last)) => Frame {
@@ -22,6 +22,18 @@ pub fn check_frame(subject: &Subject) -> Verdict {
         format!("{before} before a prompt and {after} after it")
     };
     let detail = format!("llama.cpp puts {}", describe(&frame));
+    if has_tensors && !frame.after.is_empty() && continues_prompts(subject.file) {
+        let (flag, architecture) = (
+            keys::ADD_EOS,
+            subject.file.architecture().unwrap_or_default(),
+        );
+        let detail = format!(
+            "{detail}, so a reply would follow the end of the text, and llama-completion aborts. \
+             `convert edit FILE --set {flag}:bool=false` mends this; an embedding model needs \
+             {architecture}.pooling_type instead"
+        );
+        return (Outcome::Failed, detail);
+    }
     let Some(source) = subject.source else {
         return (
             Outcome::NotChecked,

@@ -13,6 +13,8 @@ pub struct Tally {
     pub not_finite: BadRows,
     pub zeroed: BadRows,
     too_far: BadRows,
+    /// The rows whose error is about as large as they are.
+    lost: u64,
     pub unrelated: BadRows,
     pub suspects: Suspects,
     pub misplaced: Option<Misplaced>,
@@ -40,6 +42,7 @@ impl Tally {
             return;
         }
         self.sums.add(sums);
+        self.lost += u64::from(error > tolerance::MAX_RELATIVE_ERROR.powi(2) * sums.squared_norm);
         // In the other types, the bound on the error leaves no room for another row.
         if ty.is_quantized() && error > 0.0 {
             self.suspects.offer(sums.correlation(), row);
@@ -53,6 +56,7 @@ impl Tally {
     pub fn add(&mut self, later: &Self) {
         self.rows += later.rows;
         self.sums.add(later.sums);
+        self.lost += later.lost;
         self.not_finite.add(later.not_finite);
         self.zeroed.add(later.zeroed);
         self.too_far.add(later.too_far);
@@ -80,7 +84,7 @@ impl Tally {
             && self.unrelated.count == 0
             && self.misplaced.is_none()
             && is_to_scale
-            && self.relative_error() <= tolerance::MAX_TENSOR_ERROR
+            && 2 * self.lost <= self.rows
     }
 }
 

@@ -6,8 +6,9 @@
 
 use crate::quant::TensorType::{self, *};
 
-/// The error of a whole tensor, relative to its norm. Zeros would give 1.
-pub const MAX_TENSOR_ERROR: f64 = 0.97;
+/// The error that most rows of a tensor must stay within, relative to their norms. Zeros would
+/// give 1, and so nearly does a row that is all outlier, in the coarsest types.
+pub const MAX_RELATIVE_ERROR: f64 = 0.97;
 
 /// Error feedback aims a weight up to a step away on purpose, and then rounds by half a step.
 pub const CALIBRATED_SLACK: f64 = 1.5 * 1.5;

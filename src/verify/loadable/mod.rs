@@ -1,0 +1,87 @@
+//! What llama.cpp demands of a file before it will run it. The rules are those of build 9222 and
+//! of the build in llama-cpp-python 0.3.38.
+
+mod assertions;
+mod container;
+mod hyperparameters;
+mod shapes;
+
+pub use container::check_container;
+
+use super::{Objections, Outcome, Shapes};
+use crate::arch::known;
+use crate::gguf::{Metadata, Value};
+use hyperparameters::Hyperparameters;
+
+/// Every architecture has these, and reads them alike.
+const COMMON_KEYS: [&str; 3] = ["block_count", "context_length", "embedding_length"];
+const MOST_EXPERTS_IN_BUILD_9222: u64 = 512;
+
+/// The architectures whose rules are known here. Others may give the same keys other meanings.
+#[rustfmt::skip]
+const MODELLED: &[&str] = &[
+    "afmoe", "bailingmoe2", "bert", "chatglm", "cohere2", "cohere2moe", "command-r", "deepseek2",
+    "exaone4", "falcon", "gemma", "gemma-embedding", "gemma2", "gemma3", "gemma3n", "gemma4",
+    "glm4", "glm4moe", "gpt-oss", "gpt2", "gptneox", "granite", "granitehybrid", "granitemoe",
+    "lfm2", "llama", "llama4", "mamba", "mamba2", "mistral3", "modern-bert", "nemotron_h",
+    "nemotron_h_moe", "nomic-bert", "olmo2", "olmoe", "phi2", "phi3", "qwen2", "qwen2moe",
+    "qwen2vl", "qwen3", "qwen35", "qwen35moe", "qwen3moe", "qwen3next", "qwen3vl", "qwen3vlmoe",
+    "smollm3", "stablelm", "starcoder2", "t5", "t5encoder",
+];
+
+/// The keys that llama.cpp cannot do without, beyond those that an architecture file shows.
+pub fn required_keys(architecture: &str) -> impl Iterator<Item = String> {
+    let (common, own): (&[&str], &[&str]) = match architecture {
+        // A projector, from before `general.type` said so.
+        "clip" => (&[], &[]),
+        "cohere2" | "granite" | "granitemoe" => (&COMMON_KEYS, &["logit_scale"]),
+        "cohere2moe" => (&COMMON_KEYS, &["logit_scale", "leading_dense_block_count"]),
+        "afmoe" | "bailingmoe2" | "deepseek2" | "glm4moe" => {
+            (&COMMON_KEYS, &["expert_shared_count"])
+        }
+        "gemma4" => (&COMMON_KEYS, &["attention.sliding_window_pattern"]),
+        _ => (&COMMON_KEYS, &[]),
+    };
+    (common.iter().chain(own)).map(move |key| format!("{architecture}.{key}"))
+}
+
+/// Records the keys that llama.cpp refuses, each alone or together. Returns the tensors whose
+/// shapes disagree with the keys.
+pub fn check_keys(
+    metadata: &Metadata,
+    tensors: &Shapes,
+    objections: &mut Objections,
+) -> Vec<String> {
+    let architecture = metadata.architecture().unwrap_or_default();
+    let is_modelled = MODELLED.contains(&architecture);
+    let unreadable = unreadable_keys(metadata, is_modelled);
+    objections.add(Outcome::Failed, "bad key:", &unreadable);
+    let experts = metadata.architecture_key("expert_count");
+    let many = (experts.and_then(Value::as_u64))
+        .filter(|&count| count > MOST_EXPERTS_IN_BUILD_9222 && unreadable.is_empty())
+        .map(|count| format!("{MOST_EXPERTS_IN_BUILD_9222} experts, and the model has {count}"));
+    objections.add(
+        Outcome::Warned,
+        "a recent runtime is needed: llama.cpp up to build 9222 (May 2026) loads at most",
+        many.as_slice(),
+    );
+    if !is_modelled || !unreadable.is_empty() {
+        return Vec::new();
+    }
+    let hyperparameters = Hyperparameters::of(metadata);
+    let broken = assertions::broken(&hyperparameters);
+    objections.add(Outcome::Failed, "llama.cpp needs", &broken);
+    shapes::misshapen(&hyperparameters, tensors)
+}
+
+/// The keys whose type or range is wrong, whatever the others say.
+fn unreadable_keys(metadata: &Metadata, is_modelled: bool) -> Vec<String> {
+    let layers = (metadata.architecture_key("block_count")).and_then(Value::as_u64);
+    let fault = |(key, value)| {
+        let short = metadata.without_prefix(key)?;
+        let applies = is_modelled || COMMON_KEYS.contains(&short) || short == "expert_count";
+        let cause = known(short).filter(|_| applies)?.fault(value, layers)?;
+        Some(format!("{key} is {value}, but llama.cpp needs {cause}"))
+    };
+    metadata.iter().filter_map(fault).collect()
+}
