@@ -16,7 +16,7 @@ from judges import BINARY, ROOT, TOOLS, inspect
 from models import read_config, to_f32, write_config
 
 CASES = all_cases()
-MUTATIONS = int(os.environ.get("HF2GGUF_MUTATIONS", 40))
+MUTATIONS = int(os.environ.get("HF2GGUF_MUTATIONS", "40"))
 FAMILIES = [
     *("llama", "phi2", "gemma3", "gemma4"),
     *("qwen3moe", "deepseek3"),
@@ -101,7 +101,9 @@ def complaint_of_build_9222(path, generates):
     else:
         options = ["-p", PROMPT.decode(), "-c", 32, "-t", 1, "--no-warmup", "-fit", "off"]
         done = run_quietly(TOOLS / "bin/llama-embedding", "-m", path, *options)
-    return f"build 9222, status {done.returncode}: {done.stderr[-400:]}" if done.returncode else None
+    return (
+        f"build 9222, status {done.returncode}: {done.stderr[-400:]}" if done.returncode else None
+    )
 
 
 @pytest.fixture(scope="module")
