@@ -3,15 +3,18 @@
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use super::TOKEN_EMBEDDING;
 use super::guards::{Guard, Guards};
 use super::names::SourceNames;
 use super::repeats::{Repeats, in_layer, nth};
 use super::schema::{Architecture, DropRule, TensorRule, WhenTied};
 use super::scope::Scope;
 use super::value::Failure;
+use super::{OUTPUT, TOKEN_EMBEDDING};
 use crate::error::{Error, Problems, Result, abridged};
-use crate::source::Tensor;
+use crate::source::{Tensor, save};
+
+/// What transformers calls the head in nearly every family.
+const HEAD: &str = "lm_head.weight";
 
 /// The state of one pass over the rules.
 pub struct Mapping<'a> {
@@ -43,6 +46,7 @@ impl Mapping<'_> {
             }
             problems.keep(first_of(failures));
         }
+        problems.keep(self.refuse_lost_head());
         let mut drops = Vec::from_iter(&self.file.drop);
         // A part that is left out whole need not pass a guard such as the one on `*.bias`.
         drops.sort_by_key(|(_, rule)| rule.if_zero || rule.if_equal.is_some());
@@ -144,6 +148,9 @@ impl Mapping<'_> {
         if tensor.shape() == shape {
             return Ok(tensor);
         }
+        if let (&[len], [_, _, ..]) = (tensor.shape(), shape) {
+            return Err(save::flattened(self.names.label(), name, len));
+        }
         let (found, formula) = (tensor.shape(), rule.shape.as_deref().unwrap_or_default());
         Err(Error::invalid(
             self.names.label(),
@@ -153,16 +160,45 @@ impl Mapping<'_> {
     }
 
     fn missing(&self, name: &str, rule: &TensorRule) -> Error {
-        let remedy = match rule.when_tied {
-            Some(_) => {
-                "If the model shares it with the embedding, set tie_word_embeddings to true."
-            }
-            None => "Check that every shard is there, and that config.json belongs to them.",
-        };
+        if rule.when_tied.is_some() {
+            return self.head_not_saved(name);
+        }
         Error::invalid(
             self.names.label(),
             format!("tensor {name} is missing"),
-            remedy,
+            "Check that every shard is there, and that config.json belongs to them.",
+        )
+    }
+
+    /// Where the runtime always uses the embedding as the head, an untied head must be there to
+    /// show that the two are equal.
+    fn refuse_lost_head(&self) -> Result<()> {
+        let is_compared = (self.file.drop.get(HEAD)).is_some_and(|rule| rule.if_equal.is_some());
+        let is_untied = self.scope.get("tie_word_embeddings") == Some(&false.into());
+        let is_lost = !self.file.tensors.contains_key(OUTPUT) && !self.names.has(HEAD);
+        match is_compared && is_untied && is_lost {
+            true => Err(self.head_not_saved(HEAD)),
+            false => Ok(()),
+        }
+    }
+
+    fn head_not_saved(&self, name: &str) -> Error {
+        let classes = self.scope.get("architectures");
+        let class = classes.and_then(|classes| classes.get_item_by_index(0).ok());
+        let reason = match class.as_ref().and_then(Value::as_str) {
+            Some(class) if class.ends_with("Model") && !class.contains("Head") => {
+                format!("the class {class} has none")
+            }
+            _ => "tie_word_embeddings says that it is not the embedding".into(),
+        };
+        Error::invalid(
+            self.names.label(),
+            format!("tensor {name} is missing: the model's head was not saved, and {reason}"),
+            format!(
+                "To generate text, save the whole model again, or add {name} from the model that \
+                 it was trained from. For embeddings, save it with sentence-transformers, which \
+                 records how they are pooled."
+            ),
         )
     }
 

@@ -2,23 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{Recipe, TOKEN_EMBEDDING};
 use crate::error::{Error, Result};
+pub use crate::source::save::bare_name;
+use crate::source::save::{Rules, usual_name};
 use crate::source::{Checkpoint, Tensor};
 
-/// What training wrappers and multimodal models put before a name. `model.` itself is among them,
-/// since a model saved without its head lacks it.
-const WRAPPERS: &[&str] = &["module.", "base_model.", "language_model.", "model."];
-/// `torch.compile` inserts this wherever it wraps a module.
-const COMPILED: &str = "_orig_mod.";
-/// Endings from TensorFlow checkpoints, which transformers still renames as it loads.
-const OLD_ENDINGS: &[(&str, &str)] = &[
-    ("LayerNorm.gamma", "LayerNorm.weight"),
-    ("LayerNorm.beta", "LayerNorm.bias"),
-];
+const FINAL_NORM: &str = "output_norm.weight";
+
+impl Recipe {
+    /// What unwrapping a save must know about the names that the file reads.
+    pub fn save_rules(&self) -> Rules<'_> {
+        let sources = |target: Option<&str>| {
+            let tensors = self.file.tensors.iter();
+            let wanted = tensors.filter(|(name, _)| target.is_none_or(|target| target == *name));
+            let rules = wanted.flat_map(|(_, rules)| &rules.0);
+            Vec::from_iter(rules.flat_map(|rule| &rule.from.0).map(String::as_str))
+        };
+        Rules {
+            architecture: self.file.architecture.as_deref().unwrap_or_default(),
+            base_prefix: self.file.base_prefix.as_deref(),
+            sources: sources(None),
+            embedding: sources(Some(TOKEN_EMBEDDING)),
+            final_norm: sources(Some(FINAL_NORM)),
+        }
+    }
+}
 
 pub struct SourceNames<'a> {
     checkpoint: &'a Checkpoint<'a>,
-    spelling: Spelling<'a>,
+    base_prefix: Option<&'a str>,
     /// From bare names to the names in the files.
     actual: BTreeMap<String, &'a str>,
     unused: BTreeSet<&'a str>,
@@ -28,10 +41,9 @@ pub struct SourceNames<'a> {
 
 impl<'a> SourceNames<'a> {
     pub fn new(checkpoint: &'a Checkpoint, base_prefix: Option<&'a str>) -> Result<Self> {
-        let spelling = Spelling { base_prefix };
         let mut actual = BTreeMap::new();
         for name in checkpoint.names() {
-            if let Some(twin) = actual.insert(spelling.bare(name), name) {
+            if let Some(twin) = actual.insert(bare_name(name, base_prefix), name) {
                 return Err(Error::invalid(
                     checkpoint.label(),
                     format!("the tensors {twin} and {name} are the same weight under two names"),
@@ -41,7 +53,7 @@ impl<'a> SourceNames<'a> {
         }
         Ok(Self {
             checkpoint,
-            spelling,
+            base_prefix,
             actual,
             unused: checkpoint.names().collect(),
             renamed: None,
@@ -53,21 +65,21 @@ impl<'a> SourceNames<'a> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.actual.contains_key(&self.spelling.bare(name))
+        self.actual.contains_key(&bare_name(name, self.base_prefix))
     }
 
     pub fn peek(&self, name: &str) -> Option<Result<Tensor>> {
         Some(
             self.checkpoint
-                .tensor(self.actual.get(&self.spelling.bare(name))?),
+                .tensor(self.actual.get(&bare_name(name, self.base_prefix))?),
         )
     }
 
     /// As `peek`, and counts the tensor as used.
     pub fn take(&mut self, name: &str) -> Option<Result<Tensor>> {
-        let actual = *self.actual.get(&self.spelling.bare(name))?;
+        let actual = *self.actual.get(&bare_name(name, self.base_prefix))?;
         self.unused.remove(actual);
-        if self.spelling.usual(actual) != self.spelling.usual(name) {
+        if usual_name(actual, self.base_prefix) != usual_name(name, self.base_prefix) {
             self.renamed.get_or_insert_with(|| (actual, name.into()));
         }
         Some(self.checkpoint.tensor(actual))
@@ -75,47 +87,15 @@ impl<'a> SourceNames<'a> {
 
     /// Takes the unused tensors that match a pattern, in which `*` stands for any text.
     pub fn take_unused(&mut self, pattern: &str) -> Vec<Result<Tensor>> {
-        let pattern = self.spelling.bare(pattern);
-        let taken = self
-            .unused
-            .extract_if(.., |name| matches(&pattern, &self.spelling.bare(name)));
+        let pattern = bare_name(pattern, self.base_prefix);
+        let taken = self.unused.extract_if(.., |name| {
+            matches(&pattern, &bare_name(name, self.base_prefix))
+        });
         taken.map(|name| self.checkpoint.tensor(name)).collect()
     }
 
     pub fn unused(&self) -> &BTreeSet<&'a str> {
         &self.unused
-    }
-}
-
-/// The spelling that all names of one weight share.
-pub fn bare_name(name: &str, base_prefix: Option<&str>) -> String {
-    Spelling { base_prefix }.bare(name)
-}
-
-struct Spelling<'a> {
-    base_prefix: Option<&'a str>,
-}
-
-impl Spelling<'_> {
-    /// Without the differences that a family's own checkpoints have among themselves.
-    fn usual(&self, name: &str) -> String {
-        let name = (self.base_prefix.and_then(|base| name.strip_prefix(base))).unwrap_or(name);
-        let renewed = (OLD_ENDINGS.iter())
-            .find_map(|(old, new)| Some(name.strip_suffix(old)?.to_owned() + new));
-        renewed.unwrap_or_else(|| name.into())
-    }
-
-    /// Without wrappers too.
-    fn bare(&self, name: &str) -> String {
-        let name = name.replace(COMPILED, "");
-        let mut rest = name.as_str();
-        while let Some(inner) = WRAPPERS
-            .iter()
-            .find_map(|wrapper| rest.strip_prefix(wrapper))
-        {
-            rest = inner;
-        }
-        self.usual(rest)
     }
 }
 
@@ -137,17 +117,6 @@ fn matches(pattern: &str, name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_base_prefix_and_old_endings_are_no_part_of_a_name() {
-        let spelling = Spelling {
-            base_prefix: Some("trunk."),
-        };
-        assert_eq!(spelling.usual("trunk.LayerNorm.beta"), "LayerNorm.bias");
-        assert_eq!(spelling.usual("module.trunk.up"), "module.trunk.up");
-        assert_eq!(spelling.bare("module.trunk.up"), "up");
-        assert_eq!(spelling.bare("head.trunk.gamma"), "head.trunk.gamma");
-    }
 
     #[test]
     fn stars_stand_for_any_text() {

@@ -8,7 +8,7 @@ use crate::gguf::{Metadata, Value, keys};
 use crate::plan::{self, Model, ModelName};
 use crate::report::Reporter;
 use crate::source::{
-    Changes, Checkpoint, Config, Factors, ModelFiles, OpenFiles, Repository, Streamed, Tensor,
+    Changes, Checkpoint, Config, Factors, ModelFiles, OpenFiles, Repository, Streamed, Tensor, save,
 };
 use crate::vocab::{self, SourceTokenizer};
 
@@ -36,10 +36,16 @@ impl<'a> Draft<'a> {
         reporter: &'a dyn Reporter,
     ) -> Result<Self> {
         let repository = files.repository();
+        if !vocab_only {
+            save::refuse_ungathered_files(repository)?;
+        }
         let config = Config::read(repository)?;
         let mut recipe = Recipe::new(library, repository, &config, vocab_only, reporter)?;
         let open = || Checkpoint::open(repository, &config, reporter);
         let mut checkpoint = (!vocab_only).then(open).transpose()?;
+        if let Some(checkpoint) = &mut checkpoint {
+            save::unwrap(checkpoint, &recipe.save_rules(), reporter)?;
+        }
         let changes = match (files.adapters(), &mut checkpoint) {
             (Some(adapters), Some(checkpoint)) => {
                 adapters.merge_into(checkpoint, &recipe.base_model(), reporter)?

@@ -347,12 +347,10 @@ fn symmetric_gptq_is_centred_however_its_zero_points_are_stored() {
 }
 
 #[test]
-fn empty_settings_name_no_scheme_but_those_of_mlx_do() {
+fn empty_settings_name_no_scheme() {
     let mut model = TinyModel::llama();
     model.config["quantization_config"] = json!({});
     Workspace::with(&model).run(CONVERT).succeeds();
-    model.config["quantization"] = json!({"group_size": 64, "bits": 4});
-    Workspace::with(&model).run(CONVERT).fails(&["with MLX"]);
 }
 
 #[cfg(feature = "hub")]

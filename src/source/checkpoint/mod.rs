@@ -119,12 +119,45 @@ impl<'a> Checkpoint<'a> {
         self.computed.insert(name.into(), tensor);
     }
 
+    /// Stops listing a tensor, if it is listed.
+    pub fn remove(&mut self, name: &str) {
+        self.entries.remove(name);
+        self.computed.remove(name);
+    }
+
+    /// Messages about the tensor's values keep the name that it has in its file.
+    pub fn rename(&mut self, name: &str, new_name: String) {
+        if let Some(entry) = self.entries.remove(name) {
+            self.entries.insert(new_name, entry);
+        } else if let Some(tensor) = self.computed.remove(name) {
+            self.computed.insert(new_name, tensor);
+        }
+    }
+
     pub fn label(&self) -> &str {
         self.repository.label()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         (self.entries.keys().chain(self.computed.keys())).map(String::as_str)
+    }
+
+    /// Copies of some names, for changing the tensors that have them.
+    pub fn names_where(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        let names = self.names().filter(|name| is_wanted(name));
+        names.map(String::from).collect()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.entries.contains_key(name) || self.computed.contains_key(name)
+    }
+
+    /// `name` is one of `names`.
+    pub fn shape(&self, name: &str) -> &[u64] {
+        match self.computed.get(name) {
+            Some(tensor) => tensor.shape(),
+            None => &self.entries[name].shape,
+        }
     }
 
     /// `name` is one of `names`. Fails for a tensor that cannot be a weight.

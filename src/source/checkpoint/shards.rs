@@ -1,6 +1,6 @@
 //! Decides which files hold a model's weights. Two sets of weights are never mixed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Error, Result, abridged};
 use crate::report::Reporter;
@@ -9,6 +9,8 @@ use crate::source::Repository;
 const LFS_SIGNATURE: &[u8] = b"version https://git-lfs";
 /// The specification keeps a pointer file below this size.
 const LFS_MAX_BYTES: u64 = 1024;
+/// What accelerate calls FSDP's full state dict.
+const GATHERED_BY_ACCELERATE: &str = "pytorch_model_fsdp.bin";
 /// In peft's order of preference.
 pub const ADAPTER_FILES: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 
@@ -39,6 +41,25 @@ impl Format {
         name == self.single || (name.starts_with(self.shard) && name.ends_with(self.ending))
     }
 
+    /// The sets of files such as `model-00001-of-00002.safetensors` that lack no shard.
+    fn whole_sets(&self, repository: &dyn Repository) -> Vec<Vec<String>> {
+        let mut sets = BTreeMap::<usize, BTreeMap<usize, String>>::new();
+        for name in repository.files().keys() {
+            if let Some((number, count)) = self.place_of(name) {
+                sets.entry(count).or_default().insert(number, name.clone());
+            }
+        }
+        sets.retain(|&count, set| set.keys().copied().eq(1..=count));
+        Vec::from_iter(sets.into_values().map(|set| set.into_values().collect()))
+    }
+
+    /// A shard's number, and how many there are.
+    fn place_of(&self, name: &str) -> Option<(usize, usize)> {
+        let numbers = name.strip_prefix(self.shard)?.strip_suffix(self.ending)?;
+        let (number, count) = numbers.split_once("-of-")?;
+        Some((number.parse().ok()?, count.parse().ok()?))
+    }
+
     fn has_weights_in(&self, repository: &dyn Repository) -> Result<bool> {
         Ok(repository.files().keys().any(|f| self.is_usual_name(f))
             || indexed_files(repository, self)?
@@ -59,7 +80,7 @@ fn format_of(repository: &dyn Repository) -> Result<&'static Format> {
 pub fn weight_files(repository: &dyn Repository, reporter: &dyn Reporter) -> Result<Vec<String>> {
     let format = format_of(repository)?;
     let Some(indexed) = indexed_files(repository, format)? else {
-        return unindexed_files(repository, format);
+        return unindexed_files(repository, format, reporter);
     };
     let single = format.single;
     let absent: Vec<&String> = indexed.iter().filter(|f| !repository.has(f)).collect();
@@ -80,16 +101,39 @@ pub fn weight_files(repository: &dyn Repository, reporter: &dyn Reporter) -> Res
             ));
             Ok(vec![single.into()])
         }
-        (false, false) => Err(Error::invalid(
-            index,
-            format!(
-                "expected {} shards, found {}; missing: {}",
-                indexed.len(),
-                indexed.len() - absent.len(),
-                abridged(absent)
-            ),
-            "Download the missing files into the same folder.",
-        )),
+        (false, false) => {
+            let mut others = format.whole_sets(repository);
+            others.retain(|set| set.iter().all(|name| !indexed.contains(name)));
+            let found = indexed.len() - absent.len();
+            let expected = format!("expected {} shards, found {found}", indexed.len());
+            let cause = format!("{expected}; missing: {}", abridged(absent));
+            match &others[..] {
+                [] => Err(Error::invalid(
+                    index,
+                    cause,
+                    "Download the missing files into the same folder.",
+                )),
+                // Exporters copy the source's index, and a save leaves an earlier one in place.
+                [set] if found == 0 => {
+                    reporter.warn(&format!(
+                        "{index} names {} shards that are absent; using the whole set that is \
+                         there: {}",
+                        indexed.len(),
+                        abridged(set)
+                    ));
+                    Ok(set.clone())
+                }
+                [set, ..] => Err(Error::invalid(
+                    index,
+                    format!(
+                        "{cause}. A whole set of other shards is there: {}",
+                        abridged(set)
+                    ),
+                    "To use that set, move the index and all other shards out of the folder. \
+                     Otherwise download the missing files.",
+                )),
+            }
+        }
     }
 }
 
@@ -109,7 +153,11 @@ fn indexed_files(repository: &dyn Repository, format: &Format) -> Result<Option<
     })
 }
 
-fn unindexed_files(repository: &dyn Repository, format: &Format) -> Result<Vec<String>> {
+fn unindexed_files(
+    repository: &dyn Repository,
+    format: &Format,
+    reporter: &dyn Reporter,
+) -> Result<Vec<String>> {
     if repository.has(format.single) {
         return Ok(vec![format.single.into()]);
     }
@@ -122,8 +170,17 @@ fn unindexed_files(repository: &dyn Repository, format: &Format) -> Result<Vec<S
     let numbered: Vec<String> = (all.iter().filter(|name| name.starts_with(format.shard)))
         .cloned()
         .collect();
+    let sets = format.whole_sets(repository);
+    let is_beside_other_shards = |set: &[String]| {
+        let count = |name: &String| Some(format.place_of(name)?.1);
+        numbered
+            .iter()
+            .filter_map(count)
+            .any(|count| count != set.len())
+    };
     let refuse = |cause: String, remedy| Err(Error::invalid(repository.label(), cause, remedy));
     match all.len() {
+        0 if repository.has(GATHERED_BY_ACCELERATE) => Ok(vec![GATHERED_BY_ACCELERATE.into()]),
         0 if !with_ending(".gguf").is_empty() => refuse(
             "it holds GGUF files, not safetensors".into(),
             "Name the original model, or use `convert quantize` on one of the files.",
@@ -133,6 +190,24 @@ fn unindexed_files(repository: &dyn Repository, format: &Format) -> Result<Vec<S
             "Download the weights, or pass --vocab-only for the tokenizer alone.",
         ),
         1 => Ok(all),
+        _ if let [one, other, ..] = &sets[..] => refuse(
+            format!(
+                "it holds two sets of weights, and no index says which to use: {}, or {}",
+                abridged(one),
+                abridged(other)
+            ),
+            "Keep only one set of weights in the folder.",
+        ),
+        _ if let [set] = &sets[..]
+            && is_beside_other_shards(set) =>
+        {
+            reporter.warn(&format!(
+                "{} also holds part of another set of shards; using the whole set: {}",
+                repository.label(),
+                abridged(set)
+            ));
+            Ok(set.clone())
+        }
         // A tensor that stands twice is refused later, so two sets cannot pass as one.
         _ if !numbered.is_empty() => Ok(numbered),
         _ => refuse(

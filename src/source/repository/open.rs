@@ -6,9 +6,18 @@ use super::folder::Folder;
 use super::{Repository, hub_id};
 use crate::error::{Error, Result};
 use crate::report::Reporter;
+use crate::source::save::with_transformer_at_top;
 
 /// Opens `source` as a folder if it is one, and otherwise as a Hub id.
 pub fn open_repository<'a>(
+    source: &Path,
+    revision: Option<&str>,
+    reporter: &'a dyn Reporter,
+) -> Result<Box<dyn Repository + 'a>> {
+    with_transformer_at_top(open_as_saved(source, revision, reporter)?)
+}
+
+fn open_as_saved<'a>(
     source: &Path,
     revision: Option<&str>,
     reporter: &'a dyn Reporter,

@@ -166,6 +166,10 @@ impl Tensor {
             Node::View(source, view) => {
                 (source.lossless_type()).filter(|&ty| view.keeps_runs_of(block_len(ty)))
             }
+            Node::Join(join) => {
+                let ty = join.parts[0].lossless_type();
+                ty.filter(|_| join.parts.iter().all(|part| part.lossless_type() == ty))
+            }
             _ => None,
         };
         ty.filter(|&ty| self.row_len().is_multiple_of(block_len(ty)))
@@ -192,10 +196,7 @@ impl Tensor {
 
     /// The stored tensor that a value comes from: in a stack of experts, the right one.
     pub fn origin_of(&self, position: u64) -> Option<&Stored> {
-        match &*self.node {
-            Node::Join(join) => join.locate(position).part.origin(),
-            _ => self.origin(),
-        }
+        self.trace(position).tensor.origin()
     }
 
     pub fn reshape(&self, shape: Vec<u64>) -> Result<Self, ShapeError> {

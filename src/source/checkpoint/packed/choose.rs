@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::scheme::{Choice, Scheme};
 use super::settings::{is_filled, text};
-use super::{awq, bitsandbytes, compressed_tensors, fp8, gptq, mxfp4};
+use super::{awq, bitsandbytes, compressed_tensors, fp8, gptq, mlx, mxfp4};
 use crate::error::{Error, Result};
 use crate::source::{Config, Repository};
 
@@ -25,7 +25,11 @@ pub fn scheme_of(repository: &dyn Repository, config: &Config) -> Result<Option<
         return Ok(None);
     };
     let is_set = |key: &str| settings[key] == true;
+    // An export may keep the settings of the quantized model that it was made from.
+    let of_mlx = (config.settings.get(MLX_KEY))
+        .filter(|own| own["bits"].is_u64() && own["quant_method"].is_null());
     let choice = match text(&settings, &["quant_method"]).as_deref() {
+        _ if let Some(own) = of_mlx => mlx::scheme(own, config.model_type()),
         Some("auto-round") => auto_round(&settings),
         Some("awq") => awq::scheme(&settings),
         Some("bitsandbytes") => bitsandbytes::scheme(),
@@ -37,7 +41,6 @@ pub fn scheme_of(repository: &dyn Repository, config: &Config) -> Result<Option<
         Some("modelopt") => fp8::modelopt(&settings),
         Some("mxfp4") => mxfp4::scheme(),
         Some(other) => Err(other.into()),
-        None if config.settings.contains_key(MLX_KEY) => Err("MLX".into()),
         None => Err("an unnamed scheme".into()),
     };
     choice.map(Some).map_err(|name| {

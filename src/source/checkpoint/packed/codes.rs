@@ -81,7 +81,11 @@ pub fn fp4(entry: &Entry) -> Result<Tensor, ShapeError> {
     if let Some(row_len) = shape.last_mut() {
         *row_len = row_len.saturating_mul(2);
     }
-    codes(entry, First::Low, Tensor::from_values(E2M1.into()), shape)
+    codes(entry, First::Low, fp4_table(), shape)
+}
+
+pub fn fp4_table() -> Tensor {
+    Tensor::from_values(E2M1.into())
 }
 
 /// A table in which each code stands for itself, less `offset`.
@@ -90,13 +94,16 @@ pub fn counting(bits: u64, offset: u8) -> Tensor {
     Tensor::from_values(values.collect())
 }
 
-fn by_byte(entry: &Entry, value: fn(u8) -> f32) -> Result<Tensor, ShapeError> {
-    let table = Tensor::from_values((0..=u8::MAX).map(value).collect());
-    codes(entry, First::Low, table, entry.shape.clone())
+pub fn byte_table(value: fn(u8) -> f32) -> Tensor {
+    Tensor::from_values((0..=u8::MAX).map(value).collect())
+}
+
+pub fn by_byte(entry: &Entry, value: fn(u8) -> f32) -> Result<Tensor, ShapeError> {
+    codes(entry, First::Low, byte_table(value), entry.shape.clone())
 }
 
 /// The kind without infinities, whose one NaN has every bit set but the sign.
-fn e4m3(code: u8) -> f32 {
+pub fn e4m3(code: u8) -> f32 {
     if code & 0x7f == 0x7f {
         return f32::NAN;
     }

@@ -11,6 +11,7 @@ mod codes;
 mod compressed_tensors;
 mod fp8;
 mod gptq;
+mod mlx;
 mod mxfp4;
 mod parts;
 mod scaled;
@@ -118,7 +119,8 @@ fn note_losses(scheme: &dyn Scheme, decoded: usize, dropped: usize, reporter: &d
 
 /// Whether a GGUF type holds the values as they are stored.
 fn is_kept_packed(weight: &Tensor) -> bool {
-    (weight.before_reordering()).is_some_and(|stored| stored.lossless_type().is_some())
+    let stored = weight.before_reordering().unwrap_or(weight);
+    stored.lossless_type().is_some()
 }
 
 #[cfg(test)]

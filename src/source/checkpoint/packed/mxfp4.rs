@@ -55,13 +55,18 @@ fn unpack(
         [experts, rows, blocks, 16] if scales_shape == [experts, rows, blocks] => {
             let shape = vec![experts, rows, blocks.saturating_mul(BLOCK_LEN as u64)];
             // Blocks run along the inputs, which transformers makes the outer axis.
-            Tensor::computed(Packed { codes, scales }, shape)?.permute(&[0, 2, 1])
+            kept(codes, scales, shape)?.permute(&[0, 2, 1])
         }
         _ => Err(format!(
             "its shape {codes_shape:?} and that of its scales, {scales_shape:?}, are not those of \
              MXFP4"
         )),
     }
+}
+
+/// A weight that can be written in the same type. The parts' sizes have been checked.
+pub fn kept(codes: Stored, scales: Stored, shape: Vec<u64>) -> Result<Tensor, ShapeError> {
+    Tensor::computed(Packed { codes, scales }, shape)
 }
 
 impl Computed for Packed {

@@ -21,7 +21,15 @@ pub struct Scaled {
     block: Block,
     /// Each column's place among the scales of its row, if blocks are not runs of columns.
     groups: Option<WordMatrix>,
-    divides: bool,
+    formula: Formula,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Formula {
+    Multiply,
+    Divide,
+    /// `code * scale + zero`: the zero point is the value of the code 0.
+    Offset,
 }
 
 impl Scaled {
@@ -90,7 +98,7 @@ impl Scaled {
             matrix,
             block,
             groups: None,
-            divides: false,
+            formula: Formula::Multiply,
         }
     }
 
@@ -105,8 +113,13 @@ impl Scaled {
         Ok(self)
     }
 
+    pub fn with_offsets(mut self, offsets: Tensor) -> Result<Self, ShapeError> {
+        self.formula = Formula::Offset;
+        self.with_zeros(offsets)
+    }
+
     pub fn dividing(mut self) -> Self {
-        self.divides = true;
+        self.formula = Formula::Divide;
         self
     }
 
@@ -178,9 +191,10 @@ impl Computed for Scaled {
             let runs = [head].into_iter().chain(rest.chunks_mut(width));
             for (block, run) in (column / width..).zip(runs) {
                 let (scale, zero) = (scales[block], zeros[block]);
-                match self.divides {
-                    true => run.iter_mut().for_each(|v| *v = (*v - zero) / scale),
-                    false => run.iter_mut().for_each(|v| *v = (*v - zero) * scale),
+                match self.formula {
+                    Formula::Multiply => run.iter_mut().for_each(|v| *v = (*v - zero) * scale),
+                    Formula::Divide => run.iter_mut().for_each(|v| *v = (*v - zero) / scale),
+                    Formula::Offset => run.iter_mut().for_each(|v| *v = *v * scale + zero),
                 }
             }
             Ok(())

@@ -41,7 +41,7 @@ pub fn read(source: Source) -> Result<Contents> {
         return Err(source.refusal(cause));
     }
     let bytes = source.read(place.start, place.end - place.start)?;
-    let pickle = Pickle::parse(&mut &bytes[..]).map_err(|fault| source.refusal(fault))?;
+    let pickle = Pickle::parse(&mut &bytes[..]).map_err(|fault| source.explain(fault))?;
     let tensors = state_dict::tensors(&pickle).map_err(|cause| source.refusal(cause))?;
 
     let keys = BTreeSet::from_iter(tensors.iter().map(|tensor| &tensor.storage.key));

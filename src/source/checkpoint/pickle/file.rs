@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 
+use super::objects::Fault;
 use super::state_dict::Listed;
 use crate::error::{Error, Result};
-use crate::source::Repository;
+use crate::source::{Repository, save};
 
 /// A tensor takes about 150 bytes.
 pub const MAX_PICKLE_BYTES: u64 = 32 << 20;
@@ -29,6 +30,15 @@ impl Source<'_> {
             self.repository.read_at(self.name, &mut bytes, start)?;
         }
         Ok(bytes)
+    }
+
+    pub fn explain(&self, fault: Fault) -> Error {
+        match fault {
+            Fault::Distributed(_) => {
+                save::not_gathered(&self.repository.describe(self.name), fault)
+            }
+            _ => self.refusal(fault),
+        }
     }
 
     pub fn refusal(&self, cause: impl Display) -> Error {

@@ -18,7 +18,7 @@ pub fn read(source: Source) -> Result<Contents> {
     loop {
         match contents(&source.read(0, most)?, source.len) {
             Err(Fault::Unreadable) if most < source.len.min(MAX_PICKLE_BYTES) => most *= 8,
-            result => return result.map_err(|fault| source.refusal(fault)),
+            result => return result.map_err(|fault| source.explain(fault)),
         }
     }
 }

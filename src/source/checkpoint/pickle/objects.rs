@@ -56,6 +56,8 @@ pub enum Fault {
     Unreadable,
     #[error("{0}")]
     Invalid(String),
+    #[error("its pickle holds one device's part of each tensor, as a {0}")]
+    Distributed(String),
 }
 
 impl From<String> for Fault {
@@ -107,7 +109,7 @@ impl<'a> Pickle<'a> {
 }
 
 /// Nothing would run it here, but a file that asks for more than tensors is not to be trusted.
-fn refuse_code(module: &str, name: &str) -> Result<(), String> {
+fn refuse_code(module: &str, name: &str) -> Result<(), Fault> {
     match (module, name) {
         ("collections", "OrderedDict")
         | ("torch.nn.parameter", "Parameter")
@@ -115,10 +117,13 @@ fn refuse_code(module: &str, name: &str) -> Result<(), String> {
         | ("torch._tensor", "_rebuild_from_type_v2") => Ok(()),
         ("torch._utils", _) if name.starts_with("_rebuild_") => Ok(()),
         ("torch" | "torch.cuda", _) if name == "Tensor" || dtype_named(name).is_some() => Ok(()),
-        _ => Err(format!(
+        _ if module.starts_with("torch.distributed.") => {
+            Err(Fault::Distributed(format!("{module:.80}.{name:.80}")))
+        }
+        _ => Err(Fault::Invalid(format!(
             "its pickle asks for {module:.80}.{name:.80}, which is no part of a tensor; \
              nothing was run"
-        )),
+        ))),
     }
 }
 
