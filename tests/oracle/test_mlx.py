@@ -1,63 +1,85 @@
 """Exports that mlx-lm saves, judged by llama.cpp's logits against those of the source."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
 import pytest
 from cases import all_cases
+from cases.core import YARN
 from cases.experts import GPT_OSS
 from gguf import GGUFReader
 from judges import MAX_LOGIT_ERROR, convert, relative_error, runtime_logits
 from mlx_lm.utils import dequantize_model, load_model, quantize_model, save_config, save_model
-from models import edit_config, random_ids, read_config, save, tiny_model, to_f32
+from models import (
+    VOCABULARY_SIZE,
+    edit_config,
+    random_ids,
+    read_config,
+    rename_tensors,
+    save,
+    tiny_model,
+    to_f32,
+)
 
 CASES = all_cases()
-# Each family whose tensors mlx-lm renames or rearranges, in a form that it loads.
-REARRANGED = [
-    "afmoe",
-    "bailingmoe2",
-    "deepseek2",
-    "deepseek3",
-    "gemma3-multimodal",
-    "gemma3n-published",
-    "gemma4-experts",
-    "gemma4-multimodal",
-    "glm4moe",
-    "gpt2",
-    "gptneox-published",
-    "granite4-published",
-    "granitehybrid-published",
-    "granitemoe",
-    "lfm2-published",
-    "llama4-vision",
-    "mamba",
-    "mamba2",
-    "mistral3",
-    "mixtral",
-    "nemotronh-published",
-    "nemotronhmoe-published",
-    "olmoe",
-    "qwen2moe",
-    "qwen2vl-published",
-    "qwen35",
-    "qwen35-vision",
-    "qwen35moe-vision-fused",
-    "qwen3moe-published",
-    "qwen3next-published",
-    "qwen3vl",
-    "qwen3vlmoe-published",
-]
-# mlx-lm insists on settings that transformers 5 no longer saves. No weight depends on them.
-OLDER_SETTINGS = {"rope_theta": 10000.0, "rope_scaling": None}
+GEMMA4 = {"global_head_dim": 32, "num_global_key_value_heads": 1}
+QWEN_VL = {"tie_word_embeddings": False}
+# Each family whose tensors mlx-lm renames or rearranges. With it stand the settings that published
+# models have and mlx-lm needs for loading, but transformers 5 does not save.
+REARRANGED = {
+    "afmoe": {},
+    "bailingmoe2": {"moe_router_enable_expert_bias": True},
+    "deepseek2-lite": {"rope_scaling": YARN},
+    "deepseek3": {},
+    "gemma3-multimodal": {"vocab_size": VOCABULARY_SIZE},
+    "gemma3n-published": {"rope_local_base_freq": 50.0},
+    "gemma4-experts": GEMMA4,
+    "gemma4-multimodal": GEMMA4 | {"vocab_size": VOCABULARY_SIZE},
+    "glm4moe": {"partial_rotary_factor": 0.5},
+    "gpt2": {"n_ctx": 256},
+    "gptneox-published": {},
+    "granite4-published": {"intermediate_size": 128},
+    "granitehybrid-published": {},
+    "granitemoe": {},
+    "lfm2": {"block_dim": 64},
+    "llama4-vision": {},
+    "mamba": {},
+    "mamba2": {},
+    "mistral3": {},
+    "mixtral": {},
+    "nemotronh-published": {},
+    "nemotronhmoe-published": {},
+    "olmoe": {},
+    "qwen2moe": {},
+    "qwen2vl-published": {},
+    "qwen35": {"model_type": "qwen3_5"},
+    "qwen35-vision": {"full_attention_interval": 2},
+    "qwen35moe-vision-fused": {"full_attention_interval": 2},
+    "qwen3moe-published": {},
+    "qwen3next-published": {},
+    "qwen3vl": QWEN_VL,
+    "qwen3vlmoe-published": QWEN_VL | {"num_experts": 4, "norm_topk_prob": True},
+}
+# What mlx-lm takes for granted, as it holds of every published model.
+USUAL = {
+    "deepseek2-lite": {"save": save},
+    "gpt2": {"rewrite": lambda folder: rename_tensors(folder, "transformer.", "")},
+    "gptneox-published": {
+        "settings": CASES["gptneox-published"].settings | {"intermediate_size": 256}
+    },
+    "mixtral": {"settings": CASES["mixtral"].settings | {"head_dim": 16}},
+}
 
 
-def in_mlx(source: Path):
+def in_mlx(source: Path, **needed):
     config = read_config(source)
-    settings = OLDER_SETTINGS | config
+    older = {"rope_theta": 10000.0, "rope_scaling": None}
+    settings = older | config | needed
     if "text_config" in config:
-        settings["text_config"] = OLDER_SETTINGS | config["text_config"]
+        settings["text_config"] = older | config["text_config"] | needed
     return load_model(source, model_config=settings)[0]
 
 
@@ -72,8 +94,9 @@ def export(model, config, source: Path, folder: Path) -> Path:
 @pytest.mark.parametrize("case", REARRANGED)
 def test_an_export_computes_what_its_source_does(case, tmp_path):
     source = tmp_path / "source"
-    model = CASES[case].build(source)
-    folder = export(in_mlx(source), read_config(source), source, tmp_path / "export")
+    model = replace(CASES[case], **USUAL.get(case, {})).build(source)
+    loaded = in_mlx(source, **REARRANGED[case])
+    folder = export(loaded, read_config(source), source, tmp_path / "export")
     error = CASES[case].error(model, to_f32(folder))
     print(f"{case}: {error:.5f}")
     assert error < MAX_LOGIT_ERROR
