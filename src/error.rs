@@ -104,7 +104,11 @@ fn io_remedy(error: &io::Error) -> &'static str {
     match error.kind() {
         NotFound | NotADirectory | IsADirectory => "Check the path.",
         PermissionDenied | ReadOnlyFilesystem => "Check the permissions, or use another folder.",
-        StorageFull | QuotaExceeded | FileTooLarge => "Free some space, or use another disk.",
+        StorageFull | QuotaExceeded => "Free some space, or use another disk.",
+        FileTooLarge => {
+            "This is a limit on the size of one file, not a lack of space. Raise `ulimit -f`, use \
+             another file system, or split the model with --split-max-size."
+        }
         UnexpectedEof => "The file is shorter than it was. Run again once nothing is changing it.",
         _ if error.raw_os_error() == Some(TOO_MANY_OPEN_FILES) => {
             "Raise the limit with `ulimit -n`, or use fewer parts."

@@ -42,16 +42,53 @@ pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// Waits until the file's data is on the disk, as far as its file system can promise that.
+///
+/// On macOS `sync_data` asks for a full flush, which SMB shares refuse though they take a plain
+/// `fsync`. Some FUSE and virtual file systems refuse both.
+#[cfg(unix)]
+pub fn flush(file: &File) -> io::Result<()> {
+    use rustix::io::Errno;
+    const UNSUPPORTED: [Errno; 5] = [
+        Errno::NOTSUP,
+        Errno::OPNOTSUPP,
+        Errno::NOSYS,
+        Errno::NOTTY,
+        Errno::INVAL,
+    ];
+    match file.sync_data() {
+        Err(error) if Errno::from_io_error(&error).is_some_and(|it| UNSUPPORTED.contains(&it)) => {
+            match rustix::fs::fsync(file) {
+                Err(errno) if !UNSUPPORTED.contains(&errno) => Err(errno.into()),
+                _ => Ok(()),
+            }
+        }
+        flushed => flushed,
+    }
+}
+
+#[cfg(windows)]
+pub fn flush(file: &File) -> io::Result<()> {
+    const ERROR_INVALID_FUNCTION: i32 = 1;
+    const ERROR_NOT_SUPPORTED: i32 = 50;
+    file.sync_data()
+        .or_else(|error| match error.raw_os_error() {
+            Some(ERROR_INVALID_FUNCTION | ERROR_NOT_SUPPORTED) => Ok(()),
+            _ => Err(error),
+        })
+}
+
 /// Marks a file as in use for as long as it is open. Some file systems cannot.
 #[cfg(unix)]
 pub fn claim(file: &File) {
-    file.try_lock().ok();
+    file.lock().ok();
 }
 
-/// Whether it is certain that no process has claimed the file.
+/// Removes the file if it is certain that no process has claimed it, and says whether it did.
 #[cfg(unix)]
-pub fn is_unclaimed(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| file.try_lock_shared().is_ok())
+pub fn remove_unclaimed(path: &Path) -> bool {
+    File::open(path)
+        .is_ok_and(|file| file.try_lock_shared().is_ok() && std::fs::remove_file(path).is_ok())
 }
 
 /// Having the file open is the claim. A lock would keep the checks from reading it.
@@ -59,10 +96,21 @@ pub fn is_unclaimed(path: &Path) -> bool {
 pub fn claim(_: &File) {}
 
 #[cfg(windows)]
-pub fn is_unclaimed(path: &Path) -> bool {
+pub fn remove_unclaimed(path: &Path) -> bool {
     use std::os::windows::fs::OpenOptionsExt;
-    File::options().read(true).share_mode(0).open(path).is_ok()
+    let is_unclaimed = File::options().read(true).share_mode(0).open(path).is_ok();
+    is_unclaimed && std::fs::remove_file(path).is_ok()
 }
+
+/// Makes a write past `ulimit -f` fail with an error. By default SIGXFSZ kills the process.
+#[cfg(unix)]
+pub fn survive_file_size_limit() {
+    let unread = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, unread).ok();
+}
+
+#[cfg(windows)]
+pub fn survive_file_size_limit() {}
 
 /// Past the limit this process aborts, and leaves no core file. A lower limit stays as it is.
 #[cfg(unix)]

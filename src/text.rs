@@ -1,10 +1,11 @@
-//! Reads the small files of a model: whole, and within a size limit.
+//! Reads text: the small files of a model whole and within a size limit, and long texts in part.
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use encoding_rs::{Decoder, Encoding};
 use fancy_regex::Regex;
 use serde::de::DeserializeOwned;
 
@@ -13,6 +14,7 @@ use crate::error::{Error, Result};
 /// The largest published `tokenizer.json` files have about 40 MiB.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_NESTING: i64 = 64;
+const BLOCK_BYTES: u64 = 1 << 16;
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let file = File::open(path).map_err(Error::io(path, "open"))?;
@@ -42,11 +44,69 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub fn decode(bytes: &[u8], path: &Path) -> Result<String> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text.into_owned()),
-        (_, encoding, true) => Err(Error::invalid(
-            path.display(),
-            format!("not valid {} text", encoding.name()),
-            "Save it as UTF-8, or download it again.",
-        )),
+        (_, encoding, true) => Err(undecodable(path, encoding)),
+    }
+}
+
+fn undecodable(path: &Path, encoding: &'static Encoding) -> Error {
+    Error::invalid(
+        path.display(),
+        format!("not valid {} text", encoding.name()),
+        "Save it as UTF-8, or download it again.",
+    )
+}
+
+/// A text of any length, which is read and decoded only as far as it is asked for.
+pub struct LazyText {
+    text: String,
+    /// `None` once `text` is all of it.
+    rest: Option<(PathBuf, File, Decoder)>,
+}
+
+impl LazyText {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(Error::io(path, "open"))?;
+        let mut opened = Self {
+            text: String::new(),
+            rest: Some((path.into(), file, encoding_rs::UTF_8.new_decoder())),
+        };
+        // So that a folder or a binary file is refused before any other work.
+        opened.start(0)?;
+        Ok(opened)
+    }
+
+    /// At most `len` bytes, and whether that is the whole text.
+    pub fn start(&mut self, len: usize) -> Result<(&str, bool)> {
+        while self.text.len() <= len
+            && let Some((path, file, decoder)) = &mut self.rest
+        {
+            let mut block = Vec::new();
+            let read = file.take(BLOCK_BYTES).read_to_end(&mut block);
+            let is_last = read.map_err(Error::io(path, "read"))? < BLOCK_BYTES as usize;
+            if self.text.is_empty() && block.starts_with(b"GGUF") && block.contains(&0) {
+                let cause = "it is a GGUF file, not a text";
+                return Err(Error::invalid(
+                    path.display(),
+                    cause,
+                    "Give a plain text file.",
+                ));
+            }
+            let room = decoder.max_utf8_buffer_length(block.len());
+            self.text.reserve(room.expect("a block is small"));
+            if let (_, _, true) = decoder.decode_to_string(&block, &mut self.text, is_last) {
+                return Err(undecodable(path, decoder.encoding()));
+            } else if is_last {
+                self.rest = None;
+            }
+        }
+        let start = &self.text[..self.text.floor_char_boundary(len)];
+        Ok((start, start.len() == self.text.len()))
+    }
+}
+
+impl From<String> for LazyText {
+    fn from(text: String) -> Self {
+        Self { text, rest: None }
     }
 }
 

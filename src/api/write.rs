@@ -151,6 +151,7 @@ fn production(output: &Path, preset: &str, options: &Options) -> InnerResult<Pro
         dry_run: false,
         verify: true,
         modelfile: false,
+        force: true,
     })
 }
 

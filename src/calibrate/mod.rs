@@ -36,10 +36,7 @@ pub const USUAL_CHUNKS: NonZeroUsize = NonZeroUsize::new(32).expect("it is not z
 
 /// Prose, dialogue, code and mathematics, in many languages.
 pub fn builtin_text() -> Text {
-    Text {
-        label: "the built-in text".into(),
-        content: include_str!("text.txt").into(),
-    }
+    Text::new("the built-in text", include_str!("text.txt"))
 }
 
 /// A model that is ready to run on its calibration text.

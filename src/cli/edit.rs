@@ -18,19 +18,26 @@ use crate::job::{self, Change, Edit, Edited, Setting, Wishes};
 pub struct Arguments {
     /// A GGUF file, or one part of a split model
     file: PathBuf,
-    /// Where to write the result [default: in place of FILE]
+    /// Where to write the result [default: replace FILE]
     #[arg(value_name = "OUT.gguf")]
     output: Option<PathBuf>,
-    /// Set a key, which keeps its type. A new key needs one, as `inspect` shows them: u32, f32,
-    /// bool, string, [i32] and so on. Write an array as JSON
+    /// The file to write, in place of OUT.gguf
+    #[arg(short = 'o', long, alias = "output", value_name = "PATH")]
+    #[arg(conflicts_with = "output")]
+    outfile: Option<PathBuf>,
+    /// Set a key. An existing key keeps its type. A new key needs a type, as `inspect` shows
+    /// them: u32, f32, bool, string, [i32] and so on. Write an array as JSON
     #[arg(long, value_name = "KEY[:TYPE]=VALUE", value_parser = setting, group = "changes")]
     set: Vec<Setting>,
     /// Remove a key
     #[arg(long, value_name = "KEY", group = "changes")]
     remove: Vec<String>,
-    /// Replace the chat template by this file's Jinja text
+    /// Replace the chat template with the Jinja text in this file
     #[arg(long, value_name = "FILE", group = "changes")]
     chat_template: Option<PathBuf>,
+    /// Replace OUT.gguf even if it holds another model or type
+    #[arg(long)]
+    force: bool,
     /// Print the changes, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -45,7 +52,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let edit = Edit {
         input: arguments.file,
-        output: arguments.output,
+        output: arguments.output.or(arguments.outfile),
         wishes: Wishes {
             settings: arguments.set,
             removals: arguments.remove,
@@ -53,6 +60,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         },
         dry_run: arguments.dry_run,
         verify: !arguments.no_verify,
+        force: arguments.force,
     };
     let Edited {
         changes,

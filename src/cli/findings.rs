@@ -1,5 +1,6 @@
 //! Shows what the checks found.
 
+use super::help::with_program_name;
 use crate::verify::{Finding, Outcome};
 
 pub fn finding_line(finding: &Finding) -> String {
@@ -9,7 +10,8 @@ pub fn finding_line(finding: &Finding) -> String {
         Outcome::Failed => "FAILED",
         Outcome::NotChecked => "not checked",
     };
-    format!("{outcome:11}  {}: {}", finding.check, finding.detail)
+    let detail = with_program_name(&finding.detail);
+    format!("{outcome:11}  {}: {detail}", finding.check)
 }
 
 /// In brief. Warnings and failures have been reported already.
@@ -18,7 +20,8 @@ pub fn check_lines(findings: &[Finding]) -> Vec<String> {
     let mut passed = Vec::new();
     for finding in findings {
         if finding.outcome == Outcome::NotChecked {
-            lines.push(format!("{} not checked: {}", finding.check, finding.detail));
+            let detail = with_program_name(&finding.detail);
+            lines.push(format!("{} not checked: {detail}", finding.check));
         } else if finding.outcome == Outcome::Passed && !passed.contains(&finding.check) {
             passed.push(finding.check);
         }

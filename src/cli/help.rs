@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use clap::Command;
 
+use crate::plan::Preset;
+
 const WIDTH: usize = 80;
 /// A heading of the conversion's flags.
 pub const SOURCE: &str = "Source";
@@ -50,26 +52,35 @@ const EXAMPLES: &[&str] = &[
     "completions fish | source",
 ];
 
+/// On Windows, typing `convert` starts the system's own program of that name.
 pub fn program() -> &'static str {
     let path = PathBuf::from(env::args_os().next().unwrap_or_default());
-    match path.file_stem().is_some_and(|name| name == "hf2gguf") {
+    match cfg!(windows) || path.file_stem().is_some_and(|name| name == "hf2gguf") {
         true => "hf2gguf",
         false => "convert",
     }
+}
+
+/// Messages from the library suggest commands as `convert ...`, in backticks.
+pub fn with_program_name(message: &str) -> String {
+    message.replace("`convert ", &format!("`{} ", program()))
 }
 
 pub fn add_to(command: Command) -> Command {
     let own = examples(|first_word| command.find_subcommand(first_word).is_none());
     let with_examples = |subcommand: Command| {
         let text = examples(|first_word| first_word == subcommand.get_name());
-        subcommand.after_help(text)
+        match subcommand.get_name() {
+            "quantize" => subcommand.after_help(types() + &text),
+            _ => subcommand.after_help(text),
+        }
     };
     (command.mut_subcommands(with_examples))
         .mut_subcommand("quantize", |it| it.override_usage(quantize_usage()))
         .mut_subcommand("edit", |it| it.override_usage(usage(EDIT_USAGE)))
         .mut_arg("arch_dir", |it| it.help_heading(SOURCE))
         .override_usage(usage(USAGE))
-        .after_help(own)
+        .after_help(types() + &own)
         .max_term_width(WIDTH)
 }
 
@@ -80,6 +91,11 @@ pub fn quantize_usage() -> String {
 fn usage(forms: &[&str]) -> String {
     let lines = forms.iter().map(|form| format!("{} {form}", program()));
     Vec::from_iter(lines).join("\n       ")
+}
+
+fn types() -> String {
+    let lines = textwrap::fill(&Preset::names(), WIDTH - 2);
+    format!("Types:\n{}\n\n", textwrap::indent(&lines, "  "))
 }
 
 fn examples(is_shown: impl Fn(&str) -> bool) -> String {

@@ -16,6 +16,7 @@ mod options;
 mod output_flags;
 mod plot;
 mod quantize;
+mod repeats;
 mod run;
 mod script;
 mod summary;
@@ -93,8 +94,10 @@ pub fn run_command_line() -> ExitCode {
     }
     allow_renderer();
     platform::on_stop_signal(|exit| discard_unfinished(exit));
+    platform::survive_file_size_limit();
     let arguments = parse(&mut words);
     let terminal = Terminal::new(arguments.quiet);
+    repeats::note_overridden(command(), &words, &terminal);
     match run(arguments, &terminal) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

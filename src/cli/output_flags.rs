@@ -26,6 +26,9 @@ pub struct OutputFlags {
     /// Also write OUT.Modelfile, for `ollama create`
     #[arg(long)]
     modelfile: bool,
+    /// Replace an existing output even if it holds another model or type
+    #[arg(long)]
+    force: bool,
     /// Print the plan and the exact size, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -90,7 +93,7 @@ impl OutputFlags {
         if budget.is_some() && !presets.is_empty() {
             wrong_usage("a target size chooses the types itself: leave out the type");
         }
-        let mut other_inputs = Vec::from_iter(self.calibration.text_file().cloned());
+        let mut other_inputs = Vec::from_iter(self.calibration.text_files().cloned());
         let types = self.types.read(&mut presets, &mut other_inputs)?;
         let mut key_overrides = Metadata::default();
         for (key, value) in self.override_kv {
@@ -120,6 +123,7 @@ impl OutputFlags {
             dry_run: self.dry_run,
             verify: !self.no_verify,
             modelfile: self.modelfile,
+            force: self.force,
         })
     }
 

@@ -11,6 +11,7 @@ use super::findings::{check_lines, finding_line};
 use super::next_step;
 use super::tensors::{bits_per_weight, tensor_json, tensor_table};
 use super::terminal::Terminal;
+use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::gguf::TensorInfo;
 use crate::job::{Produced, Production, modelfile_path};
@@ -61,7 +62,7 @@ pub fn show(
                 false => format!("{verb} {path}: {size}"),
             });
         }
-        lines.extend(contents(output));
+        lines.extend(contents(output, production.budget));
         lines.extend(modelfile(output).map(|path| format!("{verb} {}", path.display())));
     }
     match style.verbose {
@@ -83,11 +84,15 @@ pub fn show(
 }
 
 /// Nothing for a vocabulary.
-fn contents(output: &Output) -> Option<String> {
+fn contents(output: &Output, budget: Option<Budget>) -> Option<String> {
+    let target = match budget {
+        Some(Budget::BitsPerWeight(bits)) => format!(" (target {bits:.2})"),
+        _ => String::new(),
+    };
     let weights: u64 = output.tensors().map(TensorInfo::weight_count).sum();
     (weights > 0).then(|| {
         format!(
-            "  {}, {} tensors, {} weights, {:.2} bits per weight",
+            "  {}, {} tensors, {} weights, {:.2} bits per weight{target}",
             output.preset.name,
             output.tensors().count(),
             size_label(weights),

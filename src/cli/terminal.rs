@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use terminal_size::{Width, terminal_size_of};
 
+use super::help::with_program_name;
 use crate::error::{Error, Result};
 use crate::report::Reporter;
 
@@ -57,7 +58,7 @@ impl Terminal {
     }
 
     fn say(&self, kind: &str, message: &str) {
-        let write = || write_err(&format!("{kind}: {message}"));
+        let write = || write_err(&format!("{kind}: {}", with_program_name(message)));
         match &*self.bar() {
             Some(bar) => bar.suspend(write),
             None => write(),

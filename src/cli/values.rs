@@ -18,12 +18,7 @@ pub struct Presets(pub Vec<&'static Preset>);
 pub fn presets(names: &str) -> Result<Presets, String> {
     let mut presets: Vec<&Preset> = Vec::new();
     for name in names.split(',').map(str::trim) {
-        let preset = Preset::named(name).ok_or_else(|| {
-            format!(
-                "{name:?} is not a type; the valid ones are {}",
-                Preset::names()
-            )
-        })?;
+        let preset = Preset::parse(name)?;
         if presets.iter().all(|earlier| earlier.name != preset.name) {
             presets.push(preset);
         }
@@ -35,9 +30,11 @@ pub fn presets(names: &str) -> Result<Presets, String> {
 pub fn resembles_type(word: &OsStr) -> bool {
     let word = word.to_string_lossy().to_uppercase();
     let after_family = ["Q", "IQ", "TQ", "F", "FP", "BF"].map(|family| word.strip_prefix(family));
-    after_family.into_iter().flatten().any(|rest| {
-        rest.starts_with(|c: char| c.is_ascii_digit()) && !rest.contains(['.', '/', '\\'])
-    })
+    let is_torch_name = ["FLOAT16", "FLOAT32", "BFLOAT16"].contains(&&*word);
+    is_torch_name
+        || after_family.into_iter().flatten().any(|rest| {
+            rest.starts_with(|c: char| c.is_ascii_digit()) && !rest.contains(['.', '/', '\\'])
+        })
 }
 
 /// A type or a thread count in the output's place is a slip, not a name.
@@ -93,9 +90,7 @@ pub fn key_override(entry: &str) -> Result<(String, Value), String> {
         "bool" => text.parse().map(Value::Bool).ok(),
         "str" => Some(text.into()),
         _ => {
-            return Err(format!(
-                "the type {kind:?} is none of int, float, bool and str"
-            ));
+            return Err(format!("the type {kind:?} is not int, float, bool or str"));
         }
     };
     Ok((
@@ -107,21 +102,25 @@ pub fn key_override(entry: &str) -> Result<(String, Value), String> {
 /// 0 is no limit.
 pub fn size_limit(text: &str) -> Result<u64, &'static str> {
     let bytes = bytes_in(text).filter(|&bytes| bytes == 0.0 || bytes >= 1.0);
-    let bytes = bytes.ok_or("expected a size such as 500M or 4G, or 0 for no limit")?;
+    let bytes = bytes.ok_or("expected a size such as 500M, 4G or 8GiB, or 0 for no limit")?;
     Ok(bytes as u64)
 }
 
 pub fn byte_size(text: &str) -> Result<NonZeroU64, &'static str> {
     let bytes = bytes_in(text).and_then(|bytes| NonZeroU64::new(bytes as u64));
-    bytes.ok_or("expected a size above zero, such as 500M or 4G")
+    bytes.ok_or("expected a size above zero, such as 500M, 4G or 8GiB")
 }
 
-/// In powers of 1000, as llama-gguf-split counts.
+/// `G` and `GB` are powers of 1000, as llama-gguf-split counts. `Gi` and `GiB` are powers of 1024.
 fn bytes_in(text: &str) -> Option<f64> {
     let upper = text.to_uppercase();
     let size = upper.strip_suffix('B').unwrap_or(&upper);
-    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("", 1.0)];
-    let scaled =
-        |(unit, factor): (&str, f64)| Some(size.strip_suffix(unit)?.parse::<f64>().ok()? * factor);
-    units.into_iter().find_map(scaled)
+    let (size, base) = size
+        .strip_suffix('I')
+        .map_or((size, 1000f64), |it| (it, 1024.0));
+    let scaled = |(power, unit): (i32, &str)| {
+        let number: f64 = size.strip_suffix(unit)?.trim().parse().ok()?;
+        Some(number * base.powi(power))
+    };
+    (0..).zip(["", "K", "M", "G", "T"]).find_map(scaled)
 }

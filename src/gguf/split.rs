@@ -51,11 +51,24 @@ pub fn has_gguf_ending(path: &Path) -> bool {
         .is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"))
 }
 
-/// The inverse of `part_path`.
-pub fn whole_path(part: &Path) -> Option<PathBuf> {
+/// The inverse of `part_path`: the whole path, the index from 0 and the number of parts.
+pub fn parse_part_path(part: &Path) -> Option<(PathBuf, usize, usize)> {
     let name = part.file_name()?.to_str()?.strip_suffix(".gguf")?;
     let (rest, count) = name.rsplit_once("-of-")?;
     let (stem, number) = rest.rsplit_once('-')?;
-    let is_number = |text: &str| text.len() == 5 && text.bytes().all(|b| b.is_ascii_digit());
-    (is_number(number) && is_number(count)).then(|| part.with_file_name(format!("{stem}.gguf")))
+    let parse = |text: &str| {
+        let is_number = text.len() == 5 && text.bytes().all(|b| b.is_ascii_digit());
+        text.parse::<usize>().ok().filter(|_| is_number)
+    };
+    let whole = part.with_file_name(format!("{stem}.gguf"));
+    Some((whole, parse(number)?.saturating_sub(1), parse(count)?))
+}
+
+pub fn whole_path(part: &Path) -> Option<PathBuf> {
+    parse_part_path(part).map(|(whole, ..)| whole)
+}
+
+/// The whole path, and the number of parts if `path` is named as a part.
+pub fn whole_and_count(path: &Path) -> (PathBuf, Option<usize>) {
+    parse_part_path(path).map_or((path.into(), None), |(whole, _, n)| (whole, Some(n)))
 }

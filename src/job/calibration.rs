@@ -1,13 +1,14 @@
 //! The steps that `--calibrate` and a target size add to a production.
 
-use std::num::NonZeroUsize;
 use std::path::Path;
 
 use super::naming::OutputName;
+use super::produce::Production;
 use crate::calibrate::{Budget, Calibration, Menu};
 use crate::error::{Error, Result};
 use crate::gguf::TensorInfo;
 use crate::plan::{Model, ModelTensor, Output, Plan, PlanOptions};
+use crate::quant::TensorType;
 use crate::report::Reporter;
 use crate::source::Storage;
 
@@ -20,11 +21,26 @@ pub(super) fn plan_within(
     options: &PlanOptions,
     reporter: &dyn Reporter,
 ) -> Result<Plan> {
-    let label = format!("{:.2}bpw", budget.bits_per_weight(&model));
+    let label = bpw_label(budget.bits_per_weight(&model));
     let targets = name.targets(usual_name, &[budget.nearest_preset(&model)], Some(&label));
-    let plan = Plan::new(model, &targets, options, reporter)?;
+    let mut plan = Plan::new(model, &targets, options, reporter)?;
+    plan.usual_name = usual_name.into();
     Menu::new(budget, &plan, options)?;
     Ok(plan)
+}
+
+fn bpw_label(bits_per_weight: f64) -> String {
+    format!("{bits_per_weight:.2}bpw")
+}
+
+/// A size in bytes also covers the header, so only the chosen types give the bits per weight.
+fn name_after_types(plan: &mut Plan, types: &[TensorType], name: &OutputName) {
+    let tensors = plan.model.tensors.iter().zip(types);
+    let bytes: u64 = tensors.map(|(it, ty)| ty.bytes_for(it.data.len())).sum();
+    let label = bpw_label(8.0 * bytes as f64 / plan.model.weight_count().max(1) as f64);
+    let output = &mut plan.outputs[0];
+    let mut targets = name.targets(&plan.usual_name, &[output.preset], Some(&label));
+    output.path = targets.remove(0).path;
 }
 
 /// Calibration that could change nothing is a slip, such as a forgotten type.
@@ -42,19 +58,19 @@ pub(super) fn refuse_if_idle(plan: &Plan) -> Result<()> {
     Err(Error::invalid(
         &plan.model.label,
         "there is nothing to calibrate: no tensor would get a type that calibration improves",
-        "Ask for a type such as Q4_K_M, which needs rows that divide by 32, or leave out --calibrate.",
+        "Ask for a quantized type such as Q4_K_M (the row length must be a multiple of 32), or \
+         leave out --calibrate.",
     ))
 }
 
-/// Readies the model to run, if the plan calibrates. Within a budget, it also settles the types.
+/// Readies the model to run, if the plan calibrates. Within a budget, it also chooses the types.
 pub(super) fn prepare<'a>(
     plan: &mut Plan,
     storage: &'a dyn Storage,
-    budget: Option<Budget>,
-    options: &PlanOptions,
-    threads: NonZeroUsize,
+    production: &Production,
     reporter: &'a dyn Reporter,
 ) -> Result<Option<Calibration<'a>>> {
+    let (budget, options, threads) = (production.budget, &production.options, production.threads);
     let Some(chunks) = plan.chunks.clone() else {
         return Ok(None);
     };
@@ -62,6 +78,9 @@ pub(super) fn prepare<'a>(
     calibration.forecast(budget.is_some());
     if let Some(budget) = budget {
         let types = Menu::new(budget, plan, options)?.choose(&plan.model, &calibration)?;
+        if let Budget::Bytes(_) = budget {
+            name_after_types(plan, &types, &production.name);
+        }
         plan.retype(&types, options)?;
     }
     Ok(Some(calibration))

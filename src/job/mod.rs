@@ -12,6 +12,7 @@ mod gguf_base;
 mod imatrix;
 mod modelfile;
 mod naming;
+mod overwrite;
 mod produce;
 mod quantize;
 mod run;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::checks::{accept, reopen_output};
 use super::naming::OutputName;
-use super::{calibration, modelfile, types_file};
+use super::{calibration, modelfile, overwrite, types_file};
 use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::pipeline::{self, GuidedWriter, PendingFile};
@@ -28,6 +28,8 @@ pub struct Production {
     pub verify: bool,
     /// Write one for Ollama beside each output.
     pub modelfile: bool,
+    /// Replace an output even if it holds another model.
+    pub force: bool,
 }
 
 pub struct Produced {
@@ -75,6 +77,9 @@ impl Production {
         for file in plan.files() {
             pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
         }
+        if !self.force {
+            overwrite::check_plan(plan, &inputs, None)?;
+        }
         if self.budget.is_some() {
             types_file::check_destination(plan, &inputs)?;
         }
@@ -93,17 +98,22 @@ impl Production {
         inputs: &[PathBuf],
         reporter: &dyn Reporter,
     ) -> Result<Vec<Finding>> {
-        let (budget, options) = (self.budget, &self.options);
-        let calibration =
-            calibration::prepare(plan, storage, budget, options, self.threads, reporter)?;
+        let budget = self.budget;
+        let calibration = calibration::prepare(plan, storage, self, reporter)?;
         if budget.is_some() {
             // Other types mean other sizes, and perhaps other parts.
             self.check_destinations(plan, inputs, reporter)?;
+        }
+        let first_files = || plan.outputs.iter().map(|output| &*output.files[0].path);
+        let _locks = pipeline::lock_split_outputs(first_files())?;
+        if !self.force {
+            overwrite::check_plan(plan, inputs, Some((storage, self.threads)))?;
         }
         let guide = |writer: &GuidedWriter| calibration.map_or(Ok(()), |c| c.write(writer));
         let pending = pipeline::write(plan, storage, guide, self.threads, reporter)?;
         let findings = self.check_written(plan, &pending, storage, reporter)?;
         PendingFile::commit_all(pending)?;
+        pipeline::note_stale_files(first_files(), inputs, reporter);
         if budget.is_some() {
             types_file::save(plan, reporter)?;
         }

@@ -25,7 +25,7 @@ pub fn find_unquantized(reporter: &dyn Reporter) -> Result<PathBuf> {
             Ok(None) => usable.push(path),
             Ok(Some(reason)) => others.push(format!("{} ({reason})", path.display())),
             Err(error) => {
-                reporter.warn(&format!("passing over {error}"));
+                reporter.warn(&format!("skipping {error}"));
                 others.push(format!("{} (unreadable)", path.display()));
             }
         }
@@ -45,7 +45,7 @@ pub fn find_unquantized(reporter: &dyn Reporter) -> Result<PathBuf> {
     Err(Error::invalid(
         "the current folder",
         cause,
-        "Name the input: convert quantize TYPE IN.gguf",
+        "Name the input, as in `convert quantize TYPE IN.gguf`.",
     ))
 }
 

@@ -1,4 +1,4 @@
-//! What is checked about the place of an output before any work starts.
+//! Checks of the path and the folder that an output goes to.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -48,10 +48,9 @@ pub fn refuse_unusable_destination(destination: &Path, inputs: &[PathBuf]) -> Re
             ),
         };
     };
-    let is_same = |input: &&PathBuf| same_file::is_same_file(input, destination).unwrap_or(false);
     let cause = if !existing.is_file() {
         "it exists, and is not a regular file".into()
-    } else if let Some(input) = inputs.iter().find(is_same) {
+    } else if let Some(input) = same_input(destination, inputs) {
         format!("the output would replace the input {}", input.display())
     } else {
         return Ok(());
@@ -75,7 +74,9 @@ pub fn make_room<'a>(
         let removed = partial::remove_leftovers(folder, &paths);
         if !removed.is_empty() {
             let names = abridged(removed.iter().map(|path| path.display()));
-            reporter.note(&format!("removed what a killed run left: {names}"));
+            reporter.note(&format!(
+                "removed the temporary files of a killed run: {names}"
+            ));
         }
         // Some network and virtual file systems give no figures, or zeros.
         let disk = fs4::statvfs(folder)
@@ -93,13 +94,42 @@ pub fn make_room<'a>(
                     HumanBytes(free)
                 ),
                 format!(
-                    "Free {} more, or use another disk. An earlier output stays until the new one is whole.",
+                    "Free {} more, or use another disk. An earlier output is kept until the new one is complete.",
                     HumanBytes(needed - free)
                 ),
             ));
         }
     }
     Ok(())
+}
+
+/// Notes files that carry the same model name as these but were not replaced, because they are
+/// split differently. `written` is the first file of each output.
+pub fn note_stale_files<'a>(
+    written: impl IntoIterator<Item = &'a Path>,
+    inputs: &[PathBuf],
+    reporter: &dyn Reporter,
+) {
+    for path in written {
+        let (whole, count) = split::whole_and_count(path);
+        let entries = fs::read_dir(folder_of(path)).into_iter().flatten();
+        let neighbours = (entries.flatten()).map(|entry| path.with_file_name(entry.file_name()));
+        let mut stale = Vec::from_iter(neighbours.filter(|other| {
+            let (other_whole, other_count) = split::whole_and_count(other);
+            other_whole == whole && other_count != count && same_input(other, inputs).is_none()
+        }));
+        stale.sort();
+        if !stale.is_empty() {
+            reporter.note(&format!(
+                "stale files from an earlier run are not part of this output, and can be deleted: {}",
+                abridged(stale.iter().map(|path| path.display()))
+            ));
+        }
+    }
+}
+
+fn same_input<'a>(path: &Path, inputs: &'a [PathBuf]) -> Option<&'a PathBuf> {
+    (inputs.iter()).find(|input| same_file::is_same_file(input, path).unwrap_or(false))
 }
 
 #[cfg(test)]

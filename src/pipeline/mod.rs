@@ -2,6 +2,7 @@
 
 mod destination;
 mod guided;
+mod lock;
 mod output;
 mod partial;
 mod rewrite;
@@ -10,9 +11,10 @@ mod worker;
 use std::num::NonZeroUsize;
 
 pub use destination::{
-    make_room, occupied, refuse_unsafe_destination, refuse_unusable_destination,
+    make_room, note_stale_files, occupied, refuse_unsafe_destination, refuse_unusable_destination,
 };
 pub use guided::{GUIDED_ROWS, GuidedWriter};
+pub use lock::lock_split_outputs;
 pub use output::{PendingFile, write_whole};
 pub use partial::discard_unfinished;
 pub use rewrite::{Rewrite, rewrite};

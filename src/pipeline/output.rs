@@ -48,7 +48,7 @@ impl PendingFile {
     }
 
     fn flush(&self) -> Result<()> {
-        (self.file.sync_data()).map_err(Error::io(&self.destination, "write"))
+        platform::flush(&self.file).map_err(Error::io(&self.destination, "write"))
     }
 
     pub fn temporary_path(&self) -> &Path {

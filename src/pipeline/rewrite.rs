@@ -52,7 +52,7 @@ impl Rewrite<'_> {
         is_same.then_some(()).ok_or_else(|| {
             Error::invalid(
                 self.path.display(),
-                "it reads back otherwise than it was written",
+                "what was read back differs from what was written",
                 "Check the disk, and that nothing else is changing the input. Then run again.",
             )
         })

@@ -1,7 +1,6 @@
 //! Matches a calibration text to a model, before any work starts.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 
 use super::model::Model;
 use crate::chunks::{Chunks, Text};
@@ -18,7 +17,8 @@ const KEYS: [&str; 3] = [
 ];
 
 pub struct CalibrationOptions {
-    pub text: Text,
+    /// At least one.
+    pub texts: Vec<Text>,
     pub chunk_count: NonZeroUsize,
 }
 
@@ -27,19 +27,23 @@ pub fn open(
     model: &Model,
     reporter: &dyn Reporter,
 ) -> Result<Chunks> {
-    let CalibrationOptions { text, chunk_count } = options;
+    let CalibrationOptions { texts, chunk_count } = options;
     Decoder::require_support(&model.label, &model.metadata)?;
-    let chunks = Chunks::cut(text, *chunk_count, &model.label, &model.metadata)?;
+    let chunks = Chunks::mix(texts, *chunk_count, &model.label, &model.metadata)?;
     if chunks.count() < chunk_count.get() {
-        let (label, count) = (&text.label, chunks.count());
+        let labels = Vec::from_iter(texts.iter().map(|text| &*text.label)).join(" and ");
+        let (verb, count) = (
+            if texts.len() == 1 { "fills" } else { "fill" },
+            chunks.count(),
+        );
         reporter.note(&format!(
-            "{label} fills only {count} of {chunk_count} chunks"
+            "{labels} {verb} only {count} of {chunk_count} chunks"
         ));
     }
     Ok(chunks)
 }
 
-/// Replaces the keys of any earlier calibration. The text's folders stay private.
+/// Replaces the keys of any earlier calibration.
 pub fn record(
     calibration: Option<(&CalibrationOptions, &Chunks)>,
     calibrated: &[TensorType],
@@ -52,9 +56,7 @@ pub fn record(
         return;
     };
     let [method, text, token_count] = KEYS;
-    let file = Path::new(&options.text.label)
-        .file_name()
-        .unwrap_or_default();
+    let files = Vec::from_iter(options.texts.iter().map(Text::file_name));
     let has_feedback = calibrated.iter().any(|&ty| ScaledRows::supports(ty));
     metadata.set(
         method,
@@ -64,6 +66,6 @@ pub fn record(
             "importance"
         },
     );
-    metadata.set(text, &*file.to_string_lossy());
+    metadata.set(text, files.join(", "));
     metadata.set(token_count, chunks.tokens.len() as u32);
 }

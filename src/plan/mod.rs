@@ -19,6 +19,8 @@ mod refusals;
 mod roles;
 mod types;
 
+use std::path::PathBuf;
+
 pub use authorship::Authorship;
 pub use calibration::CalibrationOptions;
 pub use files::{OutputFile, Splitting};
@@ -49,6 +51,8 @@ const QUANTIZATION_VERSION: u32 = 2;
 pub struct Plan {
     pub model: Model,
     pub outputs: Vec<Output>,
+    /// The default path without a type, for an output that is named once its types are measured.
+    pub usual_name: PathBuf,
     /// The tokens to calibrate on.
     pub chunks: Option<Chunks>,
     matrix: Option<ImportanceMatrix>,
@@ -93,6 +97,7 @@ impl Plan {
             model,
             matrix,
             outputs: Vec::new(),
+            usual_name: PathBuf::new(),
         };
         types::report_idle_options(&plan.model, &options.types, reporter);
         let mut problems = Problems::default();

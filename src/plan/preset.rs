@@ -52,6 +52,12 @@ impl Preset {
         by_name.or_else(|| Self::with_id(name.parse().ok()?))
     }
 
+    /// As `named`. The error is a lower-case clause that says what may have been meant.
+    pub fn parse(name: &str) -> Result<&'static Self, String> {
+        let valid = || Vec::from_iter(Self::all().map(|preset| preset.name.as_str()));
+        Self::named(name).ok_or_else(|| unknown_type(name, "type", &valid()))
+    }
+
     /// For messages.
     pub fn names() -> String {
         Vec::from_iter(Self::all().map(|preset| preset.name.as_str())).join(", ")
@@ -93,12 +99,37 @@ pub fn tensor_type_named(name: &str) -> Result<TensorType, String> {
     writable()
         .find(|ty| ty.name().eq_ignore_ascii_case(name))
         .ok_or_else(|| {
-            let valid: Vec<&str> = writable().map(TensorType::name).collect();
-            format!(
-                "{name} is not a tensor type; the valid ones are {}",
-                valid.join(", ")
-            )
+            let valid = Vec::from_iter(writable().map(TensorType::name));
+            unknown_type(name, "tensor type", &valid)
         })
+}
+
+/// Suggests the valid names that share the longest start with `name`, however it is spelt.
+fn unknown_type(name: &str, kind: &str, valid: &[&str]) -> String {
+    const SPELLINGS: [(&str, &str); 4] =
+        [("FLOAT", "F"), ("FP", "F"), ("HALF", "F16"), ("INT", "Q")];
+    let plain = |name: &str| {
+        let name = name.to_uppercase().replace(['_', '-', '.', ' '], "");
+        (SPELLINGS.iter()).fold(name, |name, (other, ours)| name.replace(other, ours))
+    };
+    let given = plain(name);
+    let likeness = |valid: &str| {
+        let valid = plain(valid);
+        let shared = given.bytes().zip(valid.bytes()).take_while(|(a, b)| a == b);
+        let shared = shared.count();
+        // A family's letters alone say nothing; the number of bits must agree too.
+        let has_bits = valid[..shared].contains(|c: char| c.is_ascii_digit());
+        has_bits.then_some((shared, valid == given))
+    };
+    let best = valid.iter().filter_map(|name| likeness(name)).max();
+    let mut meant = valid.to_vec();
+    meant.retain(|name| best.is_some() && likeness(name) == best);
+    let suggestion = match meant.is_empty() {
+        true => String::new(),
+        false => format!(" (did you mean {}?)", meant.join(" or ")),
+    };
+    let valid = valid.join(", ");
+    format!("{name:?} is not a {kind}{suggestion}; the valid ones are {valid}")
 }
 
 #[derive(Clone, Copy, Debug)]

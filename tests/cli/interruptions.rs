@@ -120,6 +120,47 @@ fn the_next_run_removes_a_killed_runs_file_but_not_a_running_ones() {
     assert_eq!(workspace.files(), ["big.gguf", "out.gguf", "small.gguf"]);
 }
 
+/// With `parts.gguf`, whose four tensors take no room either.
+fn with_big_tensors() -> Workspace {
+    let (workspace, bytes) = (with_big_input(0), 1 << 28);
+    let tensors = (0..4).fold(
+        RawGguf::default().text("general.architecture", "novel"),
+        |file, n| file.tensor(&format!("{n}.weight"), &[256, bytes >> 10], F32, n * bytes),
+    );
+    workspace.write_sparse("parts.gguf", &tensors.header(32), 4 * bytes);
+    workspace.save("model", &TinyModel::llama());
+    workspace
+}
+
+#[test]
+fn a_second_run_for_the_same_parts_is_refused() {
+    let workspace = with_big_tensors();
+    let first = "quantize Q8_0 parts.gguf out.gguf --split-max-tensors 2";
+    let running = Running::until_writing(&workspace, first);
+    running.send("STOP");
+    let second = "--model model out.gguf --split-max-tensors 12";
+    let refusal = ["out-00001-of-00002.gguf: another run is writing"];
+    workspace.run(second).fails(&refusal);
+    assert!(!workspace.path("out-00002-of-00002.gguf").exists());
+
+    drop(running);
+    workspace.run(second).succeeds();
+    assert!(!workspace.files().concat().contains(".partial"));
+}
+
+#[test]
+fn the_next_run_cleans_up_however_it_splits_the_model() {
+    let workspace = with_big_tensors();
+    for (killed, next) in [(1, 12), (2, 0), (0, 12)] {
+        let line =
+            format!("quantize Q8_0 parts.gguf new{killed}.gguf --split-max-tensors {killed}");
+        drop(Running::until_writing(&workspace, &line));
+        let line = format!("--model model new{killed}.gguf --split-max-tensors {next}");
+        workspace.run(&line).succeeds().says(&["killed run"]);
+        assert!(!workspace.files().concat().contains(".partial"));
+    }
+}
+
 #[test]
 fn a_conversion_also_says_what_it_removed() {
     let workspace = with_big_input(1 << 30);
@@ -168,12 +209,13 @@ fn a_write_that_fails_leaves_the_earlier_output() {
         "quantize F16 big.gguf out.gguf",
         "edit big.gguf out.gguf --set a:u8=1",
     ] {
-        let script = format!("trap '' XFSZ; ulimit -f 16; exec \"$0\" {line}");
+        let script = format!("ulimit -f 16; exec \"$0\" {line}");
         let mut shell = Command::new("sh");
         shell
-            .args(["-c", &script, env!("CARGO_BIN_EXE_convert")])
+            .args(["-c", &script])
+            .arg(workspace.command().get_program())
             .current_dir(workspace.path(""));
-        Run::of(&mut shell).fails(&["out.gguf: cannot write", "space"]);
+        Run::of(&mut shell).fails(&["out.gguf: cannot write", "ulimit -f"]);
         assert_untouched(&workspace);
     }
 }

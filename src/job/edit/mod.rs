@@ -7,6 +7,7 @@ use std::path::PathBuf;
 pub use changes::{Change, Setting, Wishes};
 
 use super::checks::accept;
+use super::overwrite;
 use crate::arch::Library;
 use crate::error::Result;
 use crate::gguf::{Layout, Metadata, keys, split};
@@ -22,6 +23,8 @@ pub struct Edit {
     pub wishes: Wishes,
     pub dry_run: bool,
     pub verify: bool,
+    /// Replace the output even if it holds another model.
+    pub force: bool,
 }
 
 pub struct Edited {
@@ -58,10 +61,18 @@ pub fn edit(edit: &Edit, reporter: &dyn Reporter) -> Result<Edited> {
             pipeline::refuse_unsafe_destination(path, &inputs)?;
         }
         pipeline::make_room(files.iter().map(|(path, len)| (&**path, *len)), reporter)?;
+        let first_file = &*files[0].0;
+        let _locks = pipeline::lock_split_outputs([first_file])?;
+        if edit.output.is_some() && !edit.force {
+            overwrite::check_edit(&rewrites, &metadata)?;
+        }
         let pending = pipeline::rewrite(&rewrites, edit.verify, reporter)?;
         // Windows does not replace a file that is open.
         drop(model);
         PendingFile::commit_all(pending)?;
+        if edit.output.is_some() {
+            pipeline::note_stale_files([first_file], &inputs, reporter);
+        }
         findings.extend(edit.verify.then(|| Finding {
             check: "tensor bytes",
             outcome: Outcome::Passed,
