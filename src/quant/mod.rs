@@ -1,6 +1,6 @@
 //! Block formats: how weights are stored in a GGUF file.
 //!
-//! One file a type holds its layout, encoder and decoder. `docs/encoders.md` explains the method.
+//! Each type's layout, encoder and decoder are in one file. `docs/encoders.md` explains the method.
 
 mod bits;
 mod codec;

@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::small_codes::SmallCodes;
 use super::{Layout, Tiled, expand, non_linear_level};
 use crate::quant::TensorType;
-use crate::quant::bits::{pack, unpack};
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
 use crate::quant::recipe::{Method, Recipe};
@@ -21,7 +21,7 @@ pub const WEIGHTED_LANDINGS: &[f32] = &[
 #[repr(C)]
 pub struct Block {
     scale: [u8; 2],
-    codes: [u8; 16],
+    codes: SmallCodes<0>,
 }
 
 impl Layout for Block {
@@ -29,10 +29,10 @@ impl Layout for Block {
 
     #[inline]
     fn decode(&self, out: &mut [f32]) {
-        let mut codes = [0; 32];
-        unpack::<4, 16>(&self.codes, 0, &mut codes);
         let scale = from_f16(self.scale);
-        expand::<32>(&codes, out, |_, code| scale * non_linear_level(code));
+        expand::<32>(&self.codes.unpack(), out, |_, code| {
+            scale * non_linear_level(code)
+        });
     }
 }
 
@@ -56,7 +56,7 @@ impl Tiled for Block {
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
         Self {
             scale: scales.scale[first],
-            codes: pack::<4, 16, _>(codes, 0),
+            codes: SmallCodes::pack(codes),
         }
     }
 }

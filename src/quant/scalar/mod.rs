@@ -7,14 +7,12 @@ pub mod mxfp4;
 pub mod q1_0;
 pub mod q2_k;
 pub mod q3_k;
-pub mod q4_0;
-pub mod q4_1;
-pub mod q4_k;
-pub mod q5_0;
-pub mod q5_1;
-pub mod q5_k;
+pub mod q4_0_q5_0;
+pub mod q4_1_q5_1;
+pub mod q4_k_q5_k;
 pub mod q6_k;
 pub mod q8_0;
+mod small_codes;
 pub mod tq1_0;
 pub mod tq2_0;
 

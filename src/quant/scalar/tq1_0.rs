@@ -4,11 +4,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Layout, Tiled, expand, level};
+use super::{Layout, Tiled, expand, level, tq2_0};
 use crate::quant::TensorType;
-use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::recipe::Recipe;
 use crate::quant::scales::Scales;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,12 +37,7 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = Recipe {
-        group_len: 256,
-        rounding: Rounding::Outward { zero: 1 },
-        plain: Method::LargestMagnitude { level: 1.0 },
-        weighted: None,
-    };
+    const RECIPE: Recipe = tq2_0::Block::RECIPE;
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {
