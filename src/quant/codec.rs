@@ -2,7 +2,7 @@
 
 use fearless_simd::Simd;
 
-use super::recipe::Recipe;
+use super::quantizer::Quantizer;
 use super::scalar::{self, Tiled, mxfp4};
 use super::scales::Scales;
 use super::{CodecError, Rows, TensorType, float, lattice};
@@ -17,7 +17,7 @@ pub struct Codec<S> {
     pub encode: Option<Encoder<S>>,
     pub decode: Option<Decoder<S>>,
     /// The stages of `encode`, if they can be taken apart.
-    pub stages: Option<(&'static Recipe, Packer)>,
+    pub stages: Option<(&'static Quantizer, Packer)>,
 }
 
 impl<S: Simd> Codec<S> {
@@ -93,7 +93,7 @@ impl<S: Simd> Codec<S> {
 
     fn tiled<B: Tiled>() -> Self {
         Self {
-            stages: Some((&B::RECIPE, scalar::pack_blocks::<B>)),
+            stages: Some((&B::QUANTIZER, scalar::pack_blocks::<B>)),
             ..Self::new(scalar::encode::<S, B>, scalar::decode::<S, B>)
         }
     }

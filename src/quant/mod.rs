@@ -11,7 +11,7 @@ mod float;
 mod grid;
 mod lanes;
 mod lattice;
-mod recipe;
+mod quantizer;
 mod scalar;
 mod scaled;
 mod scales;

@@ -7,7 +7,7 @@ use super::codes::Rounding;
 use super::dispatch::{self, with_simd};
 use super::grid::NON_LINEAR_LEVELS;
 use super::lanes::{LANES, ROUNDER};
-use super::recipe::Recipe;
+use super::quantizer::Quantizer;
 use super::scales::Scales;
 use super::{CodecError, Rows, TensorType, tile};
 
@@ -33,18 +33,18 @@ pub enum Levels {
     NonLinear,
 }
 
-fn stages_of(ty: TensorType) -> Option<(&'static Recipe, Levels, Packer)> {
-    let (recipe, pack) = with_simd!(dispatch::level(), simd => Codec::of(simd, ty).stages)?;
-    Some((recipe, Levels::of(recipe.rounding)?, pack))
+fn stages_of(ty: TensorType) -> Option<(&'static Quantizer, Levels, Packer)> {
+    let (quantizer, pack) = with_simd!(dispatch::level(), simd => Codec::of(simd, ty).stages)?;
+    Some((quantizer, Levels::of(quantizer.rounding)?, pack))
 }
 
-fn choose_scales(recipe: &Recipe, rows: Rows) -> Result<Vec<Scales>, CodecError> {
-    let (tile_len, mut scales) = (recipe.tile_len(), Vec::new());
+fn choose_scales(quantizer: &Quantizer, rows: Rows) -> Result<Vec<Scales>, CodecError> {
+    let (tile_len, mut scales) = (quantizer.tile_len(), Vec::new());
     tile::for_each_batch(rows, tile_len, &mut |tiles, _| {
         let done = scales.len();
         scales.resize(done + tiles.values.len() / tile_len, Scales::default());
         let out = &mut scales[done..];
-        with_simd!(dispatch::level(), simd => recipe.choose_scales(simd, tiles, out))
+        with_simd!(dispatch::level(), simd => quantizer.choose_scales(simd, tiles, out))
     })?;
     Ok(scales)
 }
@@ -62,10 +62,10 @@ impl ScaledRows {
             row_len: importance.len(),
             importance: Some(importance),
         };
-        let (recipe, levels, pack) = stages_of(ty).ok_or(CodecError::Unsupported)?;
-        let scales = choose_scales(recipe, rows);
+        let (quantizer, levels, pack) = stages_of(ty).ok_or(CodecError::Unsupported)?;
+        let scales = choose_scales(quantizer, rows);
         let mut scaled = Self {
-            group_len: recipe.group_len,
+            group_len: quantizer.group_len,
             origins: Vec::new(),
             steps: Vec::new(),
             levels,

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::plan::Plan;
+use super::search_table::SearchTable;
 
 /// The most coordinates that a point has.
 const MAX_DIMENSION: usize = 8;
@@ -13,7 +13,7 @@ pub struct Codebook {
     /// The points, in the form that `members.rs` describes.
     members: &'static [u128],
     points: OnceLock<Vec<[f32; MAX_DIMENSION]>>,
-    plan: OnceLock<Plan>,
+    search_table: OnceLock<SearchTable>,
 }
 
 impl Codebook {
@@ -22,7 +22,7 @@ impl Codebook {
             levels,
             members,
             points: OnceLock::new(),
-            plan: OnceLock::new(),
+            search_table: OnceLock::new(),
         }
     }
 
@@ -68,10 +68,10 @@ impl Codebook {
         self.points.get_or_init(|| self.keys().map(point).collect())
     }
 
-    pub fn plan(&self) -> &Plan {
-        self.plan.get_or_init(|| {
+    pub fn search_table(&self) -> &SearchTable {
+        self.search_table.get_or_init(|| {
             let half_keys = (0..self.members.len()).map(|half| self.half_key(half).into());
-            Plan::new(self.members, half_keys.collect(), self.keys())
+            SearchTable::new(self.members, half_keys.collect(), self.keys())
         })
     }
 }

@@ -160,7 +160,7 @@ impl<S: Simd> Encoder<'_, S> {
 
     #[inline(always)]
     fn assemble(&self, choice: &Choice<S>, scale: [u8; 2]) -> Block {
-        let plan = self.format.codebook.plan();
+        let table = self.format.codebook.search_table();
         let points = LANES / self.format.codebook.dimension();
         let mut block = Block {
             scale,
@@ -170,7 +170,7 @@ impl<S: Simd> Encoder<'_, S> {
             let fit = &self.fits[choice.fit[lane] as usize];
             block.steps[self.format.sub_block_of(LANES * lane)] = choice.step[lane] as u8;
             for point in 0..points {
-                block.indices[lane * points + point] = plan.index_of(fit.keys[point][lane]);
+                block.indices[lane * points + point] = table.index_of(fit.keys[point][lane]);
             }
             for eight in 0..2 {
                 block.signs[2 * lane + eight] = fit.signs[eight][lane] as u8;

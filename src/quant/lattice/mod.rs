@@ -16,7 +16,7 @@ mod iq3_s;
 mod iq3_xxs;
 mod members;
 mod nearest;
-mod plan;
+mod search_table;
 mod target;
 #[cfg(test)]
 mod tests;

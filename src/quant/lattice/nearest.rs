@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
 use super::codebook::Codebook;
-use super::plan::{Plan, SLOTS};
+use super::search_table::{SLOTS, SearchTable};
 use crate::quant::dispatch::kernel;
 use crate::quant::lanes::Lanes;
 
@@ -17,7 +17,7 @@ const QUARTER_VALUES: usize = 9;
 /// The last bits of a low half's error are replaced by its key, which `min` then carries along.
 const KEY_MASK: u32 = 0xff;
 
-/// Two runs in each lane. Searching both together halves the cost of walking the plan.
+/// Two runs in each lane. Searching both together halves the cost of walking the table.
 pub type Both<T> = [T; 2];
 
 /// A codebook with the memory to search it.
@@ -49,10 +49,10 @@ impl<S: Simd> Searcher<S> {
         shift: &Lanes<S>,
     ) -> Both<u32x16<S>> {
         kernel!(self.simd, {
-            let plan = self.codebook.plan();
+            let table = self.codebook.search_table();
             self.price_quarters(values, weights, *scale, *shift);
-            self.fill_slots(plan);
-            self.best_keys(plan)
+            self.fill_slots(table);
+            self.best_keys(table)
         })
     }
 
@@ -86,29 +86,29 @@ impl<S: Simd> Searcher<S> {
     }
 
     #[inline(always)]
-    fn fill_slots(&mut self, plan: &Plan) {
-        let halves = plan.half_keys.len();
+    fn fill_slots(&mut self, table: &SearchTable) {
+        let halves = table.half_keys.len();
         let side = if halves == 81 { 9 } else { 8 };
         let [firsts, seconds, ..] = &self.quarters;
         for (row, &second) in seconds[..side].iter().enumerate() {
-            let keys = &plan.half_keys[row * side..][..side];
+            let keys = &table.half_keys[row * side..][..side];
             let slots = &mut self.slots[row * side..][..side];
             for ((slot, first), &key) in slots.iter_mut().zip(firsts).zip(keys) {
                 slot[0] = (first[0] + second[0]).to_bits() & !KEY_MASK | key;
                 slot[1] = (first[1] + second[1]).to_bits() & !KEY_MASK | key;
             }
         }
-        for (slot, &[first, second]) in (halves..SLOTS).zip(&plan.shared) {
+        for (slot, &[first, second]) in (halves..SLOTS).zip(&table.shared) {
             let (first, second) = (self.slots[first as usize], self.slots[second as usize]);
             self.slots[slot] = [first[0].min(second[0]), first[1].min(second[1])];
         }
     }
 
     #[inline(always)]
-    fn best_keys(&self, plan: &Plan) -> Both<u32x16<S>> {
+    fn best_keys(&self, table: &SearchTable) -> Both<u32x16<S>> {
         let worst = [u32x16::splat(self.simd, f32::MAX.to_bits()); 2];
         let (mut least, mut best_low, mut best_high) = (worst, worst, worst);
-        for high in &plan.highs {
+        for high in &table.highs {
             let mut low = self.slots[high.slots[0] as usize];
             for &slot in &high.slots[1..] {
                 let slot = &self.slots[slot as usize];

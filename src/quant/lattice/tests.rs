@@ -124,7 +124,7 @@ fn compare_with_every_point<S: Simd>(simd: S, format: &Format) {
                 terms.iter().zip(point).map(term).sum::<f32>()
             };
             let best = codebook.points().iter().map(error).fold(f32::MAX, f32::min);
-            let index = codebook.plan().index_of(found[run][lane]);
+            let index = codebook.search_table().index_of(found[run][lane]);
             assert!(error(&codebook.points()[usize::from(index)]) <= best * 1.0001);
         }
     }

@@ -7,13 +7,13 @@ use super::{Layout, Tiled, expand, non_linear_level};
 use crate::quant::TensorType;
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
 use crate::quant::search::symmetric::Search;
 
 /// IQ4_XS has the same levels, and so the same candidates.
-pub const PLAIN_LANDINGS: &[f32] = &[-134.0, -128.0, -122.0, -110.0, 108.0, 114.0, 122.0];
-pub const WEIGHTED_LANDINGS: &[f32] = &[
+pub const PLAIN_EXTREME_LEVELS: &[f32] = &[-134.0, -128.0, -122.0, -110.0, 108.0, 114.0, 122.0];
+pub const WEIGHTED_EXTREME_LEVELS: &[f32] = &[
     -152.0, -140.0, -130.0, -122.5, -112.0, -102.0, 93.0, 110.0, 118.0, 127.0,
 ];
 
@@ -37,18 +37,18 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = Recipe {
+    const QUANTIZER: Quantizer = Quantizer {
         group_len: 32,
         rounding: Rounding::NonLinear,
         plain: Method::Symmetric(Search {
             emphasis: 1.0,
-            landings: PLAIN_LANDINGS,
-            nesting: None,
+            extreme_levels: PLAIN_EXTREME_LEVELS,
+            super_block: None,
         }),
         weighted: Some(Method::Symmetric(Search {
             emphasis: 0.15,
-            landings: WEIGHTED_LANDINGS,
-            nesting: None,
+            extreme_levels: WEIGHTED_EXTREME_LEVELS,
+            super_block: None,
         })),
     };
 

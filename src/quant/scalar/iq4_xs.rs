@@ -3,15 +3,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::iq4_nl::{PLAIN_LANDINGS, WEIGHTED_LANDINGS};
+use super::iq4_nl::{PLAIN_EXTREME_LEVELS, WEIGHTED_EXTREME_LEVELS};
 use super::{Layout, Tiled, expand, level, non_linear_level};
 use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
-use crate::quant::search::Nesting;
+use crate::quant::search::SuperBlock;
 use crate::quant::search::symmetric::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -40,18 +40,18 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = Recipe {
+    const QUANTIZER: Quantizer = Quantizer {
         group_len: 32,
         rounding: Rounding::NonLinear,
         plain: Method::Symmetric(Search {
             emphasis: 1.0,
-            landings: PLAIN_LANDINGS,
-            nesting: Some(Nesting::new(8, -32..=31, &[-32.0, -31.0])),
+            extreme_levels: PLAIN_EXTREME_LEVELS,
+            super_block: Some(SuperBlock::new(8, -32..=31, &[-32.0, -31.0])),
         }),
         weighted: Some(Method::Symmetric(Search {
             emphasis: 0.1,
-            landings: WEIGHTED_LANDINGS,
-            nesting: Some(Nesting::new(8, -32..=31, &[-32.0, -31.0, -30.0, -29.0])),
+            extreme_levels: WEIGHTED_EXTREME_LEVELS,
+            super_block: Some(SuperBlock::new(8, -32..=31, &[-32.0, -31.0, -30.0, -29.0])),
         })),
     };
 

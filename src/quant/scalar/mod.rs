@@ -22,7 +22,7 @@ use fearless_simd::Simd;
 use super::codes::choose_codes;
 use super::grid::NON_LINEAR_LEVELS;
 use super::lanes::LANES;
-use super::recipe::Recipe;
+use super::quantizer::Quantizer;
 use super::scales::Scales;
 use super::tile::{self, BATCH_LEN};
 use super::{CodecError, Rows, TensorType};
@@ -37,21 +37,27 @@ pub trait Layout: Pod {
 
 /// A layout that is encoded in tiles: scales, then codes, then packing.
 pub trait Tiled: Layout {
-    const RECIPE: Recipe;
+    const QUANTIZER: Quantizer;
 
     /// The block whose groups start at entry `first` of `scales`.
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self;
 }
 
 pub fn encode<S: Simd, B: Tiled>(simd: S, rows: Rows, out: &mut [u8]) -> Result<(), CodecError> {
-    let tile_len = B::RECIPE.tile_len();
+    let tile_len = B::QUANTIZER.tile_len();
     let batch_bytes = BATCH_LEN / B::TYPE.block_len() * size_of::<B>();
     let mut scales = vec![Scales::default(); BATCH_LEN / tile_len];
     let mut codes = [0; BATCH_LEN];
     tile::for_each_batch(rows, tile_len, &mut |tiles, batch| {
         let scales = &mut scales[..tiles.values.len() / tile_len];
-        B::RECIPE.choose_scales(simd, tiles, scales)?;
-        choose_codes(simd, tiles.values, scales, B::RECIPE.rounding, &mut codes);
+        B::QUANTIZER.choose_scales(simd, tiles, scales)?;
+        choose_codes(
+            simd,
+            tiles.values,
+            scales,
+            B::QUANTIZER.rounding,
+            &mut codes,
+        );
         let end = out.len().min((batch + 1) * batch_bytes);
         pack_blocks::<B>(scales, &codes, &mut out[batch * batch_bytes..end]);
         Ok(())
@@ -67,7 +73,7 @@ pub fn pack_blocks<B: Tiled>(scales: &[Scales], codes: &[u8], out: &mut [u8]) {
         .zip(codes.chunks_exact(block_len))
         .enumerate()
     {
-        let group = index * (block_len / const { B::RECIPE.group_len });
+        let group = index * (block_len / const { B::QUANTIZER.group_len });
         *block = B::pack(&scales[group / LANES], group % LANES, codes);
     }
 }

@@ -7,7 +7,7 @@ use crate::quant::TensorType;
 use crate::quant::bits::{pack_bits, unpack_bits};
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -34,7 +34,7 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = Recipe {
+    const QUANTIZER: Quantizer = Quantizer {
         group_len: 128,
         rounding: Rounding::Sign,
         plain: Method::MeanMagnitude,

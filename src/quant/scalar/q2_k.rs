@@ -10,9 +10,9 @@ use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
-use crate::quant::search::Nesting;
+use crate::quant::search::SuperBlock;
 use crate::quant::search::affine::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,17 +41,17 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = Recipe {
+    const QUANTIZER: Quantizer = Quantizer {
         group_len: 16,
         rounding: Rounding::Uniform { zero: 0, top: 3 },
         plain: Method::Affine(Search {
             emphasis: 1.2,
-            overhangs: &[[0.05, 0.0], [0.05, 0.35], [0.3, 0.2], [0.35, -0.1]],
-            nesting: Some(Nesting::new(16, 0..=15, &[15.0, 14.0])),
+            clip_margins: &[[0.05, 0.0], [0.05, 0.35], [0.3, 0.2], [0.35, -0.1]],
+            super_block: Some(SuperBlock::new(16, 0..=15, &[15.0, 14.0])),
         }),
         weighted: Some(Method::Affine(Search {
             emphasis: 0.2,
-            overhangs: &[
+            clip_margins: &[
                 [-0.5, -0.05],
                 [-0.4, -0.5],
                 [-0.2, 0.6],
@@ -64,7 +64,7 @@ impl Tiled for Block {
                 [0.9, 0.15],
                 [0.9, 0.9],
             ],
-            nesting: Some(Nesting::new(16, 0..=15, &[15.0, 14.5, 14.0, 13.0])),
+            super_block: Some(SuperBlock::new(16, 0..=15, &[15.0, 14.5, 14.0, 13.0])),
         })),
     };
 

@@ -8,9 +8,9 @@ use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
-use crate::quant::search::Nesting;
+use crate::quant::search::SuperBlock;
 use crate::quant::search::symmetric::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,20 +41,20 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = Recipe {
+    const QUANTIZER: Quantizer = Quantizer {
         group_len: 16,
         rounding: Rounding::Uniform { zero: 4, top: 7 },
         plain: Method::Symmetric(Search {
             emphasis: 0.7,
-            landings: &[-4.05, -3.2],
-            nesting: Some(Nesting::new(16, -32..=31, &[-32.0])),
+            extreme_levels: &[-4.05, -3.2],
+            super_block: Some(SuperBlock::new(16, -32..=31, &[-32.0])),
         }),
         weighted: Some(Method::Symmetric(Search {
             emphasis: 0.155,
-            landings: &[
+            extreme_levels: &[
                 -5.6, -4.8, -4.55, -4.35, -4.05, -3.75, -3.55, -3.3, -3.0, -2.6, 4.0, 4.7,
             ],
-            nesting: Some(Nesting::new(16, -32..=31, &[-32.0, -31.0, -30.0, -29.0])),
+            super_block: Some(SuperBlock::new(16, -32..=31, &[-32.0, -31.0, -30.0, -29.0])),
         })),
     };
 

@@ -8,7 +8,7 @@ use super::{Layout, Tiled, expand, level};
 use crate::quant::TensorType;
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
 use crate::quant::search::symmetric::Search;
 
@@ -39,7 +39,7 @@ impl<const HIGH_BYTES: usize> Layout for Block<HIGH_BYTES> {
 }
 
 impl<const HIGH_BYTES: usize> Tiled for Block<HIGH_BYTES> {
-    const RECIPE: Recipe = match HIGH_BYTES {
+    const QUANTIZER: Quantizer = match HIGH_BYTES {
         0 => Q4_0_QUANTIZER,
         _ => Q5_0_QUANTIZER,
     };
@@ -53,29 +53,29 @@ impl<const HIGH_BYTES: usize> Tiled for Block<HIGH_BYTES> {
     }
 }
 
-const Q4_0_QUANTIZER: Recipe = Recipe {
+const Q4_0_QUANTIZER: Quantizer = Quantizer {
     group_len: 32,
     rounding: Rounding::Uniform { zero: 8, top: 15 },
     plain: Method::SignedExtreme,
     weighted: Some(Method::Symmetric(Search {
         emphasis: 0.2,
-        landings: &[
+        extreme_levels: &[
             -10.5, -9.6, -8.8, -8.6, -8.4, -8.1, -7.95, -7.8, -7.45, -7.15, -6.85, -6.5, -6.1, 8.0,
             8.8,
         ],
-        nesting: None,
+        super_block: None,
     })),
 };
 
-const Q5_0_QUANTIZER: Recipe = Recipe {
+const Q5_0_QUANTIZER: Quantizer = Quantizer {
     group_len: 32,
     rounding: Rounding::Uniform { zero: 16, top: 31 },
     plain: Method::SignedExtreme,
     weighted: Some(Method::Symmetric(Search {
         emphasis: 0.2,
-        landings: &[
+        extreme_levels: &[
             -17.3, -16.9, -16.6, -16.35, -16.15, -15.9, -15.7, -15.35, -15.05, -14.6, -14.1, -13.0,
         ],
-        nesting: None,
+        super_block: None,
     })),
 };

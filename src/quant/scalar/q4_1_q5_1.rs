@@ -7,7 +7,7 @@ use super::{Layout, Tiled, expand};
 use crate::quant::TensorType;
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
 use crate::quant::search::affine::Search;
 
@@ -38,7 +38,7 @@ impl<const HIGH_BYTES: usize> Layout for Block<HIGH_BYTES> {
 }
 
 impl<const HIGH_BYTES: usize> Tiled for Block<HIGH_BYTES> {
-    const RECIPE: Recipe = match HIGH_BYTES {
+    const QUANTIZER: Quantizer = match HIGH_BYTES {
         0 => Q4_1_QUANTIZER,
         _ => Q5_1_QUANTIZER,
     };
@@ -53,13 +53,13 @@ impl<const HIGH_BYTES: usize> Tiled for Block<HIGH_BYTES> {
     }
 }
 
-const Q4_1_QUANTIZER: Recipe = Recipe {
+const Q4_1_QUANTIZER: Quantizer = Quantizer {
     group_len: 32,
     rounding: Rounding::Uniform { zero: 0, top: 15 },
     plain: Method::Range,
     weighted: Some(Method::Affine(Search {
         emphasis: 0.25,
-        overhangs: &[
+        clip_margins: &[
             [-0.9, -1.0],
             [-0.8, -0.15],
             [-0.8, 0.2],
@@ -73,17 +73,17 @@ const Q4_1_QUANTIZER: Recipe = Recipe {
             [0.65, -0.1],
             [0.8, 0.5],
         ],
-        nesting: None,
+        super_block: None,
     })),
 };
 
-const Q5_1_QUANTIZER: Recipe = Recipe {
+const Q5_1_QUANTIZER: Quantizer = Quantizer {
     group_len: 32,
     rounding: Rounding::Uniform { zero: 0, top: 31 },
     plain: Method::Range,
     weighted: Some(Method::Affine(Search {
         emphasis: 0.2,
-        overhangs: &[
+        clip_margins: &[
             [-1.0, -0.8],
             [-0.9, 0.1],
             [-0.8, -1.1],
@@ -96,6 +96,6 @@ const Q5_1_QUANTIZER: Recipe = Recipe {
             [0.2, 0.3],
             [0.5, -0.1],
         ],
-        nesting: None,
+        super_block: None,
     })),
 };

@@ -8,9 +8,9 @@ use super::{Layout, Tiled};
 use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
 use crate::quant::codes::Rounding;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
-use crate::quant::search::Nesting;
+use crate::quant::search::SuperBlock;
 use crate::quant::search::affine::Search;
 
 pub type Q4K = Block<0>;
@@ -40,7 +40,7 @@ impl<const HIGH_BYTES: usize> Layout for Block<HIGH_BYTES> {
 }
 
 impl<const HIGH_BYTES: usize> Tiled for Block<HIGH_BYTES> {
-    const RECIPE: Recipe = match HIGH_BYTES {
+    const QUANTIZER: Quantizer = match HIGH_BYTES {
         0 => Q4_K_QUANTIZER,
         _ => Q5_K_QUANTIZER,
     };
@@ -55,12 +55,12 @@ impl<const HIGH_BYTES: usize> Tiled for Block<HIGH_BYTES> {
     }
 }
 
-const Q4_K_QUANTIZER: Recipe = Recipe {
+const Q4_K_QUANTIZER: Quantizer = Quantizer {
     group_len: 32,
     rounding: Rounding::Uniform { zero: 0, top: 15 },
     plain: Method::Affine(Search {
         emphasis: 0.25,
-        overhangs: &[
+        clip_margins: &[
             [-0.2, 0.2],
             [-0.05, -0.8],
             [0.0, 0.55],
@@ -69,11 +69,11 @@ const Q4_K_QUANTIZER: Recipe = Recipe {
             [0.2, 0.0],
             [0.4, -0.1],
         ],
-        nesting: Some(Nesting::new(8, 0..=63, &[63.0, 62.0])),
+        super_block: Some(SuperBlock::new(8, 0..=63, &[63.0, 62.0])),
     }),
     weighted: Some(Method::Affine(Search {
         emphasis: 0.12,
-        overhangs: &[
+        clip_margins: &[
             [-0.85, -1.0],
             [-0.7, 0.3],
             [-0.2, 0.45],
@@ -86,27 +86,27 @@ const Q4_K_QUANTIZER: Recipe = Recipe {
             [0.5, 0.2],
             [0.6, -0.1],
         ],
-        nesting: Some(Nesting::new(8, 0..=63, &[63.0, 62.0, 61.0, 60.0])),
+        super_block: Some(SuperBlock::new(8, 0..=63, &[63.0, 62.0, 61.0, 60.0])),
     })),
 };
 
-const Q5_K_QUANTIZER: Recipe = Recipe {
+const Q5_K_QUANTIZER: Quantizer = Quantizer {
     group_len: 32,
     rounding: Rounding::Uniform { zero: 0, top: 31 },
     plain: Method::Affine(Search {
         emphasis: 0.25,
-        overhangs: &[
+        clip_margins: &[
             [-0.9, 0.1],
             [-0.3, 0.2],
             [0.0, 0.0],
             [0.1, -0.9],
             [0.3, -0.2],
         ],
-        nesting: Some(Nesting::new(8, 0..=63, &[63.0, 62.0])),
+        super_block: Some(SuperBlock::new(8, 0..=63, &[63.0, 62.0])),
     }),
     weighted: Some(Method::Affine(Search {
         emphasis: 0.12,
-        overhangs: &[
+        clip_margins: &[
             [-1.0, -1.0],
             [-0.7, 0.2],
             [-0.4, -1.0],
@@ -117,6 +117,6 @@ const Q5_K_QUANTIZER: Recipe = Recipe {
             [0.25, 0.1],
             [0.3, -0.4],
         ],
-        nesting: Some(Nesting::new(8, 0..=63, &[63.0, 62.0, 61.0, 60.0])),
+        super_block: Some(SuperBlock::new(8, 0..=63, &[63.0, 62.0, 61.0, 60.0])),
     })),
 };

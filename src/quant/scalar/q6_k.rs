@@ -8,9 +8,9 @@ use crate::quant::TensorType;
 use crate::quant::bits::{pack, unpack};
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
-use crate::quant::search::Nesting;
+use crate::quant::search::SuperBlock;
 use crate::quant::search::symmetric::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,18 +38,18 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = Recipe {
+    const QUANTIZER: Quantizer = Quantizer {
         group_len: 16,
         rounding: Rounding::Uniform { zero: 32, top: 63 },
         plain: Method::Symmetric(Search {
             emphasis: 0.8,
-            landings: &[-32.0, -31.0, -30.0, -29.0],
-            nesting: Some(Nesting::new(16, -128..=127, &[-128.0])),
+            extreme_levels: &[-32.0, -31.0, -30.0, -29.0],
+            super_block: Some(SuperBlock::new(16, -128..=127, &[-128.0])),
         }),
         weighted: Some(Method::Symmetric(Search {
             emphasis: 0.02,
-            landings: &[-32.5, -32.05, -31.5, -31.0, -30.0, -29.0, -28.0, -27.0],
-            nesting: Some(Nesting::new(16, -128..=127, &[-128.0])),
+            extreme_levels: &[-32.5, -32.05, -31.5, -31.0, -30.0, -29.0, -28.0, -27.0],
+            super_block: Some(SuperBlock::new(16, -128..=127, &[-128.0])),
         })),
     };
 

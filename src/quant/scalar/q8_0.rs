@@ -6,7 +6,7 @@ use super::{Layout, Tiled, expand};
 use crate::quant::TensorType;
 use crate::quant::codes::Rounding;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::{Method, Recipe};
+use crate::quant::quantizer::{Method, Quantizer};
 use crate::quant::scales::Scales;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -27,7 +27,7 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = Recipe {
+    const QUANTIZER: Quantizer = Quantizer {
         group_len: 32,
         rounding: Rounding::Outward { zero: 0 },
         plain: Method::LargestMagnitude { level: 127.0 },

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Layout, Tiled, expand, level, tq2_0};
 use crate::quant::TensorType;
 use crate::quant::float::from_f16;
-use crate::quant::recipe::Recipe;
+use crate::quant::quantizer::Quantizer;
 use crate::quant::scales::Scales;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -37,7 +37,7 @@ impl Layout for Block {
 }
 
 impl Tiled for Block {
-    const RECIPE: Recipe = tq2_0::Block::RECIPE;
+    const QUANTIZER: Quantizer = tq2_0::Block::QUANTIZER;
 
     #[inline]
     fn pack(scales: &Scales, first: usize, codes: &[u8]) -> Self {

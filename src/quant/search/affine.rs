@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::fit::{Fit, Sums};
 use super::sample::{NEGLIGIBLE, Sample};
-use super::{MOST_CANDIDATES, Nesting};
+use super::{MOST_CANDIDATES, SuperBlock};
 use crate::quant::CodecError;
 use crate::quant::dispatch::kernel;
 use crate::quant::lanes::{
@@ -24,9 +24,9 @@ pub struct Search {
     pub emphasis: f32,
     /// The candidates: how many steps the least weight lands below code 0, and the greatest
     /// above the highest code.
-    pub overhangs: &'static [[f32; 2]],
-    /// With nesting, origins are stored negated and cannot be above zero.
-    pub nesting: Option<Nesting>,
+    pub clip_margins: &'static [[f32; 2]],
+    /// In a super-block, origins are stored negated and cannot be above zero.
+    pub super_block: Option<SuperBlock>,
 }
 
 /// A fit whose best origin, for any step, puts `mean_code` on the group's mean.
@@ -73,10 +73,10 @@ impl Search {
         out: &mut [Scales],
     ) -> Result<(), CodecError> {
         kernel!(simd, {
-            let groups_in_block = Nesting::groups_in_block(&self.nesting);
+            let groups_in_block = SuperBlock::groups_in_block(&self.super_block);
             let mut sample = Sample::<S, N>::empty(simd);
             let mut lines = [Line::none(simd); MOST_CANDIDATES];
-            let lines = &mut lines[..self.overhangs.len()];
+            let lines = &mut lines[..self.clip_margins.len()];
             for (index, scales) in out.iter_mut().enumerate() {
                 sample.fill(
                     simd,
@@ -86,10 +86,13 @@ impl Search {
                 )?;
                 let centred = Centred::new(&sample, top);
                 centred.measure_candidates(self, lines);
-                match &self.nesting {
-                    Some(nesting) => {
-                        centred.nest(nesting, lines, tiles.importance.is_some(), scales)?
-                    }
+                match &self.super_block {
+                    Some(super_block) => centred.quantize_scales(
+                        super_block,
+                        lines,
+                        tiles.importance.is_some(),
+                        scales,
+                    )?,
                     None => centred.alone(lines, scales)?,
                 }
             }
@@ -117,7 +120,7 @@ impl<'a, S: Simd, const N: usize> Centred<'a, S, N> {
     #[inline(always)]
     fn measure_candidates(&self, search: &Search, lines: &mut [Line<S>]) {
         let simd = self.mean.simd;
-        let least = match search.nesting {
+        let least = match search.super_block {
             Some(_) => positive_zero(self.sample.least.min(0.0)),
             None => self.sample.least,
         };
@@ -126,7 +129,7 @@ impl<'a, S: Simd, const N: usize> Centred<'a, S, N> {
             .simd_gt(NEGLIGIBLE)
             .select(spread, Lanes::splat(simd, 0.0));
         let inverse_spread = inverse_or_zero(spread);
-        for (line, &[below, above]) in lines.iter_mut().zip(search.overhangs) {
+        for (line, &[below, above]) in lines.iter_mut().zip(search.clip_margins) {
             let steps = below + self.top + above;
             let inverse_step = inverse_spread * steps;
             let zero_position = fma(-least, inverse_step, Lanes::splat(simd, -below));
@@ -210,9 +213,9 @@ impl<'a, S: Simd, const N: usize> Centred<'a, S, N> {
 
     /// Chooses each block's two units, then the candidate that is best in multiples of them.
     #[inline(always)]
-    fn nest(
+    fn quantize_scales(
         &self,
-        nesting: &Nesting,
+        super_block: &SuperBlock,
         lines: &mut [Line<S>],
         refit: bool,
         scales: &mut Scales,
@@ -223,39 +226,39 @@ impl<'a, S: Simd, const N: usize> Centred<'a, S, N> {
             self.ground(line);
             best.improve(line, line.fit.error);
         }
-        let step_unit = nesting.choose_unit(best.fit.step.max(0.0), best.fit.stiffness)?;
+        let step_unit = super_block.choose_unit(best.fit.step.max(0.0), best.fit.stiffness)?;
         let depth = self.depth(
             &best,
-            nesting.multiples(step_unit, best.fit.step) * step_unit.size,
+            super_block.multiples(step_unit, best.fit.step) * step_unit.size,
         );
-        let depth_unit = nesting.choose_unit(depth.max(0.0), weight)?;
+        let depth_unit = super_block.choose_unit(depth.max(0.0), weight)?;
 
         let mut chosen = Line::none(simd);
         for line in &*lines {
-            let step = nesting.multiples(step_unit, line.fit.step) * step_unit.size;
+            let step = super_block.multiples(step_unit, line.fit.step) * step_unit.size;
             let depth = self.depth(line, step);
             let miss = fma(
-                nesting.multiples(depth_unit, depth),
+                super_block.multiples(depth_unit, depth),
                 depth_unit.size,
                 -depth,
             );
             chosen.improve(line, self.error_at(line, step, miss));
         }
-        let steps = nesting.multiples(step_unit, chosen.fit.step);
-        let depths = nesting.multiples(depth_unit, self.depth(&chosen, steps * step_unit.size));
+        let steps = super_block.multiples(step_unit, chosen.fit.step);
+        let depths = super_block.multiples(depth_unit, self.depth(&chosen, steps * step_unit.size));
 
         let (mut scale, mut min) = (step_unit.size, depth_unit.size);
         if refit {
             let (step, stiffness) = self.step_for(&chosen, depths * min);
-            scale = nesting.refit(scale, steps, step, stiffness);
-            min = nesting.refit(min, depths, self.depth(&chosen, steps * scale), weight);
+            scale = super_block.refit(scale, steps, step, stiffness);
+            min = super_block.refit(min, depths, self.depth(&chosen, steps * scale), weight);
         }
         // A group far smaller than its neighbours keeps more with one unit than with none.
         let steps = steps.max(1.0);
         scales.scale = to_f16s(scale)?;
         scales.min = to_f16s(min)?;
-        scales.group_scale = nesting.to_stored(steps);
-        scales.group_min = nesting.to_stored(depths);
+        scales.group_scale = super_block.to_stored(steps);
+        scales.group_min = super_block.to_stored(depths);
         scales.origin = (-depths * min).to_array();
         scales.inverse_step = inverse_or_zero(steps * scale).to_array();
         Ok(())

@@ -5,11 +5,11 @@
 
 pub mod affine;
 mod fit;
-mod nesting;
 mod sample;
+mod super_block;
 pub mod symmetric;
 
-pub use nesting::Nesting;
+pub use super_block::SuperBlock;
 
 /// The most candidates that a search may have.
 const MOST_CANDIDATES: usize = 16;

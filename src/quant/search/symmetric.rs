@@ -3,9 +3,9 @@
 use fearless_simd::prelude::*;
 
 use super::fit::{Fit, Sums};
-use super::nesting::Unit;
 use super::sample::{NEGLIGIBLE, Sample};
-use super::{MOST_CANDIDATES, Nesting};
+use super::super_block::Unit;
+use super::{MOST_CANDIDATES, SuperBlock};
 use crate::quant::CodecError;
 use crate::quant::dispatch::kernel;
 use crate::quant::grid::Grid;
@@ -22,8 +22,8 @@ pub struct Search {
     pub emphasis: f32,
     /// The candidates: where the weight of the largest magnitude lands, in steps. The sign
     /// says on which side, since there are more levels below zero than above.
-    pub landings: &'static [f32],
-    pub nesting: Option<Nesting>,
+    pub extreme_levels: &'static [f32],
+    pub super_block: Option<SuperBlock>,
 }
 
 impl Search {
@@ -36,20 +36,22 @@ impl Search {
         out: &mut [Scales],
     ) -> Result<(), CodecError> {
         kernel!(simd, {
-            let groups_in_block = Nesting::groups_in_block(&self.nesting);
+            let groups_in_block = SuperBlock::groups_in_block(&self.super_block);
             let mut sample = Sample::<S, N>::empty(simd);
             let mut all_fits = [Fit::none(simd); MOST_CANDIDATES];
-            let count = self.landings.len();
+            let count = self.extreme_levels.len();
             let abreast = ABREAST.min(MOST_CANDIDATES / count);
             for (round, out) in out.chunks_mut(abreast).enumerate() {
                 let all_fits = &mut all_fits[..out.len() * count];
                 for (index, fits) in all_fits.chunks_mut(count).enumerate() {
                     let tile = tiles.get(round * abreast + index, LANES * N);
                     sample.fill(simd, tile, self.emphasis, groups_in_block)?;
-                    measure_candidates(&sample, grid, self.landings, fits);
+                    measure_candidates(&sample, grid, self.extreme_levels, fits);
                 }
-                match &self.nesting {
-                    Some(nesting) => nest(nesting, all_fits, tiles.importance.is_some(), out)?,
+                match &self.super_block {
+                    Some(super_block) => {
+                        quantize_scales(super_block, all_fits, tiles.importance.is_some(), out)?
+                    }
                     None => {
                         for (fits, scales) in all_fits.chunks(count).zip(out) {
                             alone(fits, scales)?;
@@ -66,7 +68,7 @@ impl Search {
 fn measure_candidates<S: Simd, const N: usize>(
     sample: &Sample<S, N>,
     grid: impl Grid,
-    landings: &[f32],
+    extreme_levels: &[f32],
     fits: &mut [Fit<S>],
 ) {
     let (least, greatest) = (sample.least, sample.greatest);
@@ -74,12 +76,12 @@ fn measure_candidates<S: Simd, const N: usize>(
     let zero = Lanes::splat(extreme.simd, 0.0);
     let extreme = extreme.abs().simd_gt(NEGLIGIBLE).select(extreme, zero);
     let inverse_extreme = inverse_or_zero(extreme);
-    for (fit, &landing) in fits.iter_mut().zip(landings) {
+    for (fit, &extreme_level) in fits.iter_mut().zip(extreme_levels) {
         *fit = measure(
             sample,
             grid,
-            extreme * landing.recip(),
-            inverse_extreme * landing,
+            extreme * extreme_level.recip(),
+            inverse_extreme * extreme_level,
         );
     }
 }
@@ -129,8 +131,8 @@ fn alone<S: Simd>(fits: &[Fit<S>], scales: &mut Scales) -> Result<(), CodecError
 
 /// Chooses each block's unit, then its groups' multiples, for up to `ABREAST` tiles.
 #[inline(always)]
-fn nest<S: Simd>(
-    nesting: &Nesting,
+fn quantize_scales<S: Simd>(
+    super_block: &SuperBlock,
     all_fits: &[Fit<S>],
     refit: bool,
     out: &mut [Scales],
@@ -149,10 +151,10 @@ fn nest<S: Simd>(
         inverse: zero,
     }; ABREAST];
     for (unit, best) in units.iter_mut().zip(&bests[..out.len()]) {
-        *unit = nesting.choose_unit(best.step, best.stiffness)?;
+        *unit = super_block.choose_unit(best.step, best.stiffness)?;
     }
     for ((fits, unit), scales) in all_fits.chunks(count).zip(units).zip(out) {
-        choose_multiples(nesting, fits, unit, refit, scales)?;
+        choose_multiples(super_block, fits, unit, refit, scales)?;
     }
     Ok(())
 }
@@ -160,7 +162,7 @@ fn nest<S: Simd>(
 /// Chooses the candidate that is best once its step is a multiple of `unit`.
 #[inline(always)]
 fn choose_multiples<S: Simd>(
-    nesting: &Nesting,
+    super_block: &SuperBlock,
     fits: &[Fit<S>],
     unit: Unit<S>,
     refit: bool,
@@ -168,20 +170,20 @@ fn choose_multiples<S: Simd>(
 ) -> Result<(), CodecError> {
     let mut chosen = Fit::none(unit.size.simd);
     for fit in fits {
-        let error = fit.error_at(nesting.multiples(unit, fit.step) * unit.size);
+        let error = fit.error_at(super_block.multiples(unit, fit.step) * unit.size);
         chosen.improve(&Fit { error, ..*fit });
     }
-    let multiples = nesting.multiples(unit, chosen.step);
+    let multiples = super_block.multiples(unit, chosen.step);
     let mut size = unit.size;
     if refit {
-        size = nesting.refit(size, multiples, chosen.step, chosen.stiffness);
+        size = super_block.refit(size, multiples, chosen.step, chosen.stiffness);
     }
     // A group far smaller than its neighbours keeps more with one unit than with none.
     let exact = chosen.step * unit.inverse;
     let vanishes = multiples.simd_eq(0.0) & exact.abs().simd_gt(1.0 / 32.0);
     let multiples = vanishes.select(Lanes::splat(exact.simd, 1.0).copysign(exact), multiples);
     scales.scale = to_f16s(size)?;
-    scales.group_scale = nesting.to_stored(multiples);
+    scales.group_scale = super_block.to_stored(multiples);
     scales.inverse_step = inverse_or_zero(multiples * size).to_array();
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::search::{affine, symmetric};
 use super::tile::Tiles;
 use super::{CodecError, extremes};
 
-pub struct Recipe {
+pub struct Quantizer {
     /// Weights that share a step.
     pub group_len: usize,
     pub rounding: Rounding,
@@ -36,7 +36,7 @@ pub enum Method {
     Affine(affine::Search),
 }
 
-impl Recipe {
+impl Quantizer {
     pub const fn tile_len(&self) -> usize {
         LANES * self.group_len
     }
@@ -77,7 +77,7 @@ impl Recipe {
             (Affine(search), Uniform { top, .. }, 32) => {
                 search.choose_scales::<S, 32>(simd, tiles, top.into(), out)
             }
-            _ => unreachable!("no type has this recipe"),
+            _ => unreachable!("no type has this quantizer"),
         }
     }
 }

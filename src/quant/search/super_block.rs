@@ -1,4 +1,4 @@
-//! Blocks of several groups, which store each group's step as a small multiple of one f16.
+//! Super-blocks: blocks of several groups, which store each group's step as a small multiple of one f16.
 
 use std::ops::RangeInclusive;
 
@@ -14,7 +14,7 @@ use crate::quant::{CodecError, in_range};
 /// Half the spacing of subnormal f16s.
 const SUBNORMAL_HALF: f32 = 1.0 / (1 << 25) as f32;
 
-pub struct Nesting {
+pub struct SuperBlock {
     /// Groups in a block: 8 or 16.
     groups: usize,
     /// The range of a multiple.
@@ -44,7 +44,7 @@ impl<S: Simd> Unit<S> {
     }
 }
 
-impl Nesting {
+impl SuperBlock {
     pub const fn new(
         groups: usize,
         multiples: RangeInclusive<i8>,
@@ -58,10 +58,12 @@ impl Nesting {
         }
     }
 
-    /// Without nesting, each group is a block.
+    /// Without super-blocks, each group is a block.
     #[inline(always)]
-    pub fn groups_in_block(nesting: &Option<Self>) -> usize {
-        nesting.as_ref().map_or(1, |nesting| nesting.groups)
+    pub fn groups_in_block(super_block: &Option<Self>) -> usize {
+        super_block
+            .as_ref()
+            .map_or(1, |super_block| super_block.groups)
     }
 
     /// The unit whose multiples come closest to `targets`, where a miss costs `stiffness * miss²`.

@@ -7,7 +7,7 @@ pub const SLOTS: usize = 1 << u8::BITS;
 /// A shared minimum has to be stored, so it pays only if this many high halves use it.
 const LEAST_SHARERS: u32 = 3;
 
-pub struct Plan {
+pub struct SearchTable {
     pub half_keys: Vec<u32>,
     /// Pairs of slots. Their minima fill the slots after those of the low halves.
     pub shared: Vec<[u8; 2]>,
@@ -23,7 +23,7 @@ pub struct High {
     pub slots: Vec<u8>,
 }
 
-impl Plan {
+impl SearchTable {
     /// Takes a codebook's members, the key of each half-point, and the key of each point.
     pub fn new(members: &[u128], half_keys: Vec<u32>, keys: impl Iterator<Item = u16>) -> Self {
         let halves = 0..members.len();
