@@ -11,7 +11,7 @@ use super::inspect::brief;
 use super::terminal::Terminal;
 use crate::error::Result;
 use crate::gguf::Value;
-use crate::job::{self, Change, Edit, Edited, Setting, Wishes};
+use crate::job::{self, Change, Edit, EditOptions, Edited, Setting};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("changes").required(true).multiple(true))]
@@ -53,7 +53,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let edit = Edit {
         input: arguments.file,
         output: arguments.output.or(arguments.outfile),
-        wishes: Wishes {
+        options: EditOptions {
             settings: arguments.set,
             removals: arguments.remove,
             chat_template: arguments.chat_template,

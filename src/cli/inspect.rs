@@ -20,7 +20,7 @@ const VALUE_WIDTH: usize = 60;
 pub struct Arguments {
     /// A GGUF file, or one part of a split model
     file: PathBuf,
-    /// Print everything, arrays in full, as JSON
+    /// Print everything as JSON, without shortening arrays
     #[arg(long)]
     json: bool,
 }

@@ -61,13 +61,13 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a GGUF file in another type, or split or merge it
+    /// Quantize a GGUF file, or split or merge it
     Quantize(Box<quantize::Arguments>),
     /// Check any GGUF file, alone or against its source model
     Verify(verify::Arguments),
-    /// Continue a prompt, to see that a GGUF file talks
+    /// Generate text from a prompt, to try out a GGUF file
     Run(run::Arguments),
-    /// Measure what GGUF files lose against a reference: perplexity and KL divergence
+    /// Measure perplexity, and KL divergence from a reference model
     Eval(eval::Arguments),
     /// Make an importance matrix, for --imatrix or llama-quantize
     Imatrix(imatrix::Arguments),
@@ -81,7 +81,7 @@ enum Command {
     UpdateHashes(update_hashes::Arguments),
     /// Turn text into a GGUF file's token ids, or ids into text, as llama.cpp does
     Tokenize(tokenize::Arguments),
-    /// Print a script that completes commands and flags in a shell
+    /// Print a shell script for tab completion
     Completions(completions::Arguments),
 }
 

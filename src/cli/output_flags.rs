@@ -29,7 +29,7 @@ pub struct OutputFlags {
     /// Replace an existing output even if it holds another model or type
     #[arg(long)]
     force: bool,
-    /// Print the plan and the exact size, and write nothing
+    /// Print each tensor's type and the exact size, and write nothing
     #[arg(long)]
     dry_run: bool,
     /// Skip the checks of the result
@@ -43,7 +43,7 @@ pub struct OutputFlags {
     #[command(flatten)]
     calibration: CalibrationFlags,
 
-    /// Weigh each column's error by this matrix, as llama-imatrix writes it
+    /// Quantize with this importance matrix, from the imatrix command or llama-imatrix
     #[arg(long, value_name = "FILE", help_heading = MATRIX)]
     imatrix: Option<PathBuf>,
     /// Use the matrix only for tensors whose name contains TEXT
@@ -60,7 +60,7 @@ pub struct OutputFlags {
     /// Remove these layers, counted from 0
     #[arg(long, value_name = "N,N", help_heading = CHANGES, value_delimiter = ',')]
     prune_layers: Vec<u32>,
-    /// Set a key; TYPE is int, float, bool or str
+    /// Set a metadata key; TYPE is int, float, bool or str
     #[arg(long, value_name = "KEY=TYPE:VALUE", help_heading = CHANGES, value_parser = key_override)]
     override_kv: Vec<(String, Value)>,
 
@@ -70,7 +70,7 @@ pub struct OutputFlags {
     /// Split into parts of at most this many tensors; 0 for no limit
     #[arg(long, value_name = "N", help_heading = SPLIT, group = "split")]
     split_max_tensors: Option<usize>,
-    /// Put only the keys in the first part
+    /// Put only the metadata in the first part, and no tensors
     #[arg(long, help_heading = SPLIT, group = "split")]
     no_tensor_first_split: bool,
     /// Write only part K, counted from 1
@@ -91,7 +91,7 @@ impl OutputFlags {
     ) -> Result<Production> {
         let (budget, splitting) = (self.calibration.budget(), self.splitting());
         if budget.is_some() && !presets.is_empty() {
-            wrong_usage("a target size chooses the types itself: leave out the type");
+            wrong_usage("a target size chooses the types itself, so leave out the type");
         }
         let mut other_inputs = Vec::from_iter(self.calibration.text_files().cloned());
         let types = self.types.read(&mut presets, &mut other_inputs)?;

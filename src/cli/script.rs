@@ -40,7 +40,7 @@ const LACKING: [(&str, &str); 10] = [
     ),
     (
         "sentence-transformers-dense-modules",
-        "Leave it out to get the vectors before those modules, or use convert_hf_to_gguf.py.",
+        "Leave it out to get embeddings without the Dense modules, or use convert_hf_to_gguf.py.",
     ),
     (
         "fuse-gate-up-exps",
@@ -60,7 +60,7 @@ pub struct ScriptFlags {
     /// Does nothing: memory use is always small
     #[arg(long, help_heading = HEADING)]
     use_temp_file: bool,
-    /// Does nothing
+    /// Does nothing: tensors are always read as they are needed
     #[arg(long, help_heading = HEADING)]
     no_lazy: bool,
     /// Does nothing: prediction layers are always left out

@@ -38,7 +38,7 @@ pub struct Arguments {
     /// Print the ids, their tokens, their decoded text and the model's stop ids as JSON
     #[arg(long)]
     json: bool,
-    /// Read one JSON string (with --decode, one array) a line, and print one JSON object for each
+    /// Read one JSON string per line (with --decode, one array), and print a JSON object for each
     #[arg(long, conflicts_with = "json")]
     json_lines: bool,
 }
@@ -113,9 +113,9 @@ impl Job<'_> {
     }
 
     fn ids_of_json(&self, line: &str, origin: &str) -> Result<Vec<TokenId>> {
-        let remedy = "Give one JSON string a line or, with --decode, one array of ids.";
+        let remedy = "Give one JSON string per line or, with --decode, one array of ids.";
         let invalid =
-            |error| Error::invalid(origin, format!("not the JSON expected ({error})"), remedy);
+            |error| Error::invalid(origin, format!("not the expected JSON ({error})"), remedy);
         match self.arguments.decode {
             true => self.known(serde_json::from_str(line).map_err(invalid)?, origin),
             false => self.encode(&serde_json::from_str::<String>(line).map_err(invalid)?),

@@ -21,7 +21,7 @@ pub struct TypeFlags {
     /// Give each tensor the type that it has in this file
     #[arg(long, value_name = "OTHER.gguf", help_heading = HEADING)]
     pub like: Option<PathBuf>,
-    /// Give every matrix the preset's main type
+    /// Give every matrix the main type, with no extra bits for sensitive ones
     #[arg(long, help_heading = HEADING)]
     pure: bool,
     /// Leave output.weight unquantized
@@ -33,7 +33,7 @@ pub struct TypeFlags {
     /// The type of the token embedding
     #[arg(long, value_name = "TYPE", help_heading = HEADING, value_parser = tensor_type_named)]
     token_embedding_type: Option<TensorType>,
-    /// The type of tensors whose name matches; the first match decides
+    /// The type of tensors whose name matches REGEX. If repeated, the first match wins
     #[arg(long, value_name = "REGEX=TYPE", help_heading = HEADING, value_parser = type_pattern)]
     tensor_type: Vec<(Regex, TensorType)>,
     /// A file of REGEX=TYPE entries, separated by white space

@@ -14,13 +14,13 @@ pub struct Arguments {
     /// Recompute only the rows with this pre-tokenizer name
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
-    /// Make the tokenizer of this folder or Hub id stand for NAME
+    /// Record that the tokenizer of this folder or Hub id uses the pre-tokenizer NAME
     #[arg(long, value_name = "NAME=SOURCE", value_parser = addition)]
     add: Vec<(String, PathBuf)>,
     /// Write nothing, and fail if the table would change
     #[arg(long)]
     check: bool,
-    /// The table to update [default: the checkout's, or else the user's]
+    /// The table to update [default: the one in this source checkout, or else your own]
     #[arg(long, value_name = "FILE")]
     table: Option<PathBuf>,
     /// Print the result for each repository as JSON
@@ -102,12 +102,12 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let (cause, remedy) = if !not_added.is_empty() {
         (
             format!("{not_added} could not be added"),
-            "Mend the cause given for it, then run again.",
+            "Fix the error shown above, then run again.",
         )
     } else if failed > 0 && failed == outcomes.len() {
         (
             "no repository could be read".into(),
-            "Mend the causes given for them, then run again.",
+            "Fix the errors shown above, then run again.",
         )
     } else if check && new > 0 {
         (

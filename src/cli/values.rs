@@ -42,8 +42,8 @@ pub fn output_name(word: &OsStr) -> Result<OutputName, String> {
     let is_number = word.to_string_lossy().parse::<u64>().is_ok();
     if (resembles_type(word) || is_number) && !Path::new(word).is_dir() {
         return Err(format!(
-            "{word:?} stands where the output's name goes. A conversion takes its type with \
-             --outtype, several types are joined by commas, and threads are set with --threads"
+            "{word:?} stands where the output's name goes. To give a conversion its type, use \
+             --outtype; separate several types with commas; set the threads with --threads"
         ));
     }
     Ok(OutputName::Given(word.into()))

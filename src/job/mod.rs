@@ -26,7 +26,7 @@ mod verify;
 
 pub use adapter_file::AdapterOptions;
 pub use convert::{Conversion, convert};
-pub use edit::{Change, Edit, Edited, Setting, Wishes, edit};
+pub use edit::{Change, Edit, EditOptions, Edited, Setting, edit};
 pub use eval::{Evaluated, Evaluation, Standing, evaluate};
 pub use imatrix::{Gathered, Gathering, gather_importance};
 pub use modelfile::modelfile_path;

@@ -19,7 +19,7 @@ pub(super) fn check_destination(plan: &Plan, inputs: &[PathBuf]) -> Result<()> {
     if !path.exists() || text::read_text(&path).is_ok_and(|text| text.lines().all(is_entry)) {
         return Ok(());
     }
-    let cause = "the chosen types would replace it, and it holds something else";
+    let cause = "the list of chosen types would replace it, but it holds something else";
     Err(Error::invalid(
         path.display(),
         cause,
@@ -40,7 +40,7 @@ pub(super) fn save(plan: &Plan, reporter: &dyn Reporter) -> Result<()> {
     let path = plan.outputs[0].beside(ENDING);
     pipeline::write_whole(&path, String::from_iter(matrices.map(entry)).as_bytes())?;
     reporter.note(&format!(
-        "the chosen types are in {}, for --tensor-type-file",
+        "the chosen types are saved in {}; --tensor-type-file uses them again",
         path.display()
     ));
     Ok(())

@@ -65,7 +65,7 @@ pub fn open(
                 "Use a matrix made for this model.",
             ),
             false => (
-                "no tensor is left to use it",
+                "every tensor is excluded from it",
                 "Check --include-weights and --exclude-weights.",
             ),
         };
@@ -77,7 +77,7 @@ pub fn open(
     if !idle.is_empty() {
         let idle = abridged(idle);
         reporter.warn(&format!(
-            "{path} is all zero for some or all of {idle}; using neutral weights"
+            "{path} is all zero for {idle}, or for some of their experts; those get neutral (equal) weights"
         ));
     }
     Ok(matrix)

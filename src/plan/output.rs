@@ -44,7 +44,7 @@ impl Output {
     pub fn report_fallbacks(&self, reporter: &dyn Reporter) {
         if !self.fallbacks.is_empty() {
             reporter.note(&format!(
-                "{} tensors have rows that do not divide into {}'s blocks; they use {}",
+                "{} tensors have rows that do not divide evenly into {}'s blocks; they use {} instead",
                 self.fallbacks.len(),
                 self.preset.name,
                 abridged(BTreeSet::from_iter(&self.fallbacks))
@@ -55,7 +55,10 @@ impl Output {
     /// `part` is counted from 1.
     pub(super) fn keep_only(&mut self, part: NonZeroUsize) -> Result<()> {
         if part.get() > self.part_count {
-            let cause = format!("there is no part {part}: the plan has {}", self.part_count);
+            let cause = format!(
+                "there is no part {part}: the output has only {}",
+                self.part_count
+            );
             let remedy = "Run with --dry-run to list the parts.";
             return Err(Error::invalid(self.path.display(), cause, remedy));
         }

@@ -1,4 +1,4 @@
-//! Removes layers from a model, and numbers the rest anew.
+//! Removes layers from a model, and renumbers the rest.
 
 use std::collections::BTreeSet;
 
@@ -48,8 +48,8 @@ fn warn_of_shifted_pattern(pruned: &Metadata, layers: &BTreeSet<u64>, reporter: 
     let renumbers = layers.first().copied() < key("block_count").and_then(Value::as_u64);
     if alternates && renumbers && !is_listed {
         reporter.warn(
-            "llama.cpp may tell this model's kinds of layer by their numbers; unless whole \
-             periods are pruned, later layers will get another kind of attention",
+            "llama.cpp may derive each layer's kind of attention from its number; unless whole \
+             repeats of the pattern are pruned, later layers will get the wrong kind",
         );
     }
 }

@@ -117,7 +117,7 @@ pub fn report_idle_options(model: &Model, options: &TypeOptions, reporter: &dyn 
     if !options.like.is_empty() && !unlisted.is_empty() {
         let unlisted = abridged(unlisted);
         reporter.warn(&format!(
-            "the file given to --like lacks {unlisted}; the preset decides those"
+            "the file given to --like lacks {unlisted}; the preset chooses their types"
         ));
     }
 }
@@ -127,7 +127,7 @@ pub fn report_packed(model: &Model, choices: &[Choice], reporter: &dyn Reporter)
     let mut kept = tensors.filter(|(tensor, c)| tensor.is_packed() && c.ty == tensor.own_type);
     if let Some((_, Choice { ty, .. })) = kept.next() {
         reporter.note(&format!(
-            "{} tensors stay {ty}, as published, without loss; --tensor-type changes that",
+            "{} tensors stay {ty}, as published, without loss; use --tensor-type to change them",
             1 + kept.count()
         ));
     }

@@ -16,7 +16,7 @@ const LAYOUT_KEYS: [&str; 4] = [
     keys::SPLIT_TENSOR_COUNT,
 ];
 
-pub struct Wishes {
+pub struct EditOptions {
     pub settings: Vec<Setting>,
     pub removals: Vec<String>,
     pub chat_template: Option<PathBuf>,
@@ -36,7 +36,7 @@ pub struct Change {
     pub after: Option<Value>,
 }
 
-impl Wishes {
+impl EditOptions {
     /// Leaves out the keys that already have the value asked for.
     pub(super) fn changes(
         &self,

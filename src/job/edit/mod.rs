@@ -4,7 +4,7 @@ mod changes;
 
 use std::path::PathBuf;
 
-pub use changes::{Change, Setting, Wishes};
+pub use changes::{Change, EditOptions, Setting};
 
 use super::checks::accept;
 use super::overwrite;
@@ -20,7 +20,7 @@ pub struct Edit {
     pub input: PathBuf,
     /// Without one, the input is replaced.
     pub output: Option<PathBuf>,
-    pub wishes: Wishes,
+    pub options: EditOptions,
     pub dry_run: bool,
     pub verify: bool,
     /// Replace the output even if it holds another model.
@@ -36,7 +36,9 @@ pub struct Edited {
 
 pub fn edit(edit: &Edit, reporter: &dyn Reporter) -> Result<Edited> {
     let model = GgufModel::open(&edit.input)?;
-    let changes = (edit.wishes).changes(model.metadata(), &edit.input, reporter)?;
+    let changes = edit
+        .options
+        .changes(model.metadata(), &edit.input, reporter)?;
     let mut metadata = model.metadata().clone();
     for Change { key, after, .. } in &changes {
         match after {
@@ -56,7 +58,7 @@ pub fn edit(edit: &Edit, reporter: &dyn Reporter) -> Result<Edited> {
     let files = rewrites.iter().map(|r| (r.path.clone(), r.layout.file_len));
     let files = Vec::from_iter(files);
     if !edit.dry_run && !files.is_empty() {
-        let inputs = Vec::from_iter(model.paths().chain(edit.wishes.chat_template.clone()));
+        let inputs = Vec::from_iter(model.paths().chain(edit.options.chat_template.clone()));
         for (path, _) in files.iter().filter(|_| edit.output.is_some()) {
             pipeline::refuse_unsafe_destination(path, &inputs)?;
         }
