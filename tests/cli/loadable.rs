@@ -33,10 +33,12 @@ fn keys_that_disagree_with_the_tensors_or_each_other() {
         ("--set llama.feed_forward_length=0", "wrong shape"),
         ("--set llama.feed_forward_length:[i32]=[64,32]", "blk.1.ffn_down.weight"),
         ("--set llama.expert_used_count:u32=2", "expert_count (0)"),
+        ("--set llama.attention.key_length_swa:u32=2", "key_length_swa to be 16"),
         ("--set general.architecture=lama", "lama.block_count"),
     ]);
     #[rustfmt::skip]
     refuses(&TinyModel::sarvam(), &[
+        ("--set bailingmoe2.rope.dimension_count=0", "an even number from 2"),
         ("--set bailingmoe2.expert_used_count=5", "expert_used_count (5)"),
         ("--set bailingmoe2.expert_group_count:u32=3", "expert_group_count (3)"),
         ("--set bailingmoe2.expert_shared_count=0", "ffn_down_shexp"),
@@ -128,6 +130,14 @@ fn more_experts_than_an_older_or_any_llama_cpp_loads() {
         .succeeds()
         .says(&["warning", "build 9222", "512 experts"]);
     convert(1025).fails(&["expert_count is 1025", "at most 1024"]);
+}
+
+#[test]
+fn sliding_windows_that_only_a_recent_llama_cpp_runs() {
+    converted(&TinyModel::cohere2())
+        .run("edit in.gguf --set cohere2.attention.sliding_window_pattern:u32=5")
+        .succeeds()
+        .says(&["warning", "build 9222", "sliding window"]);
 }
 
 #[test]

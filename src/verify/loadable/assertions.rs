@@ -31,6 +31,7 @@ pub fn broken(model: &Hyperparameters) -> Vec<String> {
         if !is_other_kind {
             attention(model, layer, &mut needs);
             rotary(model, layer, &mut needs);
+            sliding_sizes(model, layer, &mut needs);
         }
         experts(model, layer, &mut needs);
     }
@@ -65,9 +66,9 @@ fn attention(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
         kv_heads,
         key_length,
         value_length,
-        suffix,
         ..
     } = *layer;
+    let suffix = layer.suffix();
     need!(
         needs,
         divides(kv_heads, heads),
@@ -97,8 +98,11 @@ fn rotary(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
     if model.is(NEVER_ROTARY) || is_switched_off {
         return;
     }
-    let ([head, _], rotary, suffix) =
-        (model.head_lengths(layer), layer.rotary_length, layer.suffix);
+    let ([head, _], rotary, suffix) = (
+        model.head_lengths(layer),
+        layer.rotary_length,
+        layer.suffix(),
+    );
     if model.is(FULLY_ROTARY) {
         need!(
             needs,
@@ -108,8 +112,8 @@ fn rotary(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
     }
     need!(
         needs,
-        rotary.is_multiple_of(2) && rotary <= head,
-        "rope.dimension_count{suffix} ({rotary}) to be even, and at most the size of a head ({head})"
+        rotary.is_multiple_of(2) && (2..=head).contains(&rotary),
+        "rope.dimension_count{suffix} ({rotary}) to be an even number from 2 to the size of a head ({head})"
     );
     if let Some(Value::Array(sections)) = model.get("rope.dimension_sections") {
         let sections = Vec::from_iter(sections.iter().filter_map(|n| n.as_u64()).map(Size::from));
@@ -119,6 +123,21 @@ fn rotary(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
             needs,
             is_used && sections.iter().sum::<Size>() <= head,
             "rope.dimension_sections ({sections:?}) to add up to between 1 and the size of a head ({head})"
+        );
+    }
+}
+
+/// llama.cpp reads these keys for any architecture, but only Gemma 4 has tensors to match.
+fn sliding_sizes(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
+    for (key, usual) in [
+        ("attention.key_length_swa", layer.key_length),
+        ("attention.value_length_swa", layer.value_length),
+        ("rope.dimension_count_swa", layer.rotary_length),
+    ] {
+        need!(
+            needs,
+            model.is(&["gemma4"]) || model.get(key).is_none() || model.size(key) == usual,
+            "{key} to be {usual}, as in the layers with full attention"
         );
     }
 }

@@ -22,12 +22,19 @@ pub struct Layer {
     pub experts_used: Size,
     /// 0 if the file does not say.
     pub expert_length: Size,
-    /// `_swa` if the layer takes its head sizes from the keys that end so.
-    pub suffix: &'static str,
+    /// Whether it takes its head sizes from the keys that end in `_swa`.
+    pub slides: bool,
+}
+
+impl Layer {
+    /// What the keys of its head sizes end in.
+    pub fn suffix(&self) -> &'static str {
+        if self.slides { "_swa" } else { "" }
+    }
 }
 
 impl<'a> Hyperparameters<'a> {
-    /// The keys have the right types, and `block_count` is within its limit.
+    /// `block_count` must be within its limit.
     pub fn of(metadata: &'a Metadata) -> Self {
         let mut model = Self {
             metadata,
@@ -86,7 +93,6 @@ impl<'a> Hyperparameters<'a> {
         let usual = (self.size("embedding_length")).checked_div(self.size("attention.head_count"));
         let heads = stated("attention.head_count").unwrap_or(0);
         let full_key_length = stated("attention.key_length").or(usual);
-        let has_own_sizes = slides && self.get("attention.key_length_swa").is_some();
         Layer {
             heads,
             kv_heads: stated("attention.head_count_kv").unwrap_or(heads),
@@ -96,7 +102,7 @@ impl<'a> Hyperparameters<'a> {
             feed_forward_length: stated("feed_forward_length").unwrap_or(0),
             experts_used: stated("expert_used_count").unwrap_or(0),
             expert_length: stated("expert_feed_forward_length").unwrap_or(0),
-            suffix: if has_own_sizes { "_swa" } else { "" },
+            slides,
         }
     }
 

@@ -4,6 +4,7 @@
 mod assertions;
 mod container;
 mod hyperparameters;
+mod older_builds;
 mod shapes;
 
 pub use container::check_container;
@@ -15,7 +16,6 @@ use hyperparameters::Hyperparameters;
 
 /// Every architecture has these, and reads them alike.
 const COMMON_KEYS: [&str; 3] = ["block_count", "context_length", "embedding_length"];
-const MOST_EXPERTS_IN_BUILD_9222: u64 = 512;
 
 /// The architectures whose rules are known here. Others may give the same keys other meanings.
 #[rustfmt::skip]
@@ -56,19 +56,15 @@ pub fn check_keys(
     let is_modelled = MODELLED.contains(&architecture);
     let unreadable = unreadable_keys(metadata, is_modelled);
     objections.add(Outcome::Failed, "bad key:", &unreadable);
-    let experts = metadata.architecture_key("expert_count");
-    let many = (experts.and_then(Value::as_u64))
-        .filter(|&count| count > MOST_EXPERTS_IN_BUILD_9222 && unreadable.is_empty())
-        .map(|count| format!("{MOST_EXPERTS_IN_BUILD_9222} experts, and the model has {count}"));
-    objections.add(
-        Outcome::Warned,
-        "a recent runtime is needed: llama.cpp up to build 9222 (May 2026) loads at most",
-        many.as_slice(),
-    );
-    if !is_modelled || !unreadable.is_empty() {
+    if !unreadable.is_empty() {
         return Vec::new();
     }
     let hyperparameters = Hyperparameters::of(metadata);
+    let limits = older_builds::limits_passed(&hyperparameters);
+    objections.add(Outcome::Warned, older_builds::WARNING, &limits);
+    if !is_modelled {
+        return Vec::new();
+    }
     let broken = assertions::broken(&hyperparameters);
     objections.add(Outcome::Failed, "llama.cpp needs", &broken);
     shapes::misshapen(&hyperparameters, tensors)

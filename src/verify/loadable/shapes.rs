@@ -4,6 +4,7 @@
 //! These cover the rest: sizes that differ by layer, keys that repeat each other, and sizes of 0.
 
 use super::hyperparameters::{Hyperparameters, Layer, Size};
+use crate::arch::TOKEN_EMBEDDING;
 use crate::gguf::{Value, keys};
 use crate::plan::split_layer;
 use crate::verify::{Shapes, squeezed};
@@ -31,6 +32,10 @@ fn outside_layers(model: &Hyperparameters, name: &str) -> Option<Vec<Size>> {
     let width = model.size("embedding_length");
     Some(match name {
         "output_norm.weight" | "token_embd_norm.weight" => vec![width],
+        TOKEN_EMBEDDING => match model.metadata.get(keys::tokenizer::TOKENS)? {
+            Value::Array(tokens) => vec![tokens.len() as Size, width],
+            _ => return None,
+        },
         "position_embd.weight" => vec![model.size("context_length"), width],
         "token_types.weight" => {
             let count = model.metadata.integer(keys::tokenizer::TOKEN_TYPE_COUNT);
@@ -44,7 +49,7 @@ fn outside_layers(model: &Hyperparameters, name: &str) -> Option<Vec<Size>> {
             vec![labels as Size, width]
         }
         "rope_freqs.weight" | "rope_factors_long.weight" | "rope_factors_short.weight" => {
-            let full = model.layers.iter().find(|layer| layer.suffix.is_empty())?;
+            let full = model.layers.iter().find(|layer| !layer.slides)?;
             let is_by_head = model.is(&["gemma4"]);
             vec![
                 if is_by_head {
