@@ -77,9 +77,10 @@ pub(super) fn add_factors(
         reporter.warn("the head is tied to the embedding, so the embedding's factors change both");
     }
     for tensor in (model.tensors.iter_mut()).filter(|tensor| factors.changes(&tensor.name)) {
-        if !quant::can_decode(tensor.own_type) {
+        // The scale of an NVFP4 weight is a tensor of its own, which would scale the factors too.
+        if !quant::can_decode(tensor.own_type) || tensor.own_type == TensorType::NVFP4 {
             let (name, ty) = (&tensor.name, tensor.own_type);
-            let cause = format!("tensor {name} is {ty}, which cannot be decoded");
+            let cause = format!("tensor {name} is {ty}, which no adapter can be merged into");
             return Err(Error::invalid(
                 &model.label,
                 cause,
@@ -97,7 +98,8 @@ pub(super) fn read_files(base: &Model, adapters: &Adapters, factors: &mut Factor
     adapters.read_files_into(factors, architecture, &by_name(base))
 }
 
-/// Rounding a merged tensor back to its type could undo the adapter. llama-export-lora also gives it F16.
+/// Rounding a merged tensor back to its type could undo the adapter, so it becomes F16, as it does
+/// in llama-export-lora.
 fn unquantized(ty: TensorType) -> TensorType {
     if ty.is_quantized() {
         TensorType::F16

@@ -50,7 +50,7 @@ MIXTURES = {
     "cohere2moe": BOTH,
     "afmoe": BOTH,
     "sarvam": BOTH,
-    "gemma4-experts": BOTH,
+    "gemma4-experts": BOTH | {"target_parameters": ["experts.gate_up_proj"]},
     "qwen35moe": BOTH,
     "qwen3next": BOTH,
     "qwen3vlmoe": BOTH,
@@ -101,6 +101,14 @@ def test_an_adapter_for_experts_matches_peft(case, tmp_path):
     base, adapter, adapted = build(case, MIXTURES[case], tmp_path)
     assert json.loads((adapter / "adapter_config.json").read_text())["target_parameters"]
     assert_every_route_matches(case, adapted, base, ["--lora", adapter])
+
+
+def test_gemma4s_scaled_experts_are_merged_but_not_exported(tmp_path):
+    base, adapter, adapted = build("gemma4-experts", BOTH, tmp_path)
+    for merged in to_f32(base, "--lora", adapter), merged_into_gguf(base, "--lora", adapter):
+        assert CASES["gemma4-experts"].error(adapted, merged) < MAX_LOGIT_ERROR
+    refusal = convert("--model", base, "--lora", adapter, "--lora-only", "--dry-run", status=1)
+    assert "ffn_down_exps" in refusal.stderr
 
 
 @pytest.mark.parametrize("target", ["down_proj", "gate_up_proj"])

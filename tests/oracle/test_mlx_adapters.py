@@ -5,17 +5,18 @@ from types import SimpleNamespace
 import mlx.core as mx
 import numpy as np
 import pytest
-from cases import all_cases
+from cases import Case, all_cases
 from judges import MAX_LOGIT_ERROR, convert, relative_error, runtime_logits
 from llama_cpp import GGML_TYPE_F32
 from mlx.utils import tree_flatten, tree_map
 from mlx_lm import lora
 from mlx_lm.tuner.utils import load_adapters
 from mlx_lm.utils import load_model
-from models import random_ids, read_config, to_f32
+from models import edited_tensors, random_ids, read_config, rename_tensors, to_f32
 from test_adapters import merged_into_gguf
 
-CASES = all_cases()
+# mlx-lm's Mixtral takes no `head_dim`.
+CASES = all_cases() | {"mixtral": Case("mixtral", {"num_local_experts": 4})}
 ENDS = ["model.embed_tokens", "lm_head", "self_attn.k_proj"]
 
 # The base's case, the kind of adapter, and its modules if not every one.
@@ -30,14 +31,14 @@ ADAPTERS = {
     case: (case, "lora", None)
     for case in [
         "gpt2",
-        "gptneox",
+        "gptneox-published",
         "qwen3moe",
         "mixtral",
         "gptoss",
         "granitemoe",
-        "granite4",
+        "granite4-published",
         "gemma4-experts",
-        "nemotronhmoe",
+        "nemotronhmoe-published",
     ]
 }
 
@@ -55,7 +56,20 @@ def load_base(folder):
         older["n_ctx"] = config["n_positions"]
     if config["model_type"] == "gpt_neox":
         older |= {"rotary_emb_base": rope["rope_theta"], "rotary_pct": rope["partial_rotary_factor"]}
+    if config["model_type"] == "gemma4_text":
+        older |= {"global_head_dim": 32, "num_global_key_value_heads": 1}
     return load_model(folder, model_config=older)[0]
+
+
+def save_for_mlx(case, folder):
+    """The same model in a layout that mlx-lm loads."""
+    CASES[case.removesuffix("-fused")].build(folder)
+    if case == "gpt2":
+        rename_tensors(folder, "transformer.", "")
+    if case == "gptoss":
+        with edited_tensors(folder) as tensors:
+            for name in [name for name in tensors if name.endswith("_proj")]:
+                tensors[f"{name}.weight"] = tensors.pop(name).mT.contiguous()
 
 
 def train(base, adapter, kind, keys, monkeypatch):
@@ -77,9 +91,8 @@ def test_a_merge_matches_mlx_lm(name, tmp_path, monkeypatch):
     case, kind, keys = ADAPTERS[name]
     base, adapter = tmp_path / "base", tmp_path / "adapter"
     ids = random_ids(CASES[case].build(base))
-    # mlx-lm cannot load fused Qwen experts, so it trains on the same model in the other layout.
-    trained_on = tmp_path / "unfused"
-    CASES[case.removesuffix("-fused")].build(trained_on)
+    trained_on = tmp_path / "mlx"
+    save_for_mlx(case, trained_on)
     train(trained_on, adapter, kind, keys, monkeypatch)
     wanted = np.array(load_adapters(load_base(trained_on), adapter)(mx.array([ids]))[0])
 

@@ -21,6 +21,8 @@ const ADAPTABLE: &str = "token_embd output attn_q attn_k attn_v attn_qkv attn_ou
     ssm_beta in_proj out_proj";
 /// Those among them that it ignores in one architecture.
 const UNADAPTABLE: &[(&str, &str)] = &[("deepseek2", "output attn_q attn_k attn_v")];
+/// Gemma 4 scales each expert's output, and recent builds leave an adapter's share of it unscaled.
+const MISAPPLIED: &[(&str, &str)] = &[("gemma4", "ffn_down_exps")];
 
 /// By tensor. A pair is rows by rank, with its scale multiplied in, and columns by rank. For a
 /// stack of experts, both are stacks.
@@ -75,7 +77,7 @@ impl Factors {
         let ignored = Vec::from_iter(self.0.keys().filter(|n| !is_adaptable(architecture, n)));
         if !ignored.is_empty() {
             let names = abridged(ignored);
-            return Err(refusal(format!("llama.cpp applies no adapter to {names}")));
+            return Err(refusal(format!("llama.cpp would ignore or misapply its factors for {names}")));
         } else if self.0.is_empty() {
             return Err(refusal(
                 "it has no factors for the model's GGUF tensors".into(),
@@ -107,5 +109,5 @@ fn is_adaptable(architecture: &str, name: &str) -> bool {
     };
     lists(ADAPTABLE)
         && !name.starts_with("cls.")
-        && !(UNADAPTABLE.iter()).any(|&(of, kinds)| of == architecture && lists(kinds))
+        && !(UNADAPTABLE.iter().chain(MISAPPLIED)).any(|&(of, kinds)| of == architecture && lists(kinds))
 }
