@@ -141,7 +141,7 @@ impl Inverse {
 }
 
 impl Origin {
-    /// The first rule that gives `shape`, unless another could have made other values of its source.
+    /// The first rule that gives `shape`, unless another might apply to the same source.
     fn find(
         rules: &[&TensorRule],
         layer: Option<u64>,
@@ -149,16 +149,25 @@ impl Origin {
         scope: &Scope,
         repeats: Repeats,
     ) -> Option<Self> {
-        let gives_shape = |rule: &&&TensorRule| {
-            let made = rule.without_sources(scope, repeats);
-            !rule.from.0.is_empty() && made.is_ok_and(|made| made.shape() == shape)
+        let source_shapes = |rule: &TensorRule| match rule.without_sources(scope, repeats) {
+            _ if rule.from.0.is_empty() => None,
+            Ok(made) => rule
+                .source_shapes(scope)
+                .ok()
+                .filter(|_| made.shape() == shape),
+            // A tensor that is taken as it is shows its source's shape, whatever the settings.
+            Err(_) => {
+                let is_single = repeats.stack_len(&rule.from.0[0], rule, scope) == Ok(None);
+                (is_single && rule.ops.is_none()).then(|| vec![shape.to_vec()])
+            }
         };
-        let rule = *rules.iter().find(gives_shape)?;
+        let (rule, shapes) = rules
+            .iter()
+            .find_map(|&rule| Some((rule, source_shapes(rule)?)))?;
         let is_rival = |other: &&TensorRule| other.from.0 == rule.from.0 && other.ops != rule.ops;
         if scope.holds(rule.when.as_ref()).is_err() && rules.iter().any(is_rival) {
             return None;
         }
-        let shapes = rule.source_shapes(scope).ok()?;
         let sources = rule.from.0.iter().zip(shapes).map(|(pattern, shape)| {
             let count = repeats.stack_len(pattern, rule, scope).ok()?;
             let names = (0..count.unwrap_or(1)).map(|index| nth(&in_layer(pattern, layer), index));

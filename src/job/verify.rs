@@ -49,6 +49,7 @@ pub fn verify(
     };
 
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
+    findings.extend(verify::check_container(&file));
     let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
     let is_adapter = metadata.text(keys::TYPE) == Some("adapter");
     if !is_adapter {

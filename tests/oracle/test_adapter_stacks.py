@@ -12,8 +12,18 @@ from models import random_ids, source_logits, to_f32
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
-from test_adapters import CASES, DORA, EMBEDDING, ENDS, HEAD, LINEAR, QV, build
-from test_adapters import merged_into_gguf, trained
+from test_adapters import (
+    CASES,
+    DORA,
+    EMBEDDING,
+    ENDS,
+    HEAD,
+    LINEAR,
+    QV,
+    build,
+    merged_into_gguf,
+    trained,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 

@@ -54,8 +54,8 @@ def load_base(folder):
         older["num_experts"] = config["num_local_experts"]
     if config["model_type"] == "gpt2":
         older["n_ctx"] = config["n_positions"]
-    if config["model_type"] == "gpt_neox":
-        older |= {"rotary_emb_base": rope["rope_theta"], "rotary_pct": rope["partial_rotary_factor"]}
+    if config["model_type"] == "granitemoehybrid":
+        older["intermediate_size"] = config["shared_intermediate_size"]
     if config["model_type"] == "gemma4_text":
         older |= {"global_head_dim": 32, "num_global_key_value_heads": 1}
     return load_model(folder, model_config=older)[0]
@@ -76,7 +76,9 @@ def train(base, adapter, kind, keys, monkeypatch):
     """Runs mlx_lm.lora's set-up and saving, with random steps in place of its training loop."""
 
     def move_and_save(model, args, **_):
-        moved = tree_map(lambda w: w + 0.05 * mx.random.normal(w.shape), model.trainable_parameters())
+        moved = tree_map(
+            lambda w: w + 0.05 * mx.random.normal(w.shape), model.trainable_parameters()
+        )
         mx.save_safetensors(str(args.adapter_file), dict(tree_flatten(moved)))
 
     parameters = {"rank": 4, "dropout": 0.0, "scale": 3.0} | ({"keys": keys} if keys else {})

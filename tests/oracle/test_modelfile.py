@@ -1,5 +1,7 @@
 """Through the Modelfile, Ollama must build the prompt that transformers builds."""
 
+import contextlib
+import dataclasses
 import json
 import shlex
 import urllib.error
@@ -9,7 +11,7 @@ import pytest
 import torch
 from judges import OLLAMA, SMOLLM2, ask_ollama, convert, hub_model, run
 from models import save, tiny_model
-from test_adapters import build, LINEAR
+from test_adapters import CASES, LINEAR, build
 from transformers import AutoTokenizer
 
 SYSTEM = {"role": "system", "content": "Be {{ .Brief }}."}
@@ -85,7 +87,12 @@ def test_an_embedding_model_embeds(tmp_path, ollama):
 
 def likeliest(ollama, name, prompt):
     """The highest log-probabilities of the next token."""
-    asked = {"raw": True, "logprobs": True, "top_logprobs": 10, "options": {"num_predict": 1, "temperature": 0}}
+    asked = {
+        "raw": True,
+        "logprobs": True,
+        "top_logprobs": 10,
+        "options": {"num_predict": 1, "temperature": 0},
+    }
     reply = ask_ollama(ollama, "generate", model=name, prompt=prompt, **asked)
     return torch.tensor([token["logprob"] for token in reply["logprobs"][0]["top_logprobs"]])
 
@@ -121,3 +128,37 @@ def test_the_warning_of_an_adapter_that_ollama_cannot_apply_is_true(tmp_path, ol
     with pytest.raises(urllib.error.HTTPError):
         likeliest(ollama, "unapplied", "The keeper")
     assert len(likeliest(ollama, create(ollama, base, tmp_path, "--lora", adapter), "The keeper"))
+
+
+NO_VISION = ["--override-kv", "qwen3vl.vision.block_count=int:0"]
+
+
+@pytest.mark.parametrize(
+    ("case", "settings", "flags", "runs"),
+    [
+        ("cohere2moe", {}, [], False),
+        ("glm4", {}, [], False),
+        ("glm4", {"head_dim": 16}, [], True),
+        ("llama4", {}, [], False),
+        ("llama4", {"head_dim": 128}, [], True),
+        ("nemotronhmoe", {}, [], False),
+        ("nemotronhmoe-published", {}, [], True),
+        ("qwen3vl", {}, [], False),
+        ("qwen3vl", {}, NO_VISION, True),
+        ("qwen35", {}, ["--override-kv", "qwen35.pooling_type=int:3"], False),
+    ],
+)
+def test_a_warning_comes_with_each_model_that_ollama_cannot_run(
+    tmp_path, ollama, case, settings, flags, runs
+):
+    dataclasses.replace(CASES[case], settings=CASES[case].settings | settings).build(tmp_path)
+    done = convert("--model", tmp_path, tmp_path / "a.gguf", "--modelfile", *flags)
+    assert ("Ollama 0.24 cannot run" in done.stderr) != runs
+    run([OLLAMA, "create", "variant", "-f", tmp_path / "a.Modelfile"], env=ollama)
+    # A request without a prompt only loads the model.
+    with contextlib.nullcontext() if runs else pytest.raises(urllib.error.HTTPError):
+        ask_ollama(
+            ollama, "embed" if "llama-embedding" in done.stdout else "generate", model="variant"
+        )
+    if runs:
+        assert len(likeliest(ollama, "variant", "The keeper"))

@@ -1,6 +1,7 @@
 //! What Ollama can run. Release 0.24 has an engine of its own for some architectures, and an
 //! older copy of llama.cpp for the rest. Later releases run llama.cpp's server for all of them.
 
+use crate::gguf::Value;
 use crate::plan::{Model, Output, Purpose};
 use crate::quant::TensorType;
 
@@ -47,6 +48,7 @@ pub fn warnings(model: &Model, outputs: &[Output]) -> Vec<String> {
             _ => format!("the architecture {name}"),
         });
     }
+    lacks.extend(unsupported_variant(model));
     let is_used = |ty: &TensorType| {
         outputs
             .iter()
@@ -55,8 +57,35 @@ pub fn warnings(model: &Model, outputs: &[Output]) -> Vec<String> {
     };
     lacks.extend((NEWER_TYPES.into_iter().filter(is_used)).map(|ty| format!("the type {ty}")));
     let warning =
-        |lack| format!("Ollama 0.24 cannot run {lack}; use llama.cpp, or try a later Ollama");
+        |lack| format!("Ollama 0.24 cannot run {lack}; a later release may, and llama.cpp does");
     lacks.into_iter().map(warning).collect()
+}
+
+/// A form of an architecture that 0.24 knows, on which it crashes or which it refuses.
+fn unsupported_variant(model: &Model) -> Option<String> {
+    let number = |key| model.metadata.architecture_key(key).and_then(Value::as_u64);
+    let size_of = |name| {
+        model
+            .tensors
+            .iter()
+            .find(|t| t.name == name)
+            .map(|t| t.data.len())
+    };
+    let variant = match model.metadata.architecture()? {
+        "glm4" if Some(size_of("blk.0.attn_q.bias")?) != number("embedding_length") => {
+            "with biases, unless the heads add up to the hidden size".into()
+        }
+        _ if !is_on_its_own_engine(model) => return None,
+        name @ ("qwen3vl" | "qwen3vlmoe") if number("vision.block_count").is_none() => format!(
+            "without its vision part, unless you add --override-kv {name}.vision.block_count=int:0"
+        ),
+        "llama4" if number("attention.key_length")? != 128 => {
+            "with a head size other than 128".into()
+        }
+        "nemotron_h_moe" if number("moe_latent_size")? > 0 => "with latent experts".into(),
+        _ => return None,
+    };
+    Some(format!("{} {variant}", model.metadata.architecture()?))
 }
 
 pub fn adapter_warning(base: &Model) -> Option<String> {

@@ -77,7 +77,9 @@ impl Factors {
         let ignored = Vec::from_iter(self.0.keys().filter(|n| !is_adaptable(architecture, n)));
         if !ignored.is_empty() {
             let names = abridged(ignored);
-            return Err(refusal(format!("llama.cpp would ignore or misapply its factors for {names}")));
+            return Err(refusal(format!(
+                "llama.cpp would ignore or misapply its factors for {names}"
+            )));
         } else if self.0.is_empty() {
             return Err(refusal(
                 "it has no factors for the model's GGUF tensors".into(),
@@ -109,5 +111,6 @@ fn is_adaptable(architecture: &str, name: &str) -> bool {
     };
     lists(ADAPTABLE)
         && !name.starts_with("cls.")
-        && !(UNADAPTABLE.iter().chain(MISAPPLIED)).any(|&(of, kinds)| of == architecture && lists(kinds))
+        && !(UNADAPTABLE.iter().chain(MISAPPLIED))
+            .any(|&(of, kinds)| of == architecture && lists(kinds))
 }
