@@ -148,7 +148,7 @@ impl Mapping<'_> {
         if tensor.shape() == shape {
             return Ok(tensor);
         }
-        if let (&[len], [_, _, ..]) = (tensor.shape(), shape) {
+        if let (&[len], [(2..), _, ..]) = (tensor.shape(), shape) {
             return Err(save::flattened(self.names.label(), name, len));
         }
         let (found, formula) = (tensor.shape(), rule.shape.as_deref().unwrap_or_default());

@@ -35,7 +35,6 @@ REARRANGED = {
     "deepseek2-lite": {"rope_scaling": YARN},
     "deepseek3": {},
     "gemma3-multimodal": {"vocab_size": VOCABULARY_SIZE},
-    "gemma3n-published": {"rope_local_base_freq": 50.0},
     "gemma4-experts": GEMMA4,
     "gemma4-multimodal": GEMMA4 | {"vocab_size": VOCABULARY_SIZE},
     "glm4moe": {"partial_rotary_factor": 0.5},

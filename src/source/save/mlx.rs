@@ -74,7 +74,9 @@ pub fn restore(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Report
     let made = Vec::from_iter(changes.iter().filter(|c| c.0).map(|(_, what)| *what));
     if !made.is_empty() {
         let made = made.join(", ");
-        reporter.note(&format!("undoing the changes of an MLX export: {made}"));
+        reporter.note(&format!(
+            "the tensors are laid out as MLX saves them; undoing {made}"
+        ));
     }
     Ok(())
 }
@@ -134,6 +136,11 @@ fn restore_gpt2(checkpoint: &mut Checkpoint, rules: &Rules) -> Result<bool> {
         return Ok(false);
     }
     let names = checkpoint.names_where(|name| ends_with_any(&rules.bare(name), &GPT2_MATRICES));
+    // Other quantizers transpose only what they pack, and a square matrix would not show that.
+    let is_packed = |name: &String| checkpoint.tensor(name).is_ok_and(|t| t.is_computed());
+    if names.iter().any(is_packed) && !names.iter().all(is_packed) {
+        return Ok(false);
+    }
     replace(checkpoint, &names, |matrix| Ok(matrix.transposed()))
 }
 

@@ -4,7 +4,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 
-use super::{configure, refused, renamed, same_as, set, take};
+use super::{EMBEDDING, configure, refused, renamed, same_as, set, take, transposed};
 use crate::support::{TinyModel, Workspace};
 
 /// A delta net, then an attention layer.
@@ -56,6 +56,61 @@ fn transposed_convolutions_show_that_most_norms_have_1_added() {
     same_as(&healthy, &Workspace::with(&saved)).says(&["note", "MLX", "norms with 1 added"]);
 }
 
+#[test]
+fn gpt2s_matrices_are_transposed_back_even_where_they_are_square() {
+    let mut healthy = TinyModel::llama();
+    let rows = healthy.tensors[EMBEDDING].shape[0];
+    healthy.tensors.clear();
+    healthy.config = json!({
+        "model_type": "gpt2", "n_embd": 64, "n_head": 4, "n_layer": 1, "n_positions": 32,
+        "vocab_size": rows,
+    });
+    healthy.add("wte.weight", &[rows, 64]);
+    healthy.add("wpe.weight", &[32, 64]);
+    let modules: [(&str, &[usize]); 7] = [
+        ("ln_f", &[64]),
+        ("h.0.ln_1", &[64]),
+        ("h.0.ln_2", &[64]),
+        ("h.0.attn.c_attn", &[64, 192]),
+        ("h.0.attn.c_proj", &[64, 64]),
+        ("h.0.mlp.c_fc", &[64, 256]),
+        ("h.0.mlp.c_proj", &[256, 64]),
+    ];
+    for (module, shape) in modules {
+        healthy.add(&format!("{module}.weight"), shape);
+        healthy.add(&format!("{module}.bias"), &shape[shape.len() - 1..]);
+    }
+    let mut saved = renamed(&healthy, |name| format!("model.{name}"));
+    for (name, tensor) in &mut saved.tensors {
+        if name.contains(".c_") && name.ends_with("weight") {
+            tensor.values = transposed(&tensor.values, tensor.shape[1]);
+            tensor.shape.reverse();
+        }
+    }
+    same_as(&healthy, &Workspace::with(&saved));
+
+    // With only the first packed, the others may lie either way round.
+    let packed = "model.h.0.attn.c_attn";
+    saved.add(&format!("{packed}.scales"), &[192, 1]);
+    saved.add(&format!("{packed}.biases"), &[192, 1]);
+    take(&mut saved, &format!("{packed}.weight"));
+    saved.config["quantization"] = json!({"bits": 4, "group_size": 64});
+    let saved = with_codes(&saved, packed, 192, &[0; 192 * 32]);
+    refused(&saved, &["c_attn.weight has the shape [192, 64]"]);
+}
+
+/// The saved model, with a module's weight added as rows of 32-bit words.
+fn with_codes(model: &TinyModel, module: &str, rows: usize, bytes: &[u8]) -> Workspace {
+    let workspace = Workspace::with(model);
+    let file = workspace.read("model/model.safetensors");
+    let mut tensors = SafeTensors::deserialize(&file).unwrap().tensors();
+    let codes = TensorView::new(Dtype::U32, vec![rows, bytes.len() / rows / 4], bytes).unwrap();
+    tensors.push((format!("{module}.weight"), codes));
+    let file = safetensors::serialize(tensors, None).unwrap();
+    workspace.write("model/model.safetensors", file);
+    workspace
+}
+
 const MODULE: &str = "model.layers.1.mlp.up_proj";
 const GROUP_SIZE: usize = 32;
 
@@ -88,14 +143,7 @@ fn quantized(bits: usize, settings: serde_json::Value) -> (Workspace, TinyModel)
         &mut saved,
         json!({"quantization": settings, "quantization_config": settings}),
     );
-    let workspace = Workspace::with(&saved);
-    let file = workspace.read("model/model.safetensors");
-    let mut tensors = SafeTensors::deserialize(&file).unwrap().tensors();
-    let packed = TensorView::new(Dtype::U32, vec![64, 2 * bits], &packed).unwrap();
-    tensors.push((weight, packed));
-    let file = safetensors::serialize(tensors, None).unwrap();
-    workspace.write("model/model.safetensors", file);
-    (workspace, plain)
+    (with_codes(&saved, MODULE, 64, &packed), plain)
 }
 
 #[test]
