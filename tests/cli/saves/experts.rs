@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{configure, refused, same_as, set, transposed};
+use super::{CONVERT, configure, refused, set, transposed};
 use crate::support::{TinyModel, Workspace};
 
 const EXPERTS: usize = 4;
@@ -175,10 +175,16 @@ fn every_layout_gives_the_file_of_the_published_one() {
     let (qwen, sarvam) = (Mixture::qwen3_vl(), Mixture::sarvam());
     cases.push((qwen.saved_as("experts.P_proj", FUSED, false), qwen));
     cases.push((sarvam.saved_as(BY_EXPERT, SPLIT, false), sarvam));
+    let converted = |model: &TinyModel| {
+        let workspace = Workspace::with(model);
+        workspace.run(&format!("{CONVERT} --no-verify")).succeeds();
+        workspace.read("out.gguf")
+    };
     for (published, mixture) in cases {
+        let wanted = converted(&published);
         for (pattern, projections, transposes) in layouts {
             let saved = mixture.saved_as(pattern, projections, transposes);
-            same_as(&published, &Workspace::with(&saved));
+            assert!(converted(&saved) == wanted, "{pattern} {projections:?}");
         }
     }
 }
