@@ -52,9 +52,57 @@ impl Matrix {
 
     /// A copy of some columns.
     pub fn columns(&self, range: Range<usize>) -> Self {
+        self.head_columns(self.row_len, range)
+    }
+
+    /// Cuts each row into parts of these lengths.
+    pub fn split<const N: usize>(self, lens: [usize; N]) -> [Self; N] {
+        let mut end = 0;
+        lens.map(|len| {
+            end += len;
+            self.columns(end - len..end)
+        })
+    }
+
+    /// A copy of the same columns of each head, where a row is a run of heads.
+    pub fn head_columns(&self, head_len: usize, range: Range<usize>) -> Self {
+        let heads = self.values.chunks_exact(head_len);
         Self {
-            row_len: range.len(),
-            values: Vec::from_iter(self.rows().map(|row| &row[range.clone()])).concat(),
+            row_len: self.row_len / head_len * range.len(),
+            values: Vec::from_iter(heads.map(|head| &head[range.clone()])).concat(),
+        }
+    }
+
+    /// Joins matrices that have as many rows as each other.
+    pub fn side_by_side(parts: &[&Self]) -> Self {
+        let rows = 0..parts.first().map_or(0, |part| part.row_count());
+        let pieces = rows.flat_map(|row| parts.iter().map(move |part| part.row(row)));
+        Self {
+            row_len: parts.iter().map(|part| part.row_len).sum(),
+            values: Vec::from_iter(pieces).concat(),
+        }
+    }
+
+    /// This and the next two give no row if there is none.
+    pub fn first_row(&self) -> Self {
+        self.select((0..self.row_count()).next())
+    }
+
+    pub fn last_row(&self) -> Self {
+        self.select((0..self.row_count()).next_back())
+    }
+
+    pub fn mean_row(&self) -> Self {
+        let mut mean = Self::zeros(self.row_count().min(1), self.row_len);
+        let share = (self.row_count() as f32).recip();
+        (self.rows()).for_each(|row| add_scaled(&mut mean.values, row, share));
+        mean
+    }
+
+    /// Multiplies each row by its own factor.
+    pub fn scale_rows(&mut self, factors: &[f32]) {
+        for (row, factor) in self.values.chunks_exact_mut(self.row_len).zip(factors) {
+            row.iter_mut().for_each(|x| *x *= factor);
         }
     }
 

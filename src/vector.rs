@@ -27,6 +27,23 @@ pub fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
+/// Within 2e-7.
+#[inline(always)]
+pub fn tanh(x: f32) -> f32 {
+    // Near zero the first form would lose its digits, which a large softcap magnifies.
+    let square = x * x;
+    let series = x * (1.0 - square * (1.0 / 3.0 - square * (2.0 / 15.0 - square * (17.0 / 315.0))));
+    if square < 0.04 {
+        series
+    } else {
+        2.0 * sigmoid(2.0 * x) - 1.0
+    }
+}
+
+pub fn softplus(x: f32) -> f32 {
+    if x > 20.0 { x } else { exp(x).ln_1p() }
+}
+
 pub fn add_scaled(sum: &mut [f32], term: &[f32], factor: f32) {
     for (sum, term) in sum.iter_mut().zip(term) {
         *sum += factor * term;
@@ -64,9 +81,15 @@ pub fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f64 {
 }
 
 pub fn softmax(values: &mut [f32]) {
-    let largest = largest(values);
+    softmax_beside(values, None);
+}
+
+/// As `softmax`, with one more value that takes its share and is then left out.
+pub fn softmax_beside(values: &mut [f32], other: Option<f32>) {
+    let largest = largest(values).max(other.unwrap_or(f32::MIN));
     values.iter_mut().for_each(|x| *x = exp(*x - largest));
-    let scale = sum_of(values, |x| x).recip() as f32;
+    let others_share = other.map_or(0.0, |other| exp(other - largest));
+    let scale = (sum_of(values, |x| x) + f64::from(others_share)).recip() as f32;
     values.iter_mut().for_each(|x| *x *= scale);
 }
 

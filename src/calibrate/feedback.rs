@@ -1,8 +1,8 @@
 //! How each column of a matrix can make up for the errors of the others.
 //!
-//! With the inputs' second moments H = L Lᵀ, a row's errors e cost |e L|². Term j of that holds
-//! only the errors from column j on. So columns are settled from the last to the first, each aiming
-//! to cancel its own term. Bands of columns are sorted by energy, and so are the columns of each,
+//! With the Hessian H = L Lᵀ, which holds the inputs' second moments, a row's errors e cost |e L|². Term j of that holds
+//! only the errors from column j on. So columns are quantized from the last to the first, each
+//! corrected to cancel its own term. Bands of columns are sorted by energy, and so are the columns of each,
 //! which puts the costliest first in line.
 
 use std::num::NonZeroUsize;
@@ -37,7 +37,7 @@ pub struct Feedback {
 
 impl Feedback {
     /// `energies` are above zero, and no less than the columns' sums of squares in units of `unit`².
-    /// `None` if the moments cannot be factored.
+    /// `None` if the Hessian cannot be factored.
     pub fn new(
         inputs: &Matrix,
         energies: &[f32],
@@ -68,7 +68,7 @@ impl Feedback {
         let kept = (1.0 - LEAST_SHRINKAGE) * tokens / (tokens + HALVING_TOKENS * len as f32);
         let gain = |&spread: &f32| (f64::from(kept.sqrt() / spread) / unit) as f32;
         let gains = Vec::from_iter(spreads.iter().map(gain));
-        let mut shares = upper_moments(inputs, &order, &gains, threads);
+        let mut shares = upper_hessian(inputs, &order, &gains, threads);
         shares.view_mut().diagonal_mut().fill(1.0);
 
         let parallelism = Par::rayon(threads.min(parallel::core_count()).get());
@@ -119,10 +119,10 @@ impl Feedback {
 
 /// The sums of products of the inputs' columns, in `order` and times `gains`. Below the diagonal
 /// some are left out.
-fn upper_moments(inputs: &Matrix, order: &[usize], gains: &[f32], threads: NonZeroUsize) -> Matrix {
+fn upper_hessian(inputs: &Matrix, order: &[usize], gains: &[f32], threads: NonZeroUsize) -> Matrix {
     let len = order.len();
     let side = (len / 8).next_multiple_of(64).clamp(192, 512);
-    let mut moments = Matrix::zeros(len, len);
+    let mut hessian = Matrix::zeros(len, len);
     // Rows of a power of two would all fall in the same few lines of the cache.
     let mut sorted = Matrix::zeros(0, len + 16);
     for first in (0..inputs.row_count()).step_by(BLOCK_TOKENS) {
@@ -134,7 +134,7 @@ fn upper_moments(inputs: &Matrix, order: &[usize], gains: &[f32], threads: NonZe
                 *value = input[column] * gain;
             }
         });
-        let mut blocks = matrix::blocks(moments.view_mut(), side, side);
+        let mut blocks = matrix::blocks(hessian.view_mut(), side, side);
         blocks.retain(|block| block.columns.end > block.rows.start);
         parallel::consume(threads, blocks, |block| {
             let [left, right] = [block.rows, block.columns]
@@ -142,5 +142,5 @@ fn upper_moments(inputs: &Matrix, order: &[usize], gains: &[f32], threads: NonZe
             matrix::multiply(block.values, Accum::Add, left.transpose(), right);
         });
     }
-    moments
+    hessian
 }

@@ -4,33 +4,32 @@
 
 mod allocation;
 mod budget;
+mod candidates;
 mod feedback;
-mod menu;
+mod gptq;
+mod original;
 mod quantized;
+mod quantizer;
 mod reference;
 mod sensitivity;
-mod settling;
 mod statistic;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
 
 pub use budget::Budget;
-pub use menu::Menu;
+pub use candidates::Candidates;
 
 use crate::chunks::{Chunks, Text};
 use crate::error::{Result, abridged};
-use crate::graph::{Cost, Decoder, MatrixName, Pass, StoredWeights};
+use crate::graph::{Cost, MatrixName, Network, Pass, StoredWeights};
 use crate::matrix::Matrix;
-use crate::pipeline::GuidedWriter;
+use crate::pipeline::Writer;
 use crate::plan::Model;
-use crate::quant::ScaledRows;
 use crate::report::Reporter;
 use crate::source::Storage;
-use statistic::Statistic;
+use quantizer::Quantizer;
 
 pub const USUAL_CHUNKS: NonZeroUsize = NonZeroUsize::new(32).expect("it is not zero");
 
@@ -41,10 +40,8 @@ pub fn builtin_text() -> Text {
 
 /// A model that is ready to run on its calibration text.
 pub struct Calibration<'a> {
-    decoder: Decoder,
+    network: Network,
     weights: StoredWeights<'a>,
-    /// Each tensor's index in the model.
-    indices: HashMap<String, usize>,
     chunks: Chunks,
     threads: NonZeroUsize,
     reporter: &'a dyn Reporter,
@@ -58,20 +55,17 @@ impl<'a> Calibration<'a> {
         threads: NonZeroUsize,
         reporter: &'a dyn Reporter,
     ) -> Result<Self> {
-        let (decoder, weights) = model.load(storage, chunks.len)?;
+        let (network, weights) = model.load(storage, chunks.len)?;
         Ok(Self {
-            decoder,
+            network,
             weights,
-            indices: (model.tensors.iter().map(|t| t.name.clone()))
-                .zip(0..)
-                .collect(),
             chunks,
             threads,
             reporter,
         })
     }
 
-    /// Tells the time and memory that `write` will take, with those of `Menu::choose` before it.
+    /// Tells the time and memory that `run` will take, with those of `Candidates::choose` before it.
     pub fn forecast(&self, chooses_types: bool) {
         let mut cost = self.cost(self.chunks.tokens.len());
         if chooses_types {
@@ -83,38 +77,25 @@ impl<'a> Calibration<'a> {
         (self.reporter).note(&format!("calibrating on {tokens} tokens takes {forecast}"));
     }
 
-    /// Writes every matrix that the text goes through.
-    pub fn write(&self, writer: &GuidedWriter) -> Result<()> {
-        let starved = Mutex::new(BTreeSet::new());
-        let observe = |inputs: &Matrix, users: &[MatrixName]| {
-            let index = |name: &MatrixName| self.indices[&name.tensor];
-            let types = Vec::from_iter(users.iter().flat_map(|name| writer.new_types(index(name))));
-            if types.is_empty() {
-                return Ok(());
-            }
-            let statistic = Statistic::of(inputs, &types, self.threads);
-            if !statistic.has_feedback() && types.iter().any(|&ty| ScaledRows::supports(ty)) {
-                starved
-                    .lock()
-                    .expect("no holder panics")
-                    .extend(users.iter().map(MatrixName::to_string));
-            }
-            (users.iter()).try_for_each(|name| {
-                writer.write(index(name), name.expert.unwrap_or(0), &statistic)
-            })
+    /// Takes the text through one layer after another. Each matrix is quantized when its inputs
+    /// arrive, and its blocks go to `writer`.
+    pub fn run(&self, model: &Model, writer: &Writer) -> Result<()> {
+        let quantizer = Quantizer::new(model, self.pass(), writer);
+        let observe = |inputs: &Matrix, users: &[MatrixName], threads| {
+            quantizer.quantize(inputs, users, threads)
         };
-        let pass = Pass {
-            observer: Some(&observe),
-            ..self.pass()
-        };
-        (self.reporter).start_steps("calibrating", self.decoder.layer_count as u64);
-        let outcome = pass.run(&self.chunks.tokens, self.chunks.len, &|| {
-            self.reporter.advance(1)
-        });
-        self.reporter.finish();
-        outcome?;
+        let pass = self.pass().observed_by(&observe);
 
-        let starved = starved.into_inner().expect("no holder panics");
+        let mut states = pass.embed(&self.chunks.tokens, self.chunks.len)?;
+        (self.reporter).start_steps("calibrating", self.network.layer_count as u64);
+        for layer in 0..self.network.layer_count {
+            pass.layer(layer, &mut states)?;
+            self.reporter.advance(1);
+        }
+        pass.finish(&states.hidden)?;
+        self.reporter.finish();
+
+        let starved = quantizer.into_starved();
         if !starved.is_empty() {
             self.reporter.note(&format!(
                 "the inputs of {} were too few or all zero, so each weight there is rounded on its own",
@@ -125,26 +106,17 @@ impl<'a> Calibration<'a> {
     }
 
     fn pass(&self) -> Pass<'_> {
-        Pass {
-            decoder: &self.decoder,
-            weights: &self.weights,
-            threads: self.threads,
-            observer: None,
-        }
+        Pass::new(&self.network, &self.weights, self.threads)
     }
 
-    /// Of one pass over `tokens` that gathers moments, factors them and settles every matrix.
+    /// Of one pass over `tokens` that makes the Hessians, factors them and quantizes every matrix.
     fn cost(&self, tokens: usize) -> Cost {
-        let mut cost = self.decoder.cost(&self.weights, tokens, tokens, 0);
+        let mut cost = self.network.cost(tokens, tokens, 0);
         let mut widest = 0f64;
-        for size in self.decoder.matrix_sizes(&self.weights) {
+        for size in self.network.matrix_sizes() {
             let half_square = size.columns * size.columns / 2.0;
             cost.products += size.count * size.rows * half_square;
-            // The others share their inputs with one of these.
-            if ["attn_q", "attn_output", "ffn_up", "ffn_down"]
-                .iter()
-                .any(|stem| size.name.contains(stem))
-            {
+            if !size.shares_inputs {
                 cost.products +=
                     (size.used * tokens as f64 + size.count * size.columns / 3.0) * half_square;
             }

@@ -3,9 +3,8 @@
 use std::num::NonZeroUsize;
 
 use super::feedback::Feedback;
-use super::settling;
+use super::gptq;
 use crate::matrix::Matrix;
-use crate::pipeline::RowEncoder;
 use crate::quant::{self, CodecError, ScaledRows, TensorType};
 
 /// Each column counts as having seen this many average tokens too, so that an expert that saw few
@@ -81,10 +80,9 @@ impl Statistic {
                 .as_ref()
                 .map_or_else(alone, |feedback| feedback.loss(errors))
     }
-}
 
-impl RowEncoder for Statistic {
-    fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError> {
+    /// Encodes whole rows.
+    pub fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError> {
         let Some(feedback) = self.feedback.as_ref().filter(|_| ScaledRows::supports(ty)) else {
             return quant::encode(
                 ty,
@@ -94,6 +92,6 @@ impl RowEncoder for Statistic {
                 out,
             );
         };
-        settling::encode(feedback, ty, values, &self.importance, out)
+        gptq::encode(feedback, ty, values, &self.importance, out)
     }
 }

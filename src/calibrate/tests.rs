@@ -5,7 +5,6 @@ use fastrand::Rng;
 use super::allocation::{Offer, allocate};
 use super::statistic::Statistic;
 use crate::matrix::Matrix;
-use crate::pipeline::RowEncoder;
 use crate::quant::{self, CodecError, ScaledRows, TensorType};
 
 const LEN: usize = 256;

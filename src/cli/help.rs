@@ -36,6 +36,8 @@ const EXAMPLES: &[&str] = &[
     "verify out-Q4_K_M.gguf --model ./my-model",
     "run out.gguf 'Once upon a time'",
     "run out.gguf --chat 'What is the capital of France?'",
+    "embed minilm.gguf 'A sentence.' 'Another one.'",
+    "embed reranker.gguf --query 'Who keeps the light?' 'The keeper does.'",
     "eval out-Q4_K_M.gguf --against out.gguf --text text.txt --chunks 8",
     "imatrix out.gguf --text text.txt -o imatrix.gguf",
     "inspect out.gguf",

@@ -17,9 +17,9 @@ use crate::job::{self, Gathered, Gathering, Source};
 pub struct Arguments {
     /// A GGUF file, a folder or a Hub id
     model: PathBuf,
-    /// The text to run the model on [default: a built-in one]
+    /// A text to run the model on; may be given several times [default: a built-in one]
     #[arg(long, value_name = "FILE")]
-    text: Option<PathBuf>,
+    text: Vec<PathBuf>,
     /// The most chunks of 512 tokens to run
     #[arg(long, value_name = "N", default_value_t = USUAL_CHUNKS)]
     chunks: NonZeroUsize,
@@ -37,7 +37,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let gathering = Gathering {
         model: Source::new(arguments.model, arguments.revision),
         library: arguments.options.library.open()?,
-        text: arguments.text,
+        texts: arguments.text,
         most_chunks: arguments.chunks,
         output: arguments.output,
         threads: arguments.options.threads.count(),

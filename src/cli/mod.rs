@@ -6,6 +6,7 @@ mod calibration_flags;
 mod completions;
 mod convert;
 mod edit;
+mod embed;
 mod eval;
 mod findings;
 mod help;
@@ -67,6 +68,8 @@ enum Command {
     Verify(verify::Arguments),
     /// Generate text from a prompt, to try out a GGUF file
     Run(run::Arguments),
+    /// Give the embeddings of texts, or a reranker's scores
+    Embed(embed::Arguments),
     /// Measure perplexity, and KL divergence from a reference model
     Eval(eval::Arguments),
     /// Make an importance matrix, for --imatrix or llama-quantize
@@ -159,6 +162,7 @@ fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         Some(Command::Eval(arguments)) => eval::run(arguments, terminal),
         Some(Command::Imatrix(arguments)) => imatrix::run(arguments, terminal),
         Some(Command::Run(arguments)) => run::run(arguments, terminal),
+        Some(Command::Embed(arguments)) => embed::run(arguments, terminal),
         Some(Command::Archs(arguments)) => archs::run(arguments, terminal),
         Some(Command::Edit(arguments)) => edit::run(arguments, terminal),
         Some(Command::Inspect(arguments)) => inspect::run(arguments, terminal),

@@ -1,5 +1,6 @@
 //! `convert run`.
 
+use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
@@ -23,6 +24,12 @@ pub struct Arguments {
     /// Put the prompt in the file's chat template, as a user's turn
     #[arg(long)]
     chat: bool,
+    /// Start the model's reply with this text
+    #[arg(long, value_name = "TEXT")]
+    reply: Option<String>,
+    /// Read the prompt this many tokens at a time, to use less memory [default: all at once]
+    #[arg(short, long, value_name = "N")]
+    batch_size: Option<NonZeroUsize>,
     /// Save the prompt's ids, and the logits after each of them
     #[arg(long, value_name = "FILE.safetensors")]
     logits: Option<PathBuf>,
@@ -38,6 +45,8 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         file: arguments.file,
         prompt: arguments.prompt,
         chat: arguments.chat,
+        reply: arguments.reply,
+        batch_len: arguments.batch_size,
         most_tokens: arguments.max_tokens,
         logits: arguments.logits,
         threads: arguments.threads.count(),

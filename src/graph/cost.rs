@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use faer::Accum;
 use indicatif::{HumanBytes, HumanDuration};
 
-use super::decoder::Decoder;
-use super::weights::StoredWeights;
+use super::inventory::MatrixSize;
+use super::network::Network;
 use crate::matrix::{self, Matrix};
 use crate::parallel;
 
@@ -27,59 +27,19 @@ pub struct Cost {
     pub bytes: f64,
 }
 
-/// The size of a layer's matrix, or of each expert in a stack.
-pub struct MatrixSize<'a> {
-    pub name: &'a str,
-    pub rows: f64,
-    pub columns: f64,
-    pub count: f64,
-    /// How many of them one token goes through.
-    pub used: f64,
-}
-
-impl Decoder {
-    pub fn matrix_sizes<'a>(&self, weights: &'a StoredWeights) -> Vec<MatrixSize<'a>> {
-        let in_layers = weights
-            .tensors
-            .iter()
-            .filter(|(name, _)| name.starts_with("blk."));
-        let sizes = in_layers.filter_map(|(name, tensor)| {
-            let (count, used, rows, columns) = match *tensor.shape() {
-                [rows, columns] => (1.0, 1.0, rows, columns),
-                [count, rows, columns] => (
-                    count as f64,
-                    count as f64 * self.expert_share(),
-                    rows,
-                    columns,
-                ),
-                _ => return None,
-            };
-            let (rows, columns) = (rows as f64, columns as f64);
-            Some(MatrixSize {
-                name,
-                rows,
-                columns,
-                count,
-                used,
-            })
-        });
-        sizes.collect()
+impl Network {
+    pub fn matrix_sizes(&self) -> &[MatrixSize] {
+        &self.inventory.matrices
     }
 
-    /// Of the keys and values that are remembered for so many tokens.
-    pub fn past_bytes(&self, tokens: usize) -> f64 {
-        8.0 * tokens as f64 * self.layer_count as f64 * (self.heads.keys * self.heads.len) as f64
+    /// Of the KV cache for so many tokens.
+    pub fn cache_bytes(&self, tokens: usize) -> f64 {
+        4.0 * tokens as f64 * self.inventory.cached_len as f64
     }
 
     /// Of running `tokens` in batches of `batch`, with logits for `scored` of them.
-    pub fn cost(
-        &self,
-        weights: &StoredWeights,
-        tokens: usize,
-        batch: usize,
-        scored: usize,
-    ) -> Cost {
-        let sizes = self.matrix_sizes(weights);
+    pub fn cost(&self, tokens: usize, batch: usize, scored: usize) -> Cost {
+        let sizes = self.matrix_sizes();
         let per_token: f64 = sizes
             .iter()
             .map(|size| size.used * size.rows * size.columns)

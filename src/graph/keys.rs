@@ -1,39 +1,68 @@
 //! The keys under the architecture's prefix.
 
+use std::collections::HashMap;
+
 use super::refusals::misfit;
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, Value};
 
-pub struct Keys<'a> {
+/// Far past any real count, and small enough that a product of two cannot overflow.
+const MAX_COUNT: u64 = 1 << 30;
+
+pub struct Keys {
     /// What messages call the model.
-    pub label: &'a str,
-    pub metadata: &'a Metadata,
+    label: String,
+    values: HashMap<String, Value>,
 }
 
-impl Keys<'_> {
-    /// Far past any real count, and small enough that a product of two cannot overflow.
-    const MAX_COUNT: u64 = 1 << 30;
-
-    pub fn get(&self, key: &str) -> Option<&Value> {
-        self.metadata.architecture_key(key)
+impl Keys {
+    pub fn new(label: &str, metadata: &Metadata) -> Self {
+        let prefix = format!("{}.", metadata.architecture().unwrap_or_default());
+        let own = |(key, value): (&str, &Value)| {
+            Some((key.strip_prefix(&prefix)?.to_owned(), value.clone()))
+        };
+        Self {
+            label: label.into(),
+            values: metadata.iter().filter_map(own).collect(),
+        }
     }
 
-    pub fn integer(&self, key: &str) -> Option<u64> {
-        self.get(key)?.as_u64()
+    pub fn integer(&self, key: &str) -> Option<usize> {
+        as_integer(self.values.get(key)?)
     }
 
     /// Zero counts as absent.
     pub fn count(&self, key: &str) -> Option<usize> {
-        let count = self.integer(key).filter(|&count| count > 0)?;
-        Some(count.min(Self::MAX_COUNT) as usize)
+        self.integer(key).filter(|&count| count > 0)
     }
 
     pub fn required(&self, key: &str) -> Result<usize> {
         self.count(key).ok_or_else(|| self.bad(key))
     }
 
+    /// An item of a list of integers or flags.
+    pub fn item(&self, key: &str, index: usize) -> Option<usize> {
+        match self.values.get(key)? {
+            Value::Array(items) => as_integer(&items.get(index)?),
+            _ => None,
+        }
+    }
+
+    /// For a key that holds one value for all layers, or a list with one for each.
+    pub fn in_layer(&self, key: &str, layer: usize) -> Option<usize> {
+        self.integer(key).or_else(|| self.item(key, layer))
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.integer(key).map(|flag| flag != 0)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.values.get(key)?.as_str()
+    }
+
     pub fn number(&self, key: &str) -> Option<f32> {
-        match self.get(key)? {
+        match self.values.get(key)? {
             Value::F32(number) => Some(*number),
             _ => None,
         }
@@ -45,9 +74,14 @@ impl Keys<'_> {
     }
 
     pub fn bad(&self, key: &str) -> Error {
-        misfit(
-            self.label,
-            format!("its key {key} is missing, or does not fit the model"),
-        )
+        let cause = format!("its key {key} is missing, or does not fit the model");
+        misfit(&self.label, cause)
+    }
+}
+
+fn as_integer(value: &Value) -> Option<usize> {
+    match value {
+        Value::Bool(flag) => Some((*flag).into()),
+        _ => Some(value.as_u64()?.min(MAX_COUNT) as usize),
     }
 }

@@ -4,45 +4,52 @@ use std::fmt::{self, Display};
 
 pub const EMBEDDING: &str = "token_embd.weight";
 pub const HEAD: &str = "output.weight";
-pub const POSITIONS: &str = "position_embd.weight";
 
-/// A matrix: a whole tensor, or one expert of a stack.
+/// A matrix: a whole tensor, or one of a stack.
 #[derive(Clone)]
 pub struct MatrixName {
     pub tensor: String,
-    pub expert: Option<usize>,
+    pub slice: Slice,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Slice {
+    Whole,
+    /// Only the tokens that are routed to it go through it.
+    Expert(usize),
+    /// Every token goes through each matrix of the stack, as with the heads of latent attention.
+    Head(usize),
 }
 
 impl MatrixName {
-    pub fn whole(tensor: String) -> Self {
+    pub fn whole(tensor: &str) -> Self {
         Self {
-            tensor,
-            expert: None,
+            tensor: tensor.into(),
+            slice: Slice::Whole,
+        }
+    }
+}
+
+impl Slice {
+    /// Its place in the stack.
+    pub fn index(self) -> usize {
+        match self {
+            Self::Whole => 0,
+            Self::Expert(index) | Self::Head(index) => index,
         }
     }
 }
 
 impl Display for MatrixName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self.expert {
-            None => write!(out, "{}", self.tensor),
-            Some(expert) => write!(out, "{}[{expert}]", self.tensor),
+        match self.slice {
+            Slice::Whole => write!(out, "{}", self.tensor),
+            slice => write!(out, "{}[{}]", self.tensor, slice.index()),
         }
     }
 }
 
-pub fn layer_weight(layer: usize, stem: &str) -> String {
-    format!("blk.{layer}.{stem}.weight")
-}
-
-pub fn bias_of(weight: &str) -> String {
-    weight.replace(".weight", ".bias")
-}
-
-/// A tensor's layer, if it has one, and the rest of its name.
-pub fn split_layer(name: &str) -> (Option<usize>, &str) {
-    let parts = name
-        .strip_prefix("blk.")
-        .and_then(|rest| rest.split_once('.'));
-    parts.map_or((None, name), |(layer, rest)| (layer.parse().ok(), rest))
+/// 7 for `blk.7.attn_q.weight`.
+pub fn layer_of(name: &str) -> Option<usize> {
+    name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
 }

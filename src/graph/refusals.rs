@@ -1,6 +1,5 @@
-//! The two reasons why a model cannot be run: it is damaged, or it is of a kind that is not covered.
+//! The reasons why a model cannot be run: it is damaged, or it is of a kind that has no graph.
 
-use super::family::FAMILIES;
 use crate::error::Error;
 
 pub fn misfit(label: &str, cause: String) -> Error {
@@ -8,15 +7,18 @@ pub fn misfit(label: &str, cause: String) -> Error {
     Error::invalid(label, cause, remedy)
 }
 
-pub fn lacking(label: &str, tensor: &str) -> Error {
-    misfit(label, format!("it lacks the tensor {tensor}"))
-}
-
-pub fn unsupported(label: &str, what: String) -> Error {
-    let names = Vec::from_iter(FAMILIES.iter().map(|family| family.name)).join(", ");
+pub fn not_finite(label: &str, place: &str) -> Error {
     Error::invalid(
         label,
-        format!("the built-in forward pass does not cover {what}; it runs {names}"),
+        format!("running it gives NaN or infinity in {place}"),
+        "The weights are damaged. Download them again, or use an earlier checkpoint.",
+    )
+}
+
+pub fn unsupported(label: &str, what: &str) -> Error {
+    Error::invalid(
+        label,
+        format!("the built-in forward pass does not cover {what}"),
         "Run the model in llama.cpp. To quantize it well, make a matrix with llama-imatrix and pass it with --imatrix.",
     )
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::naming::OutputName;
 use super::produce::Production;
-use crate::calibrate::{Budget, Calibration, Menu};
+use crate::calibrate::{Budget, Calibration, Candidates};
 use crate::error::{Error, Result};
 use crate::gguf::TensorInfo;
 use crate::plan::{Model, ModelTensor, Output, Plan, PlanOptions};
@@ -25,7 +25,7 @@ pub(super) fn plan_within(
     let targets = name.targets(usual_name, &[budget.nearest_preset(&model)], Some(&label));
     let mut plan = Plan::new(model, &targets, options, reporter)?;
     plan.usual_name = usual_name.into();
-    Menu::new(budget, &plan, options)?;
+    Candidates::new(budget, &plan, options)?;
     Ok(plan)
 }
 
@@ -77,7 +77,7 @@ pub(super) fn prepare<'a>(
     let calibration = Calibration::new(&plan.model, storage, chunks, threads, reporter)?;
     calibration.forecast(budget.is_some());
     if let Some(budget) = budget {
-        let types = Menu::new(budget, plan, options)?.choose(&plan.model, &calibration)?;
+        let types = Candidates::new(budget, plan, options)?.choose(&plan.model, &calibration)?;
         if let Budget::Bytes(_) = budget {
             name_after_types(plan, &types, &production.name);
         }

@@ -1,7 +1,7 @@
 //! From a model and a text to an importance matrix.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::runnable::{Runnable, pass};
 use super::source::Source;
@@ -18,8 +18,8 @@ use crate::report::Reporter;
 pub struct Gathering {
     pub model: Source,
     pub library: Library,
-    /// `None` for the built-in text.
-    pub text: Option<PathBuf>,
+    /// If there are none, the built-in text.
+    pub texts: Vec<PathBuf>,
     pub most_chunks: NonZeroUsize,
     pub output: PathBuf,
     pub threads: NonZeroUsize,
@@ -33,28 +33,29 @@ pub struct Gathered {
 
 pub fn gather_importance(gathering: &Gathering, reporter: &dyn Reporter) -> Result<Gathered> {
     let (output, threads) = (&gathering.output, gathering.threads);
-    pipeline::refuse_unsafe_destination(output, gathering.text.as_slice())?;
-    let text = match &gathering.text {
-        Some(path) => Text::read(path)?,
-        None => calibrate::builtin_text(),
-    };
+    pipeline::refuse_unsafe_destination(output, &gathering.texts)?;
+    let mut texts =
+        (gathering.texts.iter().map(|path| Text::read(path))).collect::<Result<Vec<_>>>()?;
+    if texts.is_empty() {
+        texts.push(calibrate::builtin_text());
+    }
     let cut =
-        |model: &Model| Chunks::cut(&text, gathering.most_chunks, &model.label, &model.metadata);
+        |model: &Model| Chunks::mix(&texts, gathering.most_chunks, &model.label, &model.metadata);
     let (model, chunks) = Runnable::open(&gathering.model, &gathering.library, reporter, cut)?;
     pipeline::refuse_unsafe_destination(output, &model.inputs)?;
     // Models have the same ending.
     if GgufFile::open(output).is_ok_and(|file| file.metadata.text(keys::TYPE) != Some("imatrix")) {
         return Err(pipeline::occupied(output, "is no importance matrix"));
     }
-    let loaded @ (decoder, weights) = &model.load(chunks.len)?;
+    let loaded @ (network, _) = &model.load(chunks.len)?;
 
-    let mut cost = decoder.cost(weights, chunks.tokens.len(), measure::batch_len(&chunks), 0);
-    let sizes = decoder.matrix_sizes(weights).into_iter();
+    let mut cost = network.cost(chunks.tokens.len(), measure::batch_len(&chunks), 0);
+    let sizes = network.matrix_sizes().iter();
     // The sums, and the file that is made of them.
     cost.bytes += 8.0 * sizes.map(|size| size.count * size.columns).sum::<f64>();
     reporter.note(&format!("{chunks} will take {}", cost.forecast(threads)));
 
-    reporter.start_steps("running", (chunks.count() * decoder.layer_count) as u64);
+    reporter.start_steps("running", (chunks.count() * network.layer_count) as u64);
     let importance = Importance::gather(pass(loaded, threads), &chunks, reporter)?;
     reporter.finish();
     let idle = importance.partly_idle();
@@ -65,9 +66,7 @@ pub fn gather_importance(gathering: &Gathering, reporter: &dyn Reporter) -> Resu
         ));
     }
     let entries = importance.entry_count();
-    // The path's folders stay private.
-    let dataset = Path::new(&text.label).file_name().unwrap_or_default();
-    let file = importance.into_file(&dataset.to_string_lossy(), &chunks);
+    let file = importance.into_file(&texts, &chunks);
     pipeline::write_whole(output, &file)?;
     Ok(Gathered {
         entries,

@@ -8,7 +8,7 @@ use super::naming::OutputName;
 use super::{calibration, modelfile, overwrite, types_file};
 use crate::calibrate::Budget;
 use crate::error::Result;
-use crate::pipeline::{self, GuidedWriter, PendingFile};
+use crate::pipeline::{self, PendingFile, Writer};
 use crate::plan::{Model, Plan, PlanOptions, Preset};
 use crate::report::Reporter;
 use crate::source::Storage;
@@ -109,8 +109,11 @@ impl Production {
         if !self.force {
             overwrite::check_plan(plan, inputs, Some((storage, self.threads)))?;
         }
-        let guide = |writer: &GuidedWriter| calibration.map_or(Ok(()), |c| c.write(writer));
-        let pending = pipeline::write(plan, storage, guide, self.threads, reporter)?;
+        let writer = Writer::create(plan)?;
+        if let Some(calibration) = calibration {
+            calibration.run(&plan.model, &writer)?;
+        }
+        let pending = writer.finish(storage, self.threads, reporter)?;
         let findings = self.check_written(plan, &pending, storage, reporter)?;
         PendingFile::commit_all(pending)?;
         pipeline::note_stale_files(first_files(), inputs, reporter);

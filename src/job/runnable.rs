@@ -8,7 +8,7 @@ use super::source::Source;
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::split;
-use crate::graph::{Decoder, Pass, StoredWeights};
+use crate::graph::{Network, Pass, StoredWeights};
 use crate::plan::Model;
 use crate::report::{Reporter, Silent};
 use crate::source::{GgufModel, Storage};
@@ -25,7 +25,7 @@ impl Runnable {
     pub fn from_file(path: &Path) -> Result<Self> {
         let file = GgufModel::open(path)?;
         let model = Model::from_gguf(&file);
-        Decoder::require_support(&model.label, &model.metadata)?;
+        Network::require_graph(&model.label, &model.metadata)?;
         Ok(Self {
             model,
             inputs: file.paths().collect(),
@@ -62,7 +62,7 @@ impl Runnable {
         draft.leave_prompts_open(&tokenizer, &Default::default());
         drop(tokenizer);
         let outline = draft.model(&Silent)?;
-        Decoder::require_support(&outline.label, &outline.metadata)?;
+        Network::require_graph(&outline.label, &outline.metadata)?;
         let prepared = prepare(&outline)?;
         let files = draft.fetch_weights()?;
         let runnable = Self {
@@ -79,20 +79,15 @@ impl Runnable {
     }
 
     /// For sequences of at most `longest` tokens.
-    pub fn load(&self, longest: usize) -> Result<(Decoder, StoredWeights<'_>)> {
+    pub fn load(&self, longest: usize) -> Result<(Network, StoredWeights<'_>)> {
         self.model.load(&*self.storage, longest)
     }
 }
 
 /// A forward pass that nothing observes.
 pub(super) fn pass<'a>(
-    (decoder, weights): &'a (Decoder, StoredWeights),
+    (network, weights): &'a (Network, StoredWeights),
     threads: NonZeroUsize,
 ) -> Pass<'a> {
-    Pass {
-        decoder,
-        weights,
-        threads,
-        observer: None,
-    }
+    Pass::new(network, weights, threads)
 }

@@ -31,6 +31,21 @@ impl FileTokenizer {
         ids.map_err(|error| error.about(&self.label))
     }
 
+    /// Without the tokens that open and close a text.
+    pub fn encode_bare(&self, text: &str, parse_special: bool) -> Result<Vec<TokenId>> {
+        let options = EncodeOptions {
+            add_special: false,
+            parse_special,
+        };
+        self.encode(text, options)
+    }
+
+    /// The tokens that the file asks for before a text, and after it.
+    pub fn frame(&self) -> Result<(Option<TokenId>, Option<TokenId>)> {
+        let frame = self.vocabulary().prompt_frame();
+        frame.map_err(|error| error.about(&self.label))
+    }
+
     pub fn decode(&self, ids: &[TokenId], with_special: bool) -> Result<Vec<u8>> {
         let text = self.tokenizer.decode(ids, with_special);
         text.map_err(|error| error.about(&self.label))

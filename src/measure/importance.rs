@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use crate::chunks::Chunks;
+use crate::chunks::{Chunks, Text};
 use crate::error::{Error, Result};
 use crate::gguf::{Layout, Metadata, Strings, TensorInfo, keys};
-use crate::graph::{MatrixName, Pass};
+use crate::graph::{MatrixName, Pass, Slice};
 use crate::matrix::Matrix;
 use crate::quant::{self, TensorType};
 use crate::report::Reporter;
@@ -15,11 +15,11 @@ use crate::vector::add_scaled;
 /// By the name of the tensor that each entry describes.
 pub struct Importance(BTreeMap<String, Entry>);
 
-/// Has a row of sums and a count for each expert, or for the one matrix.
+/// Has a row of sums and a count for each expert. The matrices of any other tensor share one row.
 #[derive(Default)]
 struct Entry {
     /// Of each column's squared inputs.
-    sums: Matrix,
+    sums: Vec<f32>,
     counts: Vec<u64>,
 }
 
@@ -27,27 +27,26 @@ impl Importance {
     /// Reports one step for each layer of each chunk.
     pub fn gather(pass: Pass, chunks: &Chunks, reporter: &dyn Reporter) -> Result<Self> {
         let entries = Mutex::new(BTreeMap::<String, Entry>::new());
-        let observe = |inputs: &Matrix, users: &[MatrixName]| {
+        let observe = |inputs: &Matrix, users: &[MatrixName], _| {
             let sums = inputs.column_squares::<f32>();
             let mut entries = entries.lock().expect("no holder panics");
-            // As llama-imatrix does, this leaves out the head.
-            for user in users.iter().filter(|user| user.tensor != pass.decoder.head) {
+            for user in users {
                 let entry = entries.entry(user.tensor.clone()).or_default();
-                entry.add(user.expert.unwrap_or(0), &sums, inputs.row_count());
+                entry.add(user.slice, &sums, inputs.row_count());
             }
             Ok(())
         };
-        let observer = Some(&observe as _);
         for batch in super::batches(chunks) {
             let count = (batch.len() / chunks.len) as u64;
-            Pass { observer, ..pass }.run(batch, chunks.len, &|| reporter.advance(count))?;
+            pass.observed_by(&observe)
+                .run(batch, chunks.len, &|| reporter.advance(count))?;
         }
         let entries = entries.into_inner().expect("no holder panics");
-        let overflows = |(_, entry): &(_, &Entry)| !quant::all_finite(&entry.sums.values);
+        let overflows = |(_, entry): &(_, &Entry)| !quant::all_finite(&entry.sums);
         match entries.iter().find(overflows) {
             None => Ok(Self(entries)),
             Some((name, _)) => Err(Error::invalid(
-                &pass.decoder.label,
+                &pass.network.label,
                 format!("the inputs of {name} are too large to sum"),
                 "The weights are damaged. Download them again, or use an earlier checkpoint.",
             )),
@@ -65,15 +64,22 @@ impl Importance {
     }
 
     /// The whole GGUF file.
-    pub fn into_file(self, dataset: &str, chunks: &Chunks) -> Vec<u8> {
+    pub fn into_file(self, texts: &[Text], chunks: &Chunks) -> Vec<u8> {
         let mut metadata = Metadata::default();
         metadata.set(keys::TYPE, "imatrix");
-        metadata.set("imatrix.datasets", Strings::from_iter([dataset]));
+        metadata.set(
+            "imatrix.datasets",
+            Strings::from_iter(texts.iter().map(Text::file_name)),
+        );
         metadata.set("imatrix.chunk_count", chunks.count() as u32);
         metadata.set("imatrix.chunk_size", chunks.len as u32);
 
         let (mut infos, mut tensors) = (Vec::new(), Vec::new());
         for (name, Entry { sums, counts }) in self.0 {
+            let sums = Matrix {
+                row_len: sums.len() / counts.len(),
+                values: sums,
+            };
             let counts = Matrix {
                 row_len: 1,
                 values: counts.iter().map(|&count| count as f32).collect(),
@@ -103,13 +109,13 @@ impl Importance {
 }
 
 impl Entry {
-    fn add(&mut self, expert: usize, sums: &[f32], count: usize) {
-        if expert >= self.counts.len() {
-            self.counts.resize(expert + 1, 0);
-            self.sums.row_len = sums.len();
-            self.sums.values.resize((expert + 1) * sums.len(), 0.0);
+    fn add(&mut self, slice: Slice, sums: &[f32], count: usize) {
+        let start = slice.index() * sums.len();
+        (self.sums).resize(self.sums.len().max(start + sums.len()), 0.0);
+        add_scaled(&mut self.sums[start..], sums, 1.0);
+        if !matches!(slice, Slice::Head(1..)) {
+            (self.counts).resize(self.counts.len().max(slice.index() + 1), 0);
+            self.counts[slice.index()] += count as u64;
         }
-        add_scaled(self.sums.row_mut(expert), sums, 1.0);
-        self.counts[expert] += count as u64;
     }
 }

@@ -35,14 +35,16 @@ impl<'a> Predictions<'a> {
     ) -> Result<Self> {
         let count = (batch.len() / chunk_len) as u64;
         let states = pass.run(batch, chunk_len, &|| reporter.advance(count))?;
-        let chunks = (0..batch.len()).step_by(chunk_len).map(|first| {
-            let Range { start, end } = scored_positions(chunk_len);
-            let (start, end) = (first + start, first + end);
-            (states.select(start..end), &batch[start + 1..=end])
+        // A sequence's rows are those of its chunk's last tokens.
+        let (positions, len) = (scored_positions(chunk_len), states.sequence_len());
+        let chunks = batch.chunks(chunk_len).enumerate().map(|(chunk, tokens)| {
+            let rows = (positions.clone()).map(|position| (chunk + 1) * len + position - chunk_len);
+            let finished = pass.finish(&states.hidden.select(rows))?;
+            Ok((finished, &tokens[positions.start + 1..=positions.end]))
         });
         Ok(Self {
             pass,
-            chunks: chunks.collect(),
+            chunks: chunks.collect::<Result<_>>()?,
         })
     }
 }

@@ -13,11 +13,6 @@ use crate::source::{Reader, Storage};
 /// Weights that are read and encoded together, so that they stay in the core's cache.
 const BATCH_LEN: u64 = 1 << 16;
 
-/// Encodes rows of one matrix.
-pub trait RowEncoder: Sync {
-    fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError>;
-}
-
 pub struct Destination<'a> {
     pub file: &'a PendingFile,
     pub info: &'a TensorInfo,
@@ -30,8 +25,6 @@ pub struct Job<'a> {
     /// Whole rows, by flat position.
     pub weights: Range<u64>,
     pub destinations: &'a [Destination<'a>],
-    /// In place of the usual one. It is given the job whole.
-    pub encoder: Option<&'a dyn RowEncoder>,
 }
 
 impl Job<'_> {
@@ -83,12 +76,9 @@ impl<'a> Worker<'a> {
         }
 
         let row_len = tensor.data.row_len();
-        let step = job
-            .encoder
-            .map_or(BATCH_LEN.next_multiple_of(row_len), |_| end - start);
-        let encode = |ty, values: &[f32], out: &mut [u8]| match job.encoder {
-            Some(encoder) => encoder.encode(ty, values, out),
-            None => quant::encode(ty, values, row_len as usize, importance.as_deref(), out),
+        let step = BATCH_LEN.next_multiple_of(row_len);
+        let encode = |ty, values: &[f32], out: &mut [u8]| {
+            quant::encode(ty, values, row_len as usize, importance.as_deref(), out)
         };
         for first in (start..end).step_by(step as usize) {
             let batch = first..end.min(first + step);

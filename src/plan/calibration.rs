@@ -6,7 +6,7 @@ use super::model::Model;
 use crate::chunks::{Chunks, Text};
 use crate::error::Result;
 use crate::gguf::{Metadata, keys};
-use crate::graph::Decoder;
+use crate::graph::Network;
 use crate::quant::{ScaledRows, TensorType};
 use crate::report::Reporter;
 
@@ -28,7 +28,7 @@ pub fn open(
     reporter: &dyn Reporter,
 ) -> Result<Chunks> {
     let CalibrationOptions { texts, chunk_count } = options;
-    Decoder::require_support(&model.label, &model.metadata)?;
+    Network::require_graph(&model.label, &model.metadata)?;
     let chunks = Chunks::mix(texts, *chunk_count, &model.label, &model.metadata)?;
     if chunks.count() < chunk_count.get() {
         let labels = Vec::from_iter(texts.iter().map(|text| &*text.label)).join(" and ");

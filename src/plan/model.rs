@@ -6,7 +6,7 @@ use super::preset::Preset;
 use super::roles::is_quantizable;
 use crate::error::Result;
 use crate::gguf::{Metadata, keys, split};
-use crate::graph::{Decoder, StoredWeights};
+use crate::graph::{Network, StoredWeights};
 use crate::quant::{self, TensorType};
 use crate::source::{GgufModel, Storage, Tensor};
 
@@ -84,14 +84,14 @@ impl Model {
         &self,
         storage: &'a dyn Storage,
         longest: usize,
-    ) -> Result<(Decoder, StoredWeights<'a>)> {
+    ) -> Result<(Network, StoredWeights<'a>)> {
         let tensors = self
             .tensors
             .iter()
             .map(|t| (t.name.clone(), t.data.clone()));
         let weights = StoredWeights::new(tensors, storage);
-        let decoder = Decoder::new(&self.label, &self.metadata, &weights, longest)?;
-        Ok((decoder, weights))
+        let network = Network::new(&self.label, &self.metadata, &weights, longest)?;
+        Ok((network, weights))
     }
 
     pub fn weight_count(&self) -> u64 {

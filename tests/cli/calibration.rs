@@ -142,7 +142,7 @@ fn bad_requests_are_refused_and_write_nothing() {
         run(flags).exits(2);
     }
     let other =
-        "--outtype Q4_0 --calibrate --no-verify --override-kv llama.attention.causal=bool:false";
+        "--outtype Q4_0 --calibrate --no-verify --override-kv general.architecture=str:rwkv7";
     run(other).fails(&["does not cover", "--imatrix"]);
     assert_eq!(workspace.files(), ["empty.txt", "short.txt", "text.txt"]);
 }

@@ -120,7 +120,10 @@ fn refuses_before_any_work() {
         ("--against m-F32.gguf --revision v2", "no revisions"),
         ("--against model --plot t.svg", "would replace the input"),
         ("--against model --plot absent/p.svg", "no folder"),
-        ("bad.gguf", "bad.gguf: the shape"),
+        (
+            "bad.gguf",
+            "bad.gguf: its tensor blk.0.attn_q.weight has the shape",
+        ),
     ] {
         let run = workspace.run(&format!("eval m-Q8_0.gguf {options} --text t.svg"));
         assert!(!run.fails(&[says]).stderr.contains("will take"));

@@ -9,6 +9,7 @@ mod compatibility;
 mod convert;
 mod drop_in;
 mod edit;
+mod embed;
 mod embedders;
 mod encoder_settings;
 mod encodings;

@@ -52,6 +52,15 @@ fn stops_at_a_stop_token_the_limit_or_the_context() {
 }
 
 #[test]
+fn a_reply_is_continued_and_the_batch_size_changes_nothing() {
+    let workspace = reciting(&["a", "b", "c", "d", "<|im_end|>"]);
+    for flags in ["", "--batch-size 1", "-b 2"] {
+        let line = format!("run m.gguf xya --reply b {flags}");
+        assert_eq!(workspace.run(line.trim()).succeeds().stdout, "cd\n");
+    }
+}
+
+#[test]
 fn prints_whole_characters_and_no_escapes() {
     // The bytes of é, then ESC.
     let workspace = reciting(&["a", "Ã", "©", "ě", "<|im_end|>"]);
@@ -104,9 +113,9 @@ fn refuses_what_it_cannot_run() {
         .run("run v.gguf a")
         .fails(&["v.gguf", "token_embd.weight"]);
     let rename =
-        "quantize COPY m.gguf o.gguf --no-verify --override-kv general.architecture=str:phi3";
+        "quantize COPY m.gguf o.gguf --no-verify --override-kv general.architecture=str:rwkv7";
     workspace.run(rename).succeeds();
-    workspace.run("run o.gguf a").fails(&["phi3", "--imatrix"]);
+    workspace.run("run o.gguf a").fails(&["rwkv7", "--imatrix"]);
 }
 
 #[test]

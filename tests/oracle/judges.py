@@ -21,6 +21,10 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A right conversion differs by about 0.0003, a lost rope setting by 0.3.
 MAX_LOGIT_ERROR = 0.005
 
+# Options of the runtime. Keys and values in f32 (type 0), since rounding them can change which
+# experts are chosen, and YaRN's ramp as the file has it.
+EXACT = {"type_k": 0, "type_v": 0, "yarn_beta_fast": -1, "yarn_beta_slow": -1}
+
 # The presets that llama-quantize refuses without an importance matrix.
 NEED_MATRIX = [
     "Q2_K_S",

@@ -1,12 +1,29 @@
 """Calibrated files, judged by llama.cpp against its own importance matrix and quantizer."""
 
+import json
 import re
+from contextlib import closing
 
+import numpy as np
 import pytest
+import torch
 from cases import all_cases
+from embeddings import centred_error, runtime_embeddings, runtime_reply_logits
 from gguf import GGUFReader
-from judges import ROOT, SMOLLM2, convert, hub_model, tool
+from judges import (
+    EXACT,
+    ROOT,
+    SMOLLM2,
+    convert,
+    hub_model,
+    load,
+    relative_error,
+    runtime_logits,
+    tool,
+)
+from models import to_f32
 
+CASES = all_cases()
 TEXT = (ROOT / "src/calibrate/text.txt").read_text()
 
 
@@ -45,25 +62,78 @@ def test_calibration_beats_an_importance_matrix_in_the_same_types(divergence):
     assert own < 0.8 * peer
 
 
-@pytest.mark.parametrize(
-    "case", ["llama-biases", "qwen3moe", "mixtral", "gemma3", "cohere2", "sarvam", "gpt2"]
-)
-def test_calibrated_families_run_in_llama_cpp(case, tmp_path):
-    case = all_cases()[case]
-    model, errors = case.build(tmp_path), []
-    for flags in [["--outtype", "Q4_0"], ["--outtype", "Q4_0", "--calibrate"], ["--target-bpw", 8]]:
-        convert("--model", tmp_path, tmp_path / "out.gguf", *flags)
-        convert("verify", tmp_path / "out.gguf", "--model", tmp_path)
-        errors.append(case.error(model, tmp_path / "out.gguf"))
-    print(errors)
-    plain, calibrated, larger = errors
-    # Random tokens are unlike any text, so calibration need not help here.
-    assert calibrated != plain and calibrated < 1.5 * plain
-    assert larger < plain
+def unseen_ids(gguf, count):
+    """Four sequences from the end of the text, which calibration does not reach."""
+    with closing(load(gguf, vocab_only=True)) as model:
+        ids = model.tokenize(TEXT[-20000:].encode(), add_bos=False)
+    return [ids[start : start + count] for start in range(0, 4000, 1000)]
+
+
+def log_probabilities(gguf, texts):
+    logits = np.concatenate([runtime_logits(gguf, ids, **EXACT) for ids in texts])
+    return torch.tensor(logits).double().log_softmax(-1)
+
+
+def divergences(source, files):
+    """Each file's mean KL divergence in llama.cpp."""
+    texts = unseen_ids(source, 200)
+    wanted, *found = (log_probabilities(gguf, texts) for gguf in [source, *files])
+    return [float((wanted.exp() * (wanted - one)).sum(-1).mean()) for one in found]
+
+
+def embedding_errors(source, files):
+    texts = unseen_ids(source, 100)
+    wanted, *found = (np.array(runtime_embeddings(gguf, texts)) for gguf in [source, *files])
+    return [relative_error(one, wanted) ** 2 for one in found]
+
+
+def reply_errors(source, files):
+    texts = unseen_ids(source, 100)
+    wanted, *found = (
+        np.concatenate([runtime_reply_logits(gguf, ids[:50], ids[50:]) for ids in texts])
+        for gguf in [source, *files]
+    )
+    return [centred_error(one, wanted) ** 2 for one in found]
+
+
+GENERATORS = ["llama-biases", "qwen3moe", "mixtral", "gemma3", "cohere2", "sarvam", "gpt2"]
+GENERATORS += ["qwen35", "gemma4", "gemma4-experts", "gptoss", "deepseek3", "granitehybrid"]
+GENERATORS += ["phi3", "lfm2", "mamba", "llama4", "nemotronhmoe"]
+MEASURES = dict.fromkeys(GENERATORS, divergences) | {"t5-flan": reply_errors}
+MEASURES |= dict.fromkeys(["bert-masked", "modern_bert", "t5_encoder"], embedding_errors)
+
+
+@pytest.mark.parametrize("case", MEASURES)
+def test_calibration_lowers_the_divergence_in_llama_cpp(case, tmp_path):
+    CASES[case].build(tmp_path)
+    runs = [["--outtype", "Q4_0"], ["--outtype", "Q4_0", "--calibrate"], ["--target-bpw", 9]]
+    files = [tmp_path / f"{number}.gguf" for number in range(len(runs))]
+    for file, flags in zip(files, runs, strict=True):
+        convert("--model", tmp_path, file, *flags)
+        convert("verify", file, "--model", tmp_path)
+    plain, calibrated, larger = MEASURES[case](to_f32(tmp_path), files)
+    print(f"{case}: {calibrated / plain:.2f} and {larger / plain:.2f} of {plain:.5f}")
+    assert calibrated < 0.95 * plain
+    assert larger < calibrated
+
+
+@pytest.mark.parametrize("case", sorted({case.split("-")[0] for case in CASES}))
+def test_every_family_calibrates(case, tmp_path):
+    model = CASES[case].build(tmp_path)
+    matrix, gguf, few = tmp_path / "imatrix.gguf", tmp_path / "q.gguf", ["--chunks", 2]
+    convert("imatrix", tmp_path, "-o", matrix, *few)
+    convert("--model", tmp_path, gguf, "--outtype", "Q4_0", "--imatrix", matrix)
+    convert("--model", tmp_path, tmp_path / "c.gguf", "--outtype", "Q4_0", "--calibrate", *few)
+    # Unrelated outputs differ by 1.4.
+    assert CASES[case].error(model, tmp_path / "c.gguf") < 0.6
+    if CASES[case].generates:
+        text = ["--text", ROOT / "src/calibrate/text.txt", *few, "--json"]
+        result = json.loads(convert("eval", gguf, "--against", tmp_path, *text).stdout)
+        assert 0 < result["files"][0]["kl_mean"]["value"] < 0.5
 
 
 def test_a_target_leaves_an_unmeasured_head_unquantized(tmp_path):
-    all_cases()["qwen3_classifier"].build(tmp_path)
+    CASES["qwen3_classifier"].build(tmp_path)
     convert("--model", tmp_path, tmp_path / "out.gguf", "--target-bpw", 6, "--chunks", 2)
     types = {t.name: t.tensor_type.name for t in GGUFReader(tmp_path / "out.gguf").tensors}
     assert types["cls.output.weight"] == "F16"

@@ -61,19 +61,26 @@ def read(path):
 
 
 # Gemma 3's tokenizer opens each chunk with BOS.
-@pytest.mark.parametrize("case", ["llama", "gemma3-published", "qwen3moe", "sarvam"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        *["llama", "gemma3-published", "qwen3moe", "sarvam", "qwen35", "qwen35moe"],
+        *["gemma4", "gemma4-experts", "gptoss", "deepseek3", "granitehybrid"],
+    ],
+)
 def test_imatrix_agrees_with_llama_imatrix_and_serves_llama_quantize(case, tmp_path):
     all_cases()[case].build(tmp_path)
     edit_config(tmp_path, max_position_embeddings=512)
     gguf, ours, theirs = to_f32(tmp_path), tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
     convert("imatrix", tmp_path, "--text", TEXT, "--chunks", 2, "-o", ours)
     options = ["-f", TEXT.name, "-c", 512, "--chunks", 2, "-o", theirs]
+    # Keys in 16 bits can change which experts are chosen.
+    options += ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]
     tool("llama-imatrix", "-m", gguf, *options, cwd=TEXT.parent)
 
     (keys, found), (wanted_keys, wanted) = read(ours), read(theirs)
     assert keys == wanted_keys
-    # Routers are never quantized.
-    assert sorted(found) == sorted(name for name in wanted if "ffn_gate_inp" not in name)
+    assert sorted(found) == sorted(wanted)
     assert all(found[name].shape == wanted[name].shape for name in found)
     worst = max(relative_error(found[name], wanted[name]) for name in found)
     print(f"{case}: {worst:.5f}")
@@ -86,4 +93,5 @@ def test_imatrix_agrees_with_llama_imatrix_and_serves_llama_quantize(case, tmp_p
 
     plain, guided = quantized(), quantized("--imatrix", ours)
     for name in (name.removesuffix(".counts") for name in found if name.endswith(".counts")):
-        assert not np.array_equal(plain[name], guided[name]), name
+        # What llama-quantize leaves in floating point, such as a router, cannot change.
+        assert plain[name].dtype != np.uint8 or not np.array_equal(plain[name], guided[name]), name

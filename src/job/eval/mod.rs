@@ -20,7 +20,7 @@ use crate::measure::{self, Divergence, Estimate, Predictions};
 use crate::pipeline;
 use crate::plan::Model;
 use crate::report::Reporter;
-use trial::{Entrant, Trial};
+use trial::{Candidate, Trial};
 
 pub struct Evaluation {
     /// At least one.
@@ -61,10 +61,10 @@ pub fn evaluate(evaluation: &Evaluation, reporter: &dyn Reporter) -> Result<Eval
         let trial = Trial::new(&text, evaluation.most_chunks, model)?;
         let mut problems = Problems::default();
         let admit = |path: &PathBuf| evaluation.admit(&trial, &Runnable::from_file(path)?, path);
-        let entrants = Vec::from_iter(paths.iter().filter_map(|path| problems.keep(admit(path))));
-        problems.into_result().map(|()| (trial, entrants))
+        let candidates = Vec::from_iter(paths.iter().filter_map(|path| problems.keep(admit(path))));
+        problems.into_result().map(|()| (trial, candidates))
     };
-    let (reference, (trial, mut entrants)) = match &evaluation.reference {
+    let (reference, (trial, mut candidates)) = match &evaluation.reference {
         Some(source) => {
             let (model, prepared) = Runnable::open(source, &evaluation.library, reporter, prepare)?;
             (Some((model, &source.location)), prepared)
@@ -77,16 +77,14 @@ pub fn evaluate(evaluation: &Evaluation, reporter: &dyn Reporter) -> Result<Eval
     let reference = reference.as_ref().map(|(model, _)| model.load(chunks.len));
     let reference = reference.transpose()?;
 
-    let everyone = || entrants.iter().chain(&judge);
+    let everyone = || candidates.iter().chain(&judge);
     let mut cost = Cost {
         products: everyone().map(|one| one.cost.products).sum(),
         bytes: everyone().map(|one| one.cost.bytes).fold(0.0, f64::max),
     };
-    if let Some((decoder, weights)) = &reference {
+    if let Some((network, _)) = &reference {
         // Its head runs again for each file.
-        cost.products += decoder
-            .cost(weights, 0, 0, paths.len() * trial.scored())
-            .products;
+        cost.products += network.cost(0, 0, paths.len() * trial.scored()).products;
     }
     reporter.note(&format!("{chunks} will take {}", cost.forecast(threads)));
     let steps: usize = everyone().map(|one| one.steps).sum();
@@ -98,11 +96,11 @@ pub fn evaluate(evaluation: &Evaluation, reporter: &dyn Reporter) -> Result<Eval
         if let Some((judge, wanted)) = judge.as_mut().zip(wanted.as_ref()) {
             judge.scores.add(wanted, None, reporter)?;
         }
-        for (entrant, path) in entrants.iter_mut().zip(paths) {
+        for (candidate, path) in candidates.iter_mut().zip(paths) {
             let file = Runnable::from_file(path)?;
             let loaded = trial.load(&file)?;
             let own = Predictions::new(pass(&loaded, threads), batch, chunks.len, reporter)?;
-            entrant.scores.add(&own, wanted.as_ref(), reporter)?;
+            candidate.scores.add(&own, wanted.as_ref(), reporter)?;
         }
     }
     reporter.finish();
@@ -111,14 +109,14 @@ pub fn evaluate(evaluation: &Evaluation, reporter: &dyn Reporter) -> Result<Eval
         chunk_size: chunks.len,
         scored_tokens: trial.scored(),
         reference: judge.map(Standing::from),
-        files: entrants.into_iter().map(Standing::from).collect(),
+        files: candidates.into_iter().map(Standing::from).collect(),
     })
 }
 
 impl Evaluation {
-    fn admit(&self, trial: &Trial, model: &Runnable, name: &Path) -> Result<Entrant> {
+    fn admit(&self, trial: &Trial, model: &Runnable, name: &Path) -> Result<Candidate> {
         self.protect(&model.inputs)?;
-        trial.admit(model, name, self.threads)
+        trial.admit(model, name)
     }
 
     fn protect(&self, inputs: &[PathBuf]) -> Result<()> {
@@ -127,13 +125,13 @@ impl Evaluation {
     }
 }
 
-impl From<Entrant> for Standing {
-    fn from(entrant: Entrant) -> Self {
+impl From<Candidate> for Standing {
+    fn from(candidate: Candidate) -> Self {
         Self {
-            name: entrant.name,
-            bytes: entrant.bytes,
-            perplexity: entrant.scores.perplexity(),
-            divergence: entrant.scores.into_divergence(),
+            name: candidate.name,
+            bytes: candidate.bytes,
+            perplexity: candidate.scores.perplexity(),
+            divergence: candidate.scores.into_divergence(),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use crate::chunks::{Chunks, Text};
 use crate::error::{Error, Result};
-use crate::graph::{Cost, Decoder, StoredWeights};
-use crate::job::runnable::{Runnable, pass};
+use crate::graph::{Cost, Network, StoredWeights};
+use crate::job::runnable::Runnable;
 use crate::measure::{self, Scores};
 use crate::plan::Model;
 use crate::tokenizer::{TokenId, Vocabulary};
@@ -20,7 +20,7 @@ pub struct Trial {
 }
 
 /// What is known of a model before it runs.
-pub struct Entrant {
+pub struct Candidate {
     pub name: String,
     pub bytes: u64,
     pub cost: Cost,
@@ -41,36 +41,33 @@ impl Trial {
         self.chunks.count() * measure::scored_positions(self.chunks.len).len()
     }
 
-    pub fn admit(&self, file: &Runnable, name: &Path, threads: NonZeroUsize) -> Result<Entrant> {
+    pub fn admit(&self, file: &Runnable, name: &Path) -> Result<Candidate> {
         self.require_same_vocabulary(&file.model)?;
-        let (decoder, weights) = self.load(file)?;
+        let (network, _) = self.load(file)?;
         let (chunks, batch_len) = (&self.chunks, measure::batch_len(&self.chunks));
-        let mut cost = decoder.cost(&weights, chunks.tokens.len(), batch_len, self.scored());
+        let mut cost = network.cost(chunks.tokens.len(), batch_len, self.scored());
         // Half a chunk's logits and half a batch's states, for it and for the reference.
         cost.bytes +=
-            4.0 * (chunks.len * decoder.vocabulary_len + batch_len * decoder.width) as f64;
-        // Hours of work must not end at the last file's missing tensor.
-        let loaded = (decoder, weights);
-        let pass = pass(&loaded, threads);
-        pass.logits(&pass.run(&chunks.tokens[..1], 1, &|| ())?)?;
-        Ok(Entrant {
+            4.0 * (chunks.len * network.vocabulary_len + batch_len * network.width) as f64;
+        Ok(Candidate {
             name: name.display().to_string(),
             bytes: file.byte_len()?,
             cost,
-            steps: chunks.count() * (loaded.0.layer_count + 1),
+            steps: chunks.count() * (network.layer_count + 1),
             scores: Scores::default(),
         })
     }
 
-    pub fn load<'a>(&self, file: &'a Runnable) -> Result<(Decoder, StoredWeights<'a>)> {
-        let (decoder, weights) = file.load(self.chunks.len)?;
-        let (rows, tokens) = (decoder.vocabulary_len, self.vocabulary.len());
+    pub fn load<'a>(&self, file: &'a Runnable) -> Result<(Network, StoredWeights<'a>)> {
+        let (network, weights) = file.load(self.chunks.len)?;
+        network.require_generation()?;
+        let (rows, tokens) = (network.vocabulary_len, self.vocabulary.len());
         if rows == tokens {
-            return Ok((decoder, weights));
+            return Ok((network, weights));
         }
         let cause = format!("its embedding has {rows} rows for {tokens} tokens");
         Err(Error::invalid(
-            decoder.label,
+            network.label,
             cause,
             "Convert the model again.",
         ))

@@ -11,7 +11,9 @@ use serde::Serialize;
 
 use super::runnable::{Runnable, pass};
 use super::tokenize::FileTokenizer;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::graph::{Cache, Pass};
+use crate::matrix::Matrix;
 use crate::report::Reporter;
 use crate::tokenizer::TokenId;
 use crate::vector::index_of_largest;
@@ -24,7 +26,11 @@ pub struct Prompting {
     pub prompt: String,
     /// The prompt is a user's turn in the file's chat template.
     pub chat: bool,
+    /// The start of the reply, which the model continues.
+    pub reply: Option<String>,
     pub most_tokens: usize,
+    /// The most tokens of the prompt that are read at a time.
+    pub batch_len: Option<NonZeroUsize>,
     /// Where to save the prompt's ids and logits.
     pub logits: Option<PathBuf>,
     pub threads: NonZeroUsize,
@@ -60,37 +66,48 @@ pub fn complete(
     let keys = &file.model.metadata;
     let tokenizer = FileTokenizer::load(keys, &file.model.label)?;
     let vocabulary = tokenizer.vocabulary();
-    let prompt_ids = prompt::ids(&prompting.prompt, prompting.chat, keys, &tokenizer)?;
-    let prompt_len = prompt_ids.len();
-    let loaded @ (decoder, weights) =
-        &file.load(prompt_len.saturating_add(prompting.most_tokens))?;
-    let Some(room) = (decoder.context_len + 1)
-        .checked_sub(prompt_len)
-        .filter(|&room| room > 0)
-    else {
-        let context = decoder.context_len;
-        let cause = format!("it has {prompt_len} tokens, and the model's context holds {context}");
-        return Err(Error::invalid("the prompt", cause, "Give a shorter one."));
+    let mut prompt_ids = prompt::ids(&prompting.prompt, prompting.chat, keys, &tokenizer)?;
+    let reply = prompt::plain_ids(prompting.reply.as_deref().unwrap_or_default(), &tokenizer)?;
+    let longest = (prompt_ids.len() + reply.len()).saturating_add(prompting.most_tokens);
+    let loaded @ (network, _) = &file.load(longest)?;
+    network.require_generation()?;
+    // A T5's encoder reads the prompt as a finished text, and its decoder only the reply.
+    let (read_ids, mut cache) = match network.decoder_start() {
+        Some(start) => {
+            prompt_ids.extend(tokenizer.frame()?.1);
+            network.require_room("the prompt", prompt_ids.len())?;
+            (
+                [&[start], &reply[..]].concat(),
+                Cache::replying_to(&prompt_ids),
+            )
+        }
+        None => {
+            prompt_ids.extend(reply);
+            (prompt_ids.clone(), Cache::default())
+        }
     };
+    let prompt_len = read_ids.len();
+    network.require_room("the prompt", prompt_len)?;
+    let room = network.context_len + 1 - prompt_len;
     if let Some(path) = &prompting.logits {
-        logits::check_destination(path, prompt_len * decoder.vocabulary_len, &file.inputs)?;
+        logits::check_destination(path, prompt_len * network.vocabulary_len, &file.inputs)?;
     }
     let most = prompting.most_tokens.min(room);
+    let batch_len = prompting
+        .batch_len
+        .map_or(prompt_len, |len| len.get().min(prompt_len));
     let steps = most * TOKENS_PER_STEP;
-    let mut cost = decoder.cost(weights, prompt_len + steps, prompt_len, steps);
-    cost.bytes += decoder.past_bytes(prompt_len + most);
+    let mut cost = network.cost(prompt_len + steps, batch_len, steps);
+    cost.bytes += network.cache_bytes(prompt_len + most);
     if cost.is_large() {
         let forecast = cost.forecast(prompting.threads);
         reporter.note(&format!("{most} tokens will take {forecast}"));
     }
 
     let pass = pass(loaded, prompting.threads);
-    let mut past = Vec::new();
-    reporter.start_steps("reading the prompt", decoder.layer_count as u64);
-    let mut states = pass.extend_with_progress(&prompt_ids, &mut past, &|| reporter.advance(1))?;
-    reporter.finish();
+    let mut states = read_prompt(pass, &read_ids, batch_len, &mut cache, reporter)?;
     if let Some(path) = &prompting.logits {
-        logits::save(path, &prompt_ids, &pass.logits(&states)?)?;
+        logits::save(path, &read_ids, &pass.logits(&states)?)?;
     }
 
     let (mut ids, mut text) = (Vec::new(), String::new());
@@ -109,9 +126,9 @@ pub fn complete(
             break Stop::Context;
         }
         if let Some(&last) = ids.last() {
-            states = pass.extend(&[last], &mut past)?;
+            states = pass.extend(&[last], &mut cache, &|| ())?;
         }
-        let logits = pass.logits(&states.select([states.row_count() - 1]))?;
+        let logits = pass.logits(&states.last_row())?;
         let id = index_of_largest(&logits.values) as TokenId;
         ids.push(id);
         if vocabulary.stop_tokens().contains(&id) {
@@ -130,4 +147,24 @@ pub fn complete(
         text,
         stopped_by,
     })
+}
+
+/// The finished states of all its tokens.
+fn read_prompt(
+    pass: Pass,
+    ids: &[TokenId],
+    batch_len: usize,
+    cache: &mut Cache,
+    reporter: &dyn Reporter,
+) -> Result<Matrix> {
+    let (batches, mut states) = (ids.chunks(batch_len), Matrix::default());
+    reporter.start_steps(
+        "reading the prompt",
+        (batches.len() * pass.network.layer_count) as u64,
+    );
+    for batch in batches {
+        states.append(&pass.extend(batch, cache, &|| reporter.advance(1))?);
+    }
+    reporter.finish();
+    Ok(states)
 }

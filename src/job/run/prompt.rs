@@ -5,7 +5,7 @@ use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer::CHAT_TEMPLATE;
 use crate::job::chat;
 use crate::job::tokenize::FileTokenizer;
-use crate::tokenizer::{EncodeOptions, TokenId};
+use crate::tokenizer::TokenId;
 
 /// With BOS if the file asks for it, and never with a closing EOS, which would end the text.
 pub fn ids(
@@ -14,13 +14,7 @@ pub fn ids(
     metadata: &Metadata,
     tokenizer: &FileTokenizer,
 ) -> Result<Vec<TokenId>> {
-    let encode = |text: &str, parse_special| {
-        let options = EncodeOptions {
-            add_special: false,
-            parse_special,
-        };
-        tokenizer.encode(text, options)
-    };
+    let encode = |text: &str, parse_special| tokenizer.encode_bare(text, parse_special);
     let mut ids = encode(prompt, true)?;
     if ids.is_empty() {
         let remedy = "Give some text for the model to continue.";
@@ -38,12 +32,18 @@ pub fn ids(
             None => encode(&turn, true)?,
         };
     }
-    let added = tokenizer.vocabulary().prompt_frame();
-    let (opening, _) = added.map_err(|error| error.about(tokenizer.label()))?;
+    let (opening, _) = tokenizer.frame()?;
     if let Some(opening) = opening.filter(|opening| ids.first() != Some(opening)) {
         ids.insert(0, opening);
     }
     Ok(ids)
+}
+
+pub fn plain_ids(text: &str, tokenizer: &FileTokenizer) -> Result<Vec<TokenId>> {
+    match text {
+        "" => Ok(Vec::new()),
+        _ => tokenizer.encode_bare(text, true),
+    }
 }
 
 fn as_users_turn(prompt: &str, metadata: &Metadata, tokenizer: &FileTokenizer) -> Result<String> {

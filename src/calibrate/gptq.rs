@@ -1,6 +1,6 @@
-//! Encodes rows one column at a time, so that later columns make up for the errors of earlier ones.
+//! GPTQ: rounds one column at a time, so that later columns make up for the errors of earlier ones.
 //!
-//! A band's scales are chosen when its turn comes, for the values that its weights then aim at.
+//! A band's scales are chosen when its turn comes, for its weights as corrected so far: their targets.
 
 use std::ops::Range;
 
@@ -11,12 +11,12 @@ use crate::matrix::{self, Matrix, by_columns};
 use crate::quant::{CodecError, ScaledRows, TensorType};
 use crate::vector::add_scaled;
 
-/// A weight is aimed at most this many levels from itself. A few inputs can be thousands of times
+/// A target lies at most this many levels from its weight. A few inputs can be thousands of times
 /// the others, and making up for their errors in full would wreck whole rows.
 const REACH: f32 = 1.0;
 /// Before there are scales, the gap between levels is judged by the largest of so many weights.
 const REACH_GROUP: usize = 32;
-/// So many columns are settled one by one. Wider spans are halved, and joined by a matrix product.
+/// So many columns are quantized one by one. Wider spans are halved, and joined by a matrix product.
 const NARROW_SPAN: usize = 8;
 
 /// Encodes whole rows.
@@ -35,16 +35,16 @@ pub fn encode(
     };
     let reaches = Vec::from_iter(values.chunks(REACH_GROUP).map(reach));
     let weights = by_columns(values, &feedback.order);
-    let mut work = Settling {
+    let mut work = Gptq {
         feedback,
         ty,
         importance,
         out,
         reaches: transposed(&reaches, len / REACH_GROUP),
-        aims: weights.clone(),
+        targets: weights.clone(),
         errors: weights,
     };
-    work.settle_bands(0..len)
+    work.quantize_bands(0..len)
 }
 
 fn transposed(values: &[f32], row_len: usize) -> Matrix {
@@ -52,16 +52,16 @@ fn transposed(values: &[f32], row_len: usize) -> Matrix {
 }
 
 /// Some rows of weights on their way to levels, all at once. Each matrix holds them by columns.
-struct Settling<'a> {
+struct Gptq<'a> {
     feedback: &'a Feedback,
     ty: TensorType,
     importance: &'a [f32],
     out: &'a mut [u8],
-    /// How far an aim may lie from its weight, for each group of columns.
+    /// How far a target may lie from its weight, for each group of columns.
     reaches: Matrix,
-    /// The value that each weight should take, and once it is settled, its level.
-    aims: Matrix,
-    /// The weight, and once it is settled, how far its level falls short of it.
+    /// The value that each weight should take, and once it is quantized, its level.
+    targets: Matrix,
+    /// The weight, and once it is quantized, how far its level falls short of it.
     errors: Matrix,
 }
 
@@ -73,28 +73,28 @@ struct Grids {
     steps: Matrix,
 }
 
-impl Settling<'_> {
-    /// The aims in `span` already make up for all columns after it.
-    fn settle_bands(&mut self, span: Range<usize>) -> Result<(), CodecError> {
+impl Gptq<'_> {
+    /// The targets in `span` already make up for all columns after it.
+    fn quantize_bands(&mut self, span: Range<usize>) -> Result<(), CodecError> {
         let band_len = self.feedback.band_len;
         if span.len() == band_len {
             let grids = self.choose_scales(span.clone())?;
-            self.settle_columns(span.clone(), &grids);
+            self.quantize_columns(span.clone(), &grids);
             self.pack(span, &grids);
             return Ok(());
         }
         let middle = span.start + (span.len() / 2).next_multiple_of(band_len);
-        self.settle_bands(middle..span.end)?;
-        self.pass_on(middle..span.end, span.start..middle);
-        self.settle_bands(span.start..middle)
+        self.quantize_bands(middle..span.end)?;
+        self.propagate(middle..span.end, span.start..middle);
+        self.quantize_bands(span.start..middle)
     }
 
-    fn settle_columns(&mut self, span: Range<usize>, grids: &Grids) {
+    fn quantize_columns(&mut self, span: Range<usize>, grids: &Grids) {
         if span.len() <= NARROW_SPAN {
             for j in span.clone().rev() {
                 for k in j + 1..span.end {
                     add_scaled(
-                        self.aims.row_mut(j),
+                        self.targets.row_mut(j),
                         self.errors.row(k),
                         self.feedback.shares.row(j)[k],
                     );
@@ -104,39 +104,49 @@ impl Settling<'_> {
             return;
         }
         let middle = span.start + (span.len() / 2).next_multiple_of(NARROW_SPAN);
-        self.settle_columns(middle..span.end, grids);
-        self.pass_on(middle..span.end, span.start..middle);
-        self.settle_columns(span.start..middle, grids);
+        self.quantize_columns(middle..span.end, grids);
+        self.propagate(middle..span.end, span.start..middle);
+        self.quantize_columns(span.start..middle, grids);
     }
 
-    fn pass_on(&mut self, settled: Range<usize>, waiting: Range<usize>) {
+    fn propagate(&mut self, quantized: Range<usize>, waiting: Range<usize>) {
         let shares = self.feedback.shares.view();
         matrix::multiply(
-            self.aims
+            self.targets
                 .view_mut()
                 .subrows_mut(waiting.start, waiting.len()),
             Accum::Add,
-            shares.submatrix(waiting.start, settled.start, waiting.len(), settled.len()),
-            self.errors.view().subrows(settled.start, settled.len()),
+            shares.submatrix(
+                waiting.start,
+                quantized.start,
+                waiting.len(),
+                quantized.len(),
+            ),
+            self.errors.view().subrows(quantized.start, quantized.len()),
         );
     }
 
-    /// Column j's aims, held within reach of their weights.
-    fn held_aims(&self, j: usize) -> impl Iterator<Item = f32> {
+    /// Column j's targets, held within reach of their weights.
+    fn clamped_targets(&self, j: usize) -> impl Iterator<Item = f32> {
         let reaches = self.reaches.row(self.feedback.order[j] / REACH_GROUP);
-        let columns = self.aims.row(j).iter().zip(self.errors.row(j)).zip(reaches);
-        columns.map(|((aim, weight), reach)| weight + (aim - weight).max(-reach).min(*reach))
+        let columns = self
+            .targets
+            .row(j)
+            .iter()
+            .zip(self.errors.row(j))
+            .zip(reaches);
+        columns.map(|((target, weight), reach)| weight + (target - weight).max(-reach).min(*reach))
     }
 
     fn choose_scales(&self, band: Range<usize>) -> Result<Grids, CodecError> {
         let (order, len) = (&self.feedback.order, band.len());
         let first_column = order[band.start] / len * len;
-        let mut values = vec![0.0; len * self.aims.row_len];
+        let mut values = vec![0.0; len * self.targets.row_len];
         for j in band {
             let places = values[order[j] - first_column..].iter_mut().step_by(len);
             places
-                .zip(self.held_aims(j))
-                .for_each(|(place, aim)| *place = aim);
+                .zip(self.clamped_targets(j))
+                .for_each(|(place, target)| *place = target);
         }
         let scaled = ScaledRows::new(self.ty, &values, &self.importance[first_column..][..len])?;
         Ok(Grids {
@@ -150,36 +160,36 @@ impl Settling<'_> {
     fn round(&mut self, j: usize, grids: &Grids) {
         let group = (self.feedback.order[j] - grids.first_column) / grids.scaled.group_len;
         let grid = || grids.origins.row(group).iter().zip(grids.steps.row(group));
-        let position = |(aim, (origin, &step)): (f32, (&f32, &f32))| {
+        let position = |(target, (origin, &step)): (f32, (&f32, &f32))| {
             if step == 0.0 {
                 0.0
             } else {
-                (aim - origin) / step
+                (target - origin) / step
             }
         };
-        let mut levels = Vec::from_iter(self.held_aims(j).zip(grid()).map(position));
+        let mut levels = Vec::from_iter(self.clamped_targets(j).zip(grid()).map(position));
         grids.scaled.levels.round(&mut levels);
         for ((error, level), (origin, step)) in
             self.errors.row_mut(j).iter_mut().zip(&levels).zip(grid())
         {
             *error -= origin + step * level;
         }
-        self.aims.row_mut(j).copy_from_slice(&levels);
+        self.targets.row_mut(j).copy_from_slice(&levels);
     }
 
     fn pack(&mut self, band: Range<usize>, grids: &Grids) {
         let (order, len) = (&self.feedback.order, band.len());
-        let mut codes = vec![0; len * self.aims.row_len];
+        let mut codes = vec![0; len * self.targets.row_len];
         for j in band {
             let places = codes[order[j] - grids.first_column..]
                 .iter_mut()
                 .step_by(len);
-            (places.zip(self.aims.row(j)))
+            (places.zip(self.targets.row(j)))
                 .for_each(|(code, &level)| *code = grids.scaled.levels.code(level));
         }
         let [start, band_bytes, row_bytes] = [grids.first_column, len, order.len()]
             .map(|count| self.ty.bytes_for(count as u64) as usize);
-        let mut bytes = vec![0; band_bytes * self.aims.row_len];
+        let mut bytes = vec![0; band_bytes * self.targets.row_len];
         grids.scaled.pack(&codes, &mut bytes);
         for (row, blocks) in self
             .out

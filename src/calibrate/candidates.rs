@@ -27,7 +27,7 @@ const MOST_BITS_BELOW: f64 = 1.6;
 const PART_HEADER_BYTES: u64 = 192;
 
 /// The types that each tensor may take, of which the smallest fit the budget.
-pub struct Menu {
+pub struct Candidates {
     /// For each of the model's tensors, from its smallest type up.
     types: Vec<Vec<TensorType>>,
     /// For all tensors, with their padding.
@@ -36,7 +36,7 @@ pub struct Menu {
     mean_bits: f64,
 }
 
-impl Menu {
+impl Candidates {
     /// `plan` has one output, whose types hold for the tensors that the options leave no choice in.
     pub fn new(budget: Budget, plan: &Plan, options: &PlanOptions) -> Result<Self> {
         let (model, headers) = (&plan.model, header_bytes(plan, options));
@@ -78,20 +78,24 @@ impl Menu {
 
     /// Runs the model to measure each choice. Gives a type for each of its tensors.
     pub fn choose(&self, model: &Model, calibration: &Calibration) -> Result<Vec<TensorType>> {
-        let menu = || model.tensors.iter().zip(&self.types);
-        let subjects: BTreeMap<String, Subject> = menu()
+        let candidates = || model.tensors.iter().zip(&self.types);
+        let subjects: BTreeMap<String, Subject> = candidates()
             .filter_map(|(tensor, types)| Some((tensor.name.clone(), self.subject(tensor, types)?)))
             .collect();
         let reporter = calibration.reporter;
-        reporter.start_steps("measuring tensors", calibration.decoder.layer_count as u64);
+        reporter.start_steps("measuring tensors", calibration.network.layer_count as u64);
         let divergences = sensitivity::measure(calibration, &subjects);
         reporter.finish();
         let divergences = divergences?;
 
-        let lists =
-            menu().map(|(tensor, types)| offers(tensor, types, divergences.get(&tensor.name)));
+        let lists = candidates()
+            .map(|(tensor, types)| offers(tensor, types, divergences.get(&tensor.name)));
         let indices = allocate(&Vec::from_iter(lists), self.room);
-        let chosen = Vec::from_iter(menu().zip(indices).map(|((_, types), index)| types[index]));
+        let chosen = Vec::from_iter(
+            candidates()
+                .zip(indices)
+                .map(|((_, types), index)| types[index]),
+        );
         let used = total_bytes(model, chosen.iter().copied());
         if used < self.room / 100 * 99 {
             let unused = DecimalBytes(self.room - used);
@@ -169,22 +173,27 @@ fn offers(
 
 /// Those that fit its rows and have at least `floor` bits, then the model's 16-bit type.
 fn offered_types(tensor: &ModelTensor, floor: f64, unquantized: &Preset) -> Vec<TensorType> {
+    let role = Role::of(&tensor.name);
     // The forward pass does not reach any other, such as a classifier's head.
-    let is_measured =
-        tensor.name.starts_with("blk.") || Role::of(&tensor.name).is_embedding_or_head();
+    let is_measured = tensor.name.contains("blk.") || role.is_embedding_or_head();
     let usable = |ty: &TensorType| {
         // The codebook types need an importance matrix, which an embedding does not have.
         let is_codebook = !ScaledRows::supports(*ty);
         is_measured
             && tensor.data.row_len().is_multiple_of(ty.block_len() as u64)
             && ty.bits_per_weight() >= floor
-            && !(is_codebook && tensor.name == EMBEDDING)
+            && !(is_codebook && role == Role::TokenEmbd)
     };
-    TYPES
-        .into_iter()
-        .filter(usable)
-        .chain(unquantized.base())
-        .collect()
+    let types = TYPES.into_iter().filter(usable).chain(unquantized.base());
+    if role == Role::TokenEmbd && tensor.name != EMBEDDING {
+        // Per-layer embeddings feed every layer, so no probe measures them. They take the mean.
+        let mut types = Vec::from_iter(types);
+        let enough = types
+            .iter()
+            .position(|ty| floor == 0.0 || ty.bits_per_weight() >= floor + MOST_BITS_BELOW);
+        return vec![types.swap_remove(enough.unwrap_or(types.len() - 1))];
+    }
+    types.collect()
 }
 
 fn bytes(tensor: &ModelTensor, ty: TensorType) -> u64 {

@@ -1,0 +1,203 @@
+//! Self-attention with grouped keys, from a layer's normalized inputs to its output.
+
+use super::dot_product::{DotProduct, Heads};
+use super::{Activation, KeysValues, Layer, Rope, Scope, Window};
+use crate::error::Result;
+use crate::matrix::Matrix;
+
+const PATTERN: &str = "attention.sliding_window_pattern";
+
+/// A graph starts from `Attention::new`, and sets the fields in which its model differs.
+pub struct Attention {
+    pub product: DotProduct,
+    pub rope: Option<Rope>,
+    pub qk_norm: QkNorm,
+    pub temperature: Option<Temperature>,
+    pub gate: Gate,
+    /// The stem of the last matrix.
+    pub output: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum QkNorm {
+    None,
+    PerHead,
+    /// Over all of a token's heads together.
+    Whole,
+    /// Of each head, after the rope.
+    Unweighted,
+}
+
+/// Queries grow with the logarithm of their position, counted in steps of `len`.
+#[derive(Clone, Copy)]
+pub struct Temperature {
+    pub scale: f32,
+    pub len: usize,
+    pub offset: usize,
+}
+
+/// Where the sigmoid gates on the heads' results come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gate {
+    None,
+    /// From `attn_gate`.
+    Separate,
+    /// Each head of `attn_q` is followed by its gate.
+    WithQueries,
+}
+
+impl Attention {
+    pub fn new(scope: &Scope, rope: Option<Rope>) -> Result<Self> {
+        let keys = scope.keys;
+        let count = |key| keys.in_layer(key, scope.index).filter(|&count| count > 0);
+        let queries = count("attention.head_count").unwrap_or(0);
+        let key_heads = count("attention.head_count_kv").unwrap_or(queries);
+        let len = (keys.count("attention.key_length")).or(scope.width.checked_div(queries));
+        let fits = queries > 0 && queries.is_multiple_of(key_heads);
+        let Some(len) = len.filter(|&len| fits && len > 0) else {
+            return Err(keys.bad("attention.head_count"));
+        };
+        Ok(Self {
+            product: DotProduct {
+                heads: Heads {
+                    queries,
+                    keys: key_heads,
+                    len,
+                },
+                scale: (len as f32).sqrt().recip(),
+                is_causal: scope.is_causal(),
+                window: Window::All,
+                softcap: None,
+                sinks: None,
+                bias: None,
+            },
+            rope,
+            qk_norm: QkNorm::None,
+            temperature: None,
+            gate: Gate::None,
+            output: "attn_output",
+        })
+    }
+}
+
+impl Scope<'_> {
+    /// Whether the layer has a window. Unless a key says otherwise, all but the last of each
+    /// `period` layers do.
+    pub fn is_sliding(&self, period: usize) -> bool {
+        let listed = self.keys.item(PATTERN, self.index).map(|flag| flag != 0);
+        listed.unwrap_or(!self.ends_period(self.keys.integer(PATTERN).unwrap_or(period)))
+    }
+
+    /// As `is_sliding`, where it is the first of each `period` layers that has no window.
+    pub fn is_sliding_after_first(&self, period: usize) -> bool {
+        let listed = self.keys.item(PATTERN, self.index).map(|flag| flag != 0);
+        let period = self.keys.integer(PATTERN).unwrap_or(period);
+        listed.unwrap_or(self.index.checked_rem(period) != Some(0))
+    }
+
+    /// The file's sliding window, if it has one and `is_sliding(period)`.
+    pub fn sliding_window(&self, period: usize) -> Option<Window> {
+        let len = self.keys.count("attention.sliding_window");
+        len.filter(|_| self.is_sliding(period)).map(Window::Sliding)
+    }
+}
+
+impl Layer<'_> {
+    pub fn attention(&mut self, inputs: &Matrix, attention: &Attention) -> Result<Matrix> {
+        let Heads { queries, len, .. } = attention.product.heads;
+        let (mut all_queries, mut own) = self.queries_keys_values(inputs, attention)?;
+        let gates = match attention.gate {
+            Gate::None => None,
+            Gate::Separate => Some(self.project("attn_gate", inputs, queries * len)?),
+            Gate::WithQueries => {
+                let gates = all_queries.head_columns(2 * len, len..2 * len);
+                all_queries = all_queries.head_columns(2 * len, 0..len);
+                Some(gates)
+            }
+        };
+        self.prepare_heads("attn_q_norm", &mut all_queries, attention)?;
+        self.prepare_heads("attn_k_norm", &mut own.keys, attention)?;
+        self.apply_temperature(&mut all_queries, attention.temperature);
+        let mut mixed = self.attend(all_queries, own, &attention.product);
+        if let Some(gates) = gates {
+            mixed = self.gated(&mixed, gates, Activation::Sigmoid);
+        }
+        self.project(attention.output, &mixed, self.width)
+    }
+
+    /// Over the batch's own keys and values, and those in the cache, to which they are added.
+    pub(super) fn attend(
+        &mut self,
+        queries: Matrix,
+        own: KeysValues,
+        product: &DotProduct,
+    ) -> Matrix {
+        let (place, threads) = (
+            (self.batch.sequence_len, self.batch.first_position),
+            self.threads,
+        );
+        product.attend(&queries, self.with_cached(&own), place, threads)
+    }
+
+    pub(super) fn with_cached<'b>(&'b mut self, own: &'b KeysValues) -> &'b KeysValues {
+        self.cache.as_mut().map_or(own, |cache| {
+            cache.attention.append(own);
+            &cache.attention
+        })
+    }
+
+    /// The norm and rope of queries, or of keys.
+    pub(super) fn prepare_heads(
+        &self,
+        norm: &str,
+        heads: &mut Matrix,
+        attention: &Attention,
+    ) -> Result<()> {
+        let len = attention.product.heads.len;
+        match attention.qk_norm {
+            QkNorm::PerHead => self.norm_heads(norm, heads, len)?,
+            QkNorm::Whole => self.norm_heads(norm, heads, heads.row_len)?,
+            QkNorm::None | QkNorm::Unweighted => {}
+        }
+        if let Some(rope) = &attention.rope {
+            self.rotate(rope, heads, len, 0)?;
+        }
+        if attention.qk_norm == QkNorm::Unweighted {
+            self.unweighted_norm(heads, len);
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_temperature(&self, queries: &mut Matrix, temperature: Option<Temperature>) {
+        let (Some(Temperature { scale, len, offset }), batch) = (temperature, &*self.batch) else {
+            return;
+        };
+        queries.change_rows(self.threads, |token, row| {
+            let steps = (batch.position(token) + offset) / len;
+            let factor = 1.0 + scale * (steps as f32).ln_1p();
+            row.iter_mut().for_each(|x| *x *= factor);
+        });
+    }
+
+    fn queries_keys_values(
+        &self,
+        inputs: &Matrix,
+        attention: &Attention,
+    ) -> Result<(Matrix, KeysValues)> {
+        let heads = attention.product.heads;
+        let copies = 1 + usize::from(attention.gate == Gate::WithQueries);
+        let (query_len, key_len) = (copies * heads.queries * heads.len, heads.keys * heads.len);
+        let [queries, keys, values] = if self.has("attn_qkv") {
+            let all = self.project("attn_qkv", inputs, query_len + 2 * key_len)?;
+            all.split([query_len, key_len, key_len])
+        } else {
+            let matrices = [
+                ("attn_q", query_len),
+                ("attn_k", key_len),
+                ("attn_v", key_len),
+            ];
+            self.project_each(matrices, inputs)?
+        };
+        Ok((queries, KeysValues { keys, values }))
+    }
+}
