@@ -3,27 +3,13 @@
 use minijinja::Value as Dynamic;
 
 use super::key_values::{to_dynamic, to_gguf};
-use super::known_keys::{Need, known, need_of};
+use super::known_keys::{List, Need, known, need_of};
 use super::repeats::{MAX_REPEATS, block_count, within_repeat_limit};
 use super::schema::{Architecture, Expression, KeyRule};
 use super::scope::Scope;
 use super::size;
 use super::value::{Failure, number};
 use crate::gguf::{Metadata, Value};
-
-/// The keys that llama.cpp reads as one value, or as one for each layer.
-const PER_LAYER: &[&str] = &[
-    "feed_forward_length",
-    "attention.head_count",
-    "attention.head_count_kv",
-    "attention.sliding_window_pattern",
-    "activation_sparsity_scale",
-];
-const LISTS: &[&str] = &[
-    "rope.dimension_sections",
-    "classifier.output_labels",
-    "tokenizer.ggml.suppress_tokens",
-];
 
 pub fn full_name(architecture: &str, key: &str) -> String {
     if key.starts_with("general.") || key.starts_with("tokenizer.") {
@@ -63,21 +49,21 @@ pub fn evaluate(
     {
         return Err(explain(format!("{value} is less than {least}")));
     }
-    if known.is_some() && !rule.per_layer {
-        refuse_misplaced_list(key, &value, layers).map_err(explain)?;
+    if let Some(known) = known.filter(|_| !rule.per_layer) {
+        refuse_misplaced_list(known.list, &value, layers).map_err(explain)?;
     }
     to_gguf(&value, ty).map(Some).map_err(explain)
 }
 
-fn refuse_misplaced_list(key: &str, value: &Dynamic, layers: u64) -> Result<(), Failure> {
+fn refuse_misplaced_list(list: Option<List>, value: &Dynamic, layers: u64) -> Result<(), Failure> {
     let Some(len) = value.as_object().and(value.len()) else {
         return Ok(());
     };
-    match PER_LAYER.contains(&key) {
-        true if len as u64 != layers => Err(format!(
+    match list {
+        Some(List::PerLayer) if len as u64 != layers => Err(format!(
             "{value} is a list of {len}, and the model has {layers} layers"
         )),
-        false if !LISTS.contains(&key) => Err(format!(
+        None => Err(format!(
             "{value} is a list, and llama.cpp reads a single value here"
         )),
         _ => Ok(()),

@@ -5,6 +5,7 @@
 //! the tensors. `expectation` reads the same files backwards.
 
 mod choice;
+mod companions;
 mod expectation;
 mod guards;
 mod inverse;

@@ -1,13 +1,13 @@
 //! Evaluates an architecture file for one model, from its config and headers alone.
 
 use indexmap::IndexMap;
-use minijinja::value::{Serde, Value};
+use minijinja::value::Value;
 
 use super::guards::Guards;
 use super::mapping::Mapping;
 use super::names::{SourceNames, bare_name};
 use super::repeats::{Repeats, block_count};
-use super::schema::{Architecture, Expression};
+use super::schema::Architecture;
 use super::scope::Scope;
 use super::value::Failure;
 use super::{Library, OUTPUT, TOKEN_EMBEDDING, choice, keys, labels, rope};
@@ -15,7 +15,6 @@ use crate::error::{Error, Problems, Result};
 use crate::gguf::{self, Metadata};
 use crate::report::{Reporter, Silent};
 use crate::source::{BaseModel, Checkpoint, Config, Repository, Tensor};
-use crate::text;
 
 const CLASSIFIER: &str = "cls.output.weight";
 
@@ -60,50 +59,6 @@ impl Recipe {
         Ok(recipe)
     }
 
-    /// Names are only looked up in the repository's listing, so none can lead outside it.
-    fn read_files(&mut self, repository: &dyn Repository) -> Result<()> {
-        for (name, path) in &self.file.files {
-            let content = match self.text_of(path)?.filter(|path| repository.has(path)) {
-                None => ().into(),
-                Some(path) if path.ends_with(".json") => Serde(
-                    text::read_json::<serde_json::Value>(&repository.fetch(&path)?, "JSON")?,
-                )
-                .into(),
-                // Prose only gives hints, so a model is not refused for it.
-                Some(path) => Value::from(text::read_text(&repository.fetch(&path)?).ok()),
-            };
-            self.scope.set(name, content);
-        }
-        Ok(())
-    }
-
-    /// Sets the names in `[tokens]`, which keys and tensors may then use.
-    pub fn find_tokens(&mut self, encode: impl Fn(&str) -> Result<Vec<u32>>) -> Result<()> {
-        for (name, text) in &self.file.tokens {
-            let text = (self.scope.evaluate(&text.0)).map_err(|f| self.bad_config(f))?;
-            // A number is an id already.
-            if text.is_none() || text.is_integer() {
-                self.scope.set(name, text);
-                continue;
-            }
-            let text = text.to_string();
-            let [id] = encode(&text)?[..] else {
-                return Err(Error::invalid(
-                    &self.file.label,
-                    format!("it needs {text:?} to be one token, and the tokenizer splits it"),
-                    "Use the tokenizer files that belong to these weights.",
-                ));
-            };
-            self.scope.set(name, id);
-        }
-        Ok(())
-    }
-
-    fn text_of(&self, expression: &Expression) -> Result<Option<String>> {
-        let value = (self.scope.evaluate(&expression.0)).map_err(|f| self.bad_config(f))?;
-        Ok((!value.is_none()).then(|| value.to_string()))
-    }
-
     /// Later failures mostly follow from the first, so only that is reported.
     fn complete_settings(&mut self) -> Result<(), Failure> {
         let first = |failures: Vec<Failure>| failures.into_iter().next().map_or(Ok(()), Err);
@@ -145,22 +100,7 @@ impl Recipe {
         checkpoint: &mut Checkpoint<'a>,
         reporter: &dyn Reporter,
     ) -> Result<Option<u64>> {
-        for (prefix, folder) in &self.file.weights {
-            let Some(folder) = self.text_of(folder)? else {
-                continue;
-            };
-            let files = ["model.safetensors", "pytorch_model.bin"].map(|f| format!("{folder}/{f}"));
-            let Some(file) = files.iter().find(|file| repository.has(file)) else {
-                return Err(Error::invalid(
-                    repository.describe(&files[0]),
-                    "it is missing, and holds a part of the model",
-                    "Download or copy the model with its subfolders.",
-                ));
-            };
-            for (name, tensor) in checkpoint.attach(repository, file)? {
-                checkpoint.set(&format!("{prefix}.{name}"), tensor);
-            }
-        }
+        self.attach_weights(repository, checkpoint)?;
         Ok(self.fit_sizes(checkpoint, reporter))
     }
 
@@ -273,7 +213,7 @@ impl Recipe {
         Ok((tensors, mapping.guards))
     }
 
-    fn bad_config(&self, failure: Failure) -> Error {
+    pub(super) fn bad_config(&self, failure: Failure) -> Error {
         self.file.bad_setting(&self.config_label, failure)
     }
 }

@@ -93,6 +93,9 @@ impl<'a> Draft<'a> {
         self.recipe
             .find_tokens(|text| tokenizer.encoder.encode(text))?;
         self.keys = self.recipe.metadata()?;
+        let (keys, template) = (&mut self.keys, tokenizer.chat_template());
+        let (repository, reporter) = (self.repository, self.reporter);
+        super::rerank_prompt::add(keys, &self.vocabulary, template, repository, reporter)?;
         self.recipe
             .warn_of_missing_rope_base(&self.keys, self.reporter);
         if let Some(checkpoint) = &self.checkpoint {

@@ -16,6 +16,7 @@ mod naming;
 mod overwrite;
 mod produce;
 mod quantize;
+mod rerank_prompt;
 mod run;
 mod runnable;
 mod script_name;

@@ -124,6 +124,27 @@ fn a_logit_score_module_makes_a_reranker_of_its_rows() {
 }
 
 #[test]
+fn a_reranker_gets_the_prompt_that_its_template_makes() {
+    let input = json!({
+        "modality_config": {"message": {"format": "flat"}},
+        "processing_kwargs": {"chat_template": {"add_generation_prompt": true}},
+    });
+    let files = [
+        modules(&["LogitScore"]),
+        ("1_LogitScore/config.json", json!({"true_token_id": 70})),
+        ("sentence_bert_config.json", input),
+    ];
+    let mut model = qwen3();
+    assert_eq!(
+        keys(&model, &files)["tokenizer.chat_template.rerank"],
+        "<|im_start|>query\n{query}<|im_end|>\n<|im_start|>document\n{document}<|im_end|>\n\
+         <|im_start|>assistant\n"
+    );
+    model.tokenizer_config["chat_template"] = json!("{{ messages[0].content }}");
+    (convert(&model, &files).1.succeeds()).says(&["leaves out or changes the document"]);
+}
+
+#[test]
 fn a_logit_score_token_outside_the_vocabulary_is_refused() {
     for tokens in [
         json!({"true_token_id": 7000}),

@@ -17,8 +17,8 @@ from sentence_transformers.cross_encoder.modules import LogitScore
 from sentence_transformers.sentence_transformer.modules import Pooling
 
 CASES = all_cases()
-# These have no headless class of their own: they are another family's, renamed or with a head.
-DERIVED = {"bailingmoe2", "qwen3_classifier"}
+# transformers has no headless class for these: their cases are another family's, rewritten.
+DERIVED = {"bailingmoe2", "llama_bidirectional", "qwen3_classifier"}
 FAMILIES = sorted({case.split("-")[0] for case in CASES} - DERIVED)
 TEXTS = TEXT.splitlines()
 QUERY = "Who climbed the tower?"

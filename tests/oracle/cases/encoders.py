@@ -146,6 +146,11 @@ def as_qwen3_embedding(folder):
     edit_config(folder, architectures=["Qwen3ForCausalLM"])
 
 
+def as_nvidia_embedder(folder):
+    names = {"architectures": ["LlamaBidirectionalModel"], "model_type": "llama_bidirec"}
+    edit_config(folder, remove=["is_causal"], pooling="avg", **names)
+
+
 def as_qwen3_reranker(folder):
     (folder / "README.md").write_text("---\nlicense: apache-2.0\n---\n# Qwen3-Reranker-0.6B\n")
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -214,6 +219,8 @@ CASES = {
     "llama-bidirectional": encoder(
         "LlamaModel", BIDIRECTIONAL, mean_state, save=pooled(pooling_mode_mean_tokens=True)
     ),
+    "llama_bidirectional": encoder("LlamaModel", BIDIRECTIONAL, rewrite=as_nvidia_embedder),
+    "eurobert": encoder("EuroBertForMaskedLM", TINY | {"pad_token_id": 0, "mask_token_id": 1}),
     "qwen2-bidirectional": encoder(
         "Qwen2ForCausalLM", BIDIRECTIONAL, mean_state, save=pooled(pooling_mode_mean_tokens=True)
     ),
