@@ -1,6 +1,6 @@
 """Text models under another class: inside a multimodal model, or renamed by training."""
 
-from models import edit_config, read_config, save_as_loaded
+from models import edit_config, read_config, rename_tensors, save_as_loaded
 from multimodal import tiny_multimodal
 
 from cases import Case
@@ -24,6 +24,11 @@ def with_text_settings(**settings):
         edit_config(folder, text_config=read_config(folder)["text_config"] | settings)
 
     return rewrite
+
+
+def as_published_kimi(folder):
+    with_text_settings(architectures=["DeepseekV3ForCausalLM"], model_type="kimi_k2")(folder)
+    rename_tensors(folder, "model.blocks.", "model.layers.")
 
 
 def as_class(name):
@@ -52,9 +57,6 @@ CASES = {
     "cohere2-in-aya-vision": inside(
         "aya_vision", {"num_hidden_layers": 4, "sliding_window": 8}, SIGLIP
     ),
-    "deepseek3-in-kimi": inside(
-        "kimi_k25",
-        DEEPSEEK3,
-        rewrite=with_text_settings(architectures=["DeepseekV3ForCausalLM"], model_type="kimi_k2"),
-    ),
+    "deepseek3-in-kimi": inside("kimi_k25", DEEPSEEK3),
+    "deepseek3-in-kimi-published": inside("kimi_k25", DEEPSEEK3, rewrite=as_published_kimi),
 }
