@@ -10,9 +10,9 @@ from judges import load, relative_error
 from models import random_ids
 
 
-def runtime_embeddings(path: Path, texts):
+def runtime_embeddings(path: Path, texts, **options):
     """For each list of ids, what the file's own pooling gives: vectors, one vector, or scores."""
-    with closing(load(path, n_ctx=128, embedding=True)) as model:
+    with closing(load(path, n_ctx=128, embedding=True, **options)) as model:
         return [_embed(model, ids) for ids in texts]
 
 

@@ -10,6 +10,7 @@ from cases import all_cases
 from cases.encoders import build
 from embeddings import runtime_embeddings
 from judges import MAX_LOGIT_ERROR, convert, inspect, load, relative_error
+from llama_cpp import GGML_TYPE_F32
 from models import TEXT, TINY, read_config, save, to_f32
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.base.modules import Dense, Normalize, Transformer
@@ -39,7 +40,8 @@ def runtime_results(gguf, texts, add_bos=True):
     """From the texts, so that the file's tokenizer and its added tokens are judged too."""
     with closing(load(gguf, vocab_only=True)) as runtime:
         ids = [runtime.tokenize(text.encode(), add_bos, special=True) for text in texts]
-    return np.array(runtime_embeddings(gguf, ids))
+    # In a near tie, an f16 cache's rounding sends a token to another expert.
+    return np.array(runtime_embeddings(gguf, ids, type_k=GGML_TYPE_F32, type_v=GGML_TYPE_F32))
 
 
 def saved_embedder_error(modules, folder):

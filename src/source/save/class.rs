@@ -3,6 +3,9 @@
 //! transformers chooses a model's code by `model_type`, and writes whatever Python class held the
 //! weights into `architectures`. So that name is often a wrapper's, or a subclass's.
 
+use super::Rules;
+use crate::source::Checkpoint;
+
 /// PyTorch makes these subclasses as it shards or parametrizes a model. They compute the same.
 const TRAINING_PREFIXES: &[&str] = &["FSDP", "Parametrized"];
 
@@ -81,6 +84,18 @@ pub const TEXT_MODEL_PREFIX: &str = "text_model.";
 pub fn contained_text_type(model_type: &str) -> Option<&'static str> {
     let found = CONTAINERS.iter().find(|(outer, _)| *outer == model_type);
     found.map(|(_, inner)| *inner)
+}
+
+/// transformers saves Kimi-K2.5's text layers under the name that its vision layers have.
+pub(super) fn restore_text_layers(checkpoint: &mut Checkpoint, rules: &Rules) {
+    const SAVED: &str = "language_model.model.blocks.";
+    let reads = rules.reads();
+    for name in checkpoint.names_where(|name| name.starts_with(SAVED) && !reads(name)) {
+        let usual = name.replacen(SAVED, "language_model.model.layers.", 1);
+        if !checkpoint.has(&usual) {
+            checkpoint.rename(&name, usual);
+        }
+    }
 }
 
 /// What a class computes from the last layer's output.

@@ -28,6 +28,7 @@ use crate::report::Reporter;
 /// Gives the checkpoint the names and layouts that the rules read.
 pub fn unwrap(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Reporter) -> Result<()> {
     wrappers::drop_training_parts(checkpoint, rules, reporter);
+    class::restore_text_layers(checkpoint, rules);
     ungathered::refuse_partial_tensors(checkpoint, rules)?;
     mlx::restore(checkpoint, rules, reporter)?;
     experts::rearrange(checkpoint, rules, reporter)

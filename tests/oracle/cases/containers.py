@@ -5,7 +5,7 @@ from multimodal import tiny_multimodal
 
 from cases import Case
 from cases.dense import TOWER, qwen_vl
-from cases.experts import DEEPSEEK3
+from cases.experts import DEEPSEEK3, routed_error
 
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 VISION |= {"num_attention_heads": 2}
@@ -57,6 +57,8 @@ CASES = {
     "cohere2-in-aya-vision": inside(
         "aya_vision", {"num_hidden_layers": 4, "sliding_window": 8}, SIGLIP
     ),
-    "deepseek3-in-kimi": inside("kimi_k25", DEEPSEEK3),
-    "deepseek3-in-kimi-published": inside("kimi_k25", DEEPSEEK3, rewrite=as_published_kimi),
+    "deepseek3-in-kimi": inside("kimi_k25", DEEPSEEK3, error=routed_error),
+    "deepseek3-in-kimi-published": inside(
+        "kimi_k25", DEEPSEEK3, rewrite=as_published_kimi, error=routed_error
+    ),
 }
