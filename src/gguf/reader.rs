@@ -106,7 +106,7 @@ fn read_metadata(input: &mut Input<impl BufRead>, count: u64) -> Result<Metadata
     for _ in 0..count {
         let key = input.name()?;
         if metadata.set(&key, Value::read(input)?).is_some() {
-            return Err(Fault::Damaged(format!("the key {key} stands twice")));
+            return Err(Fault::Damaged(format!("the key {key} appears twice")));
         }
     }
     match metadata.get(keys::ALIGNMENT) {
@@ -173,7 +173,7 @@ fn place(
     let mut end = 0;
     for tensor in in_file_order {
         let fault = if !names.insert(&tensor.name) {
-            "stands twice"
+            "appears twice"
         } else if !tensor.offset.is_multiple_of(alignment) {
             "is not aligned"
         } else if tensor.offset < end {

@@ -34,7 +34,7 @@ fn reopen(planned: &OutputFile, pending: &PendingFile) -> Result<GgufFile> {
     if found.header != planned.layout.header || file.tensors != planned.tensors {
         return Err(Error::invalid(
             planned.path.display(),
-            "its header reads back otherwise than it was written",
+            "its header differs from what was written",
             "Check the disk, then run again.",
         ));
     }
@@ -60,7 +60,7 @@ pub(super) fn accept(
             Outcome::Failed => problems.push(Error::invalid(
                 subject,
                 format!("the {check} check failed: {detail}"),
-                "Nothing was written. Mend the cause, or pass --no-verify to get the file as it is.",
+                "Nothing was written. Correct the cause, or pass --no-verify to get the file as it is.",
             )),
         }
     }

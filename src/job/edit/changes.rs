@@ -73,7 +73,7 @@ impl EditOptions {
                 let remedy = "To split or merge a model, use `convert quantize COPY`.";
                 problems.push(Error::invalid(
                     key,
-                    "it says where the tensors lie, and they stay",
+                    "it records where the tensors lie in the file, and `edit` does not move them",
                     remedy,
                 ));
             } else if !seen.insert(key) {

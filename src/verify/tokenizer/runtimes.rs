@@ -1,4 +1,4 @@
-//! Where a right file still needs a recent llama.cpp, or is read otherwise by Ollama.
+//! Where a right file still needs a recent llama.cpp, or Ollama reads it differently.
 
 use super::{Outcome, Verdict};
 use crate::gguf::keys::tokenizer as keys;
