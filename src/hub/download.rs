@@ -16,6 +16,7 @@ use super::digest::check_digest;
 use super::failure::Failure;
 use super::retry::retry;
 use super::settings;
+use crate::platform;
 use crate::report::Reporter;
 
 const SMALLEST_WITH_PROGRESS: u64 = 16 << 20;
@@ -43,7 +44,7 @@ impl Download<'_> {
             .and_then(|()| {
                 // Cached files are not hashed again, so a power cut must not leave a hollow one.
                 (File::options().append(true).open(&partial))
-                    .and_then(|file| file.sync_all())
+                    .and_then(|file| platform::flush(&file))
                     .and_then(|()| fs::rename(&partial, self.cache.blob(self.entry)))
                     .map_err(Failure::Disk)
             });

@@ -8,7 +8,7 @@ use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, RawString, Value, value
 
 use super::{FILE_NAME, Row, SCHEMA, Table, user_table_path};
 use crate::error::{Error, Result};
-use crate::text;
+use crate::{platform, text};
 
 const NEW_FILE_COMMENT: &str = "\
 # Pre-tokenizer names by fingerprint. `convert update-hashes` maintains this file.
@@ -169,7 +169,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
         file.as_file().set_permissions(old.permissions())?;
     }
     file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
+    platform::flush(file.as_file())?;
     file.persist(&path)?;
     Ok(())
 }
