@@ -26,6 +26,7 @@ mod hub;
 mod job;
 mod matrix;
 mod measure;
+mod model;
 mod parallel;
 mod pipeline;
 mod plan;

@@ -1,6 +1,7 @@
 //! The size that an output is to have.
 
-use crate::plan::{Model, Preset};
+use crate::model::Model;
+use crate::plan::Preset;
 use crate::quant::TensorType::{F16, Q8_0};
 
 /// The presets whose id the file may carry, by their usual bits per weight.
@@ -39,7 +40,7 @@ impl Budget {
     /// GGUF has no file type for a mixture of one's own, so the file carries the nearest.
     pub fn nearest_preset(self, model: &Model) -> &'static Preset {
         if self.bits_per_weight(model) > (Q8_0.bits_per_weight() + F16.bits_per_weight()) / 2.0 {
-            return model.own_preset();
+            return Preset::own(model);
         }
         let distance = |label: &(f64, _)| (label.0 - self.bits_per_weight(model)).abs();
         let nearest = LABELS

@@ -11,7 +11,8 @@ use super::{Calibration, sensitivity};
 use crate::error::{Error, Result};
 use crate::gguf::DEFAULT_ALIGNMENT;
 use crate::graph::EMBEDDING;
-use crate::plan::{Model, ModelTensor, Plan, PlanOptions, Preset, Role, Splitting};
+use crate::model::{Model, ModelTensor, Role};
+use crate::plan::{Plan, PlanOptions, Preset, Splitting};
 use crate::quant::ScaledRows;
 use crate::quant::TensorType::{self, *};
 
@@ -55,7 +56,7 @@ impl Candidates {
         }
         let mean_bits = 8.0 * open_room / open_weights.max(1) as f64;
 
-        let (unquantized, mut least) = (model.own_preset(), 0);
+        let (unquantized, mut least) = (Preset::own(model), 0);
         for floor in [
             (mean_bits - MOST_BITS_BELOW).min(Q8_0.bits_per_weight()),
             0.0,

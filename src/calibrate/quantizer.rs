@@ -9,8 +9,8 @@ use super::statistic::Statistic;
 use crate::error::Result;
 use crate::graph::{MatrixName, Pass};
 use crate::matrix::Matrix;
+use crate::model::{Model, ModelTensor};
 use crate::pipeline::Writer;
-use crate::plan::{Model, ModelTensor};
 use crate::quant::{ScaledRows, TensorType};
 
 pub struct Quantizer<'a> {

@@ -18,7 +18,7 @@ use super::values::{Presets, output_name, presets};
 use crate::error::Result;
 use crate::gguf::split;
 use crate::job::{self, AdapterOptions, Conversion, OutputName, Source};
-use crate::plan::Authorship;
+use crate::model::Authorship;
 
 const CONTENTS: &str = "Contents";
 

@@ -11,7 +11,7 @@ use super::tensors::{bits_per_weight, tensor_json, tensor_table};
 use super::terminal::Terminal;
 use crate::error::Result;
 use crate::gguf::{GgufFile, TensorInfo, Value};
-use crate::plan::size_label;
+use crate::model::size_label;
 
 /// A longer value is cut; `--json` has all of it.
 const VALUE_WIDTH: usize = 60;

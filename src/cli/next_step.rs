@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use crate::job::{modelfile_path, without_type};
-use crate::plan::{Model, Output, Purpose};
+use crate::model::{Model, Purpose};
+use crate::plan::Output;
 
 /// Ollama's limit.
 const MOST_NAME_BYTES: usize = 80;

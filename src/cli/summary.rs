@@ -15,7 +15,8 @@ use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::gguf::TensorInfo;
 use crate::job::{Produced, Production, modelfile_path};
-use crate::plan::{Output, Plan, size_label};
+use crate::model::size_label;
+use crate::plan::{Output, Plan};
 
 #[derive(Args, Clone, Copy)]
 pub struct Style {

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use super::convert::{Conversion, convert_files};
-use super::draft::Draft;
 use super::modelfile::{self, OllamaBase};
 use super::naming::OutputName;
 use super::produce::{Produced, Production};
@@ -12,11 +11,11 @@ use super::{gguf_base, naming};
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::keys;
-use crate::plan::{Model, ModelName, ModelTensor, Plan, Preset};
+use crate::model::{Model, ModelName, ModelTensor, SourceModel, SourceOptions, VocabularyOptions};
+use crate::plan::{Plan, Preset};
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
 use crate::source::{OpenFiles, Storage, adapter_keys};
-use crate::vocab::SourceTokenizer;
 
 /// What goes with an adapter file.
 #[derive(Default)]
@@ -74,7 +73,7 @@ pub(super) fn export(
     }
     let vocabulary = options
         .modelfile
-        .then_some(conversion.forced_pre.as_deref());
+        .then_some(conversion.vocabulary_options(production));
     let mut exported = Exported::of(&opened, &conversion.library, ty, vocabulary, reporter)?;
     conversion.authorship.apply(&mut exported.model.metadata);
     let name = PathBuf::from(name + "-LoRA.gguf");
@@ -158,12 +157,12 @@ fn write_base(
 }
 
 impl<'a> Exported<'a> {
-    /// With `vocabulary`, which may force a pre-tokenizer, the base gets its tokenizer's keys.
+    /// With `vocabulary`, the base gets its tokenizer's keys.
     pub fn of(
         opened: &'a Opened<'a>,
         library: &Library,
         own_type: TensorType,
-        vocabulary: Option<Option<&str>>,
+        vocabulary: Option<VocabularyOptions>,
         reporter: &'a dyn Reporter,
     ) -> Result<Self> {
         let adapters = opened.adapters().expect("the caller has found some");
@@ -174,14 +173,14 @@ impl<'a> Exported<'a> {
                 (base, factors, Box::new(OpenFiles::default()))
             }
             Opened::Files(files) => {
-                let mut draft = Draft::open(files, library, false, reporter)?;
-                let tokenizer = SourceTokenizer::open(files.repository())?;
-                if let Some(forced_pre) = vocabulary {
-                    draft.add_vocabulary(&tokenizer, forced_pre)?;
-                }
-                draft.apply_rules(&tokenizer)?;
-                let base = draft.model(&Silent)?;
-                let (factors, storage) = draft.into_factors()?;
+                let options = SourceOptions {
+                    library,
+                    vocab_only: false,
+                    vocabulary,
+                };
+                let (source, _) = SourceModel::open(files, &options, reporter)?;
+                let base = source.text(&Silent)?;
+                let (factors, storage) = source.into_factors()?;
                 (base, factors, Box::new(storage))
             }
         };

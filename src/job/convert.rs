@@ -4,17 +4,19 @@ use std::path::PathBuf;
 
 use super::adapter_file::{self, AdapterOptions};
 use super::checks::{accept, check_structure};
-use super::draft::Draft;
 use super::produce::{Produced, Production};
 use super::source::{Source, adapter_inputs, is_on_hub, local_files, with_adapter_names};
 use super::{gguf_base, quantize, script_name};
 use crate::arch::Library;
-use crate::error::{Problems, Result};
+use crate::error::Result;
 use crate::gguf::keys;
-use crate::plan::{Authorship, Model, ModelName, Preset, size_label};
-use crate::report::{Recorder, Reporter};
+use crate::model::{
+    Authorship, Model, ModelName, SourceModel, SourceOptions, VocabularyOptions, size_label,
+};
+use crate::plan::{Plan, Preset, apply_overrides};
+use crate::report::{Reporter, Silent};
 use crate::source::{Factors, ModelFiles, OpenFiles, Repository, Storage};
-use crate::verify;
+use crate::verify::{self, Finding};
 use crate::vocab::SourceTokenizer;
 
 pub struct Conversion {
@@ -53,73 +55,120 @@ pub(super) fn convert_files(
     production: &Production,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
-    let (library, adapters) = (&conversion.library, files.adapters());
-    let repository = files.repository();
-    let mut draft = Draft::open(files, library, conversion.vocab_only, reporter)?;
-    let tokenizer = SourceTokenizer::open(repository)?;
-    let mut problems = Problems::default();
-    problems.keep(draft.add_vocabulary(&tokenizer, conversion.forced_pre.as_deref()));
-    problems.keep(draft.apply_rules(&tokenizer));
-    problems.into_result()?;
-    draft.leave_prompts_open(&tokenizer, &production.options.key_overrides);
-    let authorship = with_fitting_name(&conversion.authorship, &tokenizer, reporter);
-
-    let make_plan = |draft: &Draft, reporter: &dyn Reporter| {
-        let mut model = draft.model(reporter)?;
-        authorship.apply(&mut model.metadata);
-        let mut usual_name = conversion.usual_name(repository, &model);
-        if let Some(adapters) = adapters.filter(|_| !conversion.vocab_only) {
-            gguf_base::add_factors(&mut model, Factors::default(), adapters, reporter)?;
-            usual_name = with_adapter_names(&usual_name, adapters.paths());
-        }
-        let presets = presets_for(&model, &production.presets);
-        production.plan(model, &presets, &usual_name, reporter)
+    let options = SourceOptions {
+        library: &conversion.library,
+        vocab_only: conversion.vocab_only,
+        vocabulary: Some(conversion.vocabulary_options(production)),
     };
-    // Its messages wait until the weights have shown that this plan stands.
-    let (messages, tensor_count) = (Recorder::default(), draft.tensor_count());
-    let mut plan = make_plan(&draft, &messages)?;
-    let mut inputs = local_files(repository);
-    inputs.extend(adapters.into_iter().flat_map(adapter_inputs));
-    production.check_destinations(&plan, &inputs, reporter)?;
-    let mut findings = Vec::new();
-    if production.verify {
-        let (keys, has_tensors) = (&plan.model.metadata, !conversion.vocab_only);
-        findings = verify::check_tokenizer(keys, has_tensors, Some(&tokenizer), None);
-        findings.extend(check_structure(&plan, library)?);
-        findings = accept(findings, &repository.label(), reporter)?;
-    }
-    drop(tokenizer);
+    let (mut source, tokenizer) = SourceModel::open(files, &options, reporter)?;
+    let job = Job {
+        files,
+        conversion,
+        production,
+        authorship: with_fitting_name(&conversion.authorship, &tokenizer, reporter),
+    };
+    let mut findings = job.check_tokenizer(&source, tokenizer, reporter)?;
 
-    let is_on_hub = is_on_hub(repository);
-    if conversion.remote && !is_on_hub {
+    let mut inputs = local_files(files.repository());
+    inputs.extend(files.adapters().into_iter().flat_map(adapter_inputs));
+    let downloads = is_on_hub(files.repository()) && !production.dry_run && !conversion.vocab_only;
+    if downloads {
+        job.refuse_before_download(&source, &inputs, reporter)?;
+    } else if conversion.remote && !is_on_hub(files.repository()) {
         reporter.note("--remote changes nothing for a folder");
     }
     let weights: Box<dyn Storage> = if production.dry_run {
-        draft.sample_weights()?;
+        source.sample_weights()?;
         Box::new(OpenFiles::default())
-    } else if conversion.remote && is_on_hub && !conversion.vocab_only {
-        Box::new(draft.stream_weights()?)
+    } else if downloads && conversion.remote {
+        Box::new(source.stream_weights()?)
     } else {
-        let fetched = draft.fetch_weights()?;
+        let fetched = source.fetch_weights()?;
         inputs.extend(fetched.paths().cloned());
         Box::new(fetched)
     };
-    if draft.tensor_count() == tensor_count {
-        messages.replay(reporter);
-    } else {
-        drop(plan);
-        plan = make_plan(&draft, reporter)?;
-    }
-    drop(draft);
-    // The download has taken space, and has added inputs.
+
+    let mut plan = job.plan(&source, reporter)?;
+    drop(source);
     production.check_destinations(&plan, &inputs, reporter)?;
+    findings.extend(job.check_structure(&plan, reporter)?);
     if !production.dry_run {
         findings.extend(production.write(&mut plan, &*weights, &inputs, reporter)?);
     }
     Ok(Produced { plan, findings })
 }
 
+/// What the steps of a conversion share.
+struct Job<'a> {
+    files: &'a ModelFiles<'a>,
+    conversion: &'a Conversion,
+    production: &'a Production,
+    authorship: Authorship,
+}
+
+impl Job<'_> {
+    fn plan(&self, source: &SourceModel, reporter: &dyn Reporter) -> Result<Plan> {
+        let mut model = source.text(reporter)?;
+        self.authorship.apply(&mut model.metadata);
+        let mut usual_name = (self.conversion).usual_name(self.files.repository(), &model);
+        if let Some(adapters) = (self.files.adapters()).filter(|_| !self.conversion.vocab_only) {
+            gguf_base::add_factors(&mut model, Factors::default(), adapters, reporter)?;
+            usual_name = with_adapter_names(&usual_name, adapters.paths());
+        }
+        let presets = presets_for(&model, &self.production.presets);
+        self.production.plan(model, &presets, &usual_name, reporter)
+    }
+
+    /// Tries the later steps on the headers alone, so that a slip does not cost a download. Only the
+    /// weights show whether a stored head is tied, so this plan is not the one that is written.
+    fn refuse_before_download(
+        &self,
+        source: &SourceModel,
+        inputs: &[PathBuf],
+        reporter: &dyn Reporter,
+    ) -> Result<()> {
+        let plan = self.plan(source, &Silent)?;
+        (self.production).check_destinations(&plan, inputs, reporter)?;
+        self.check_structure(&plan, &Silent).map(drop)
+    }
+
+    fn check_tokenizer(
+        &self,
+        source: &SourceModel,
+        tokenizer: SourceTokenizer,
+        reporter: &dyn Reporter,
+    ) -> Result<Vec<Finding>> {
+        if !self.production.verify {
+            return Ok(Vec::new());
+        }
+        let mut keys = source.text(&Silent)?.metadata;
+        self.authorship.apply(&mut keys);
+        apply_overrides(&self.production.options.key_overrides, &mut keys, &Silent)?;
+        let has_tensors = !self.conversion.vocab_only;
+        let findings = verify::check_tokenizer(&keys, has_tensors, Some(&tokenizer), None);
+        accept(findings, &self.files.repository().label(), reporter)
+    }
+
+    fn check_structure(&self, plan: &Plan, reporter: &dyn Reporter) -> Result<Vec<Finding>> {
+        if !self.production.verify {
+            return Ok(Vec::new());
+        }
+        let findings = check_structure(plan, &self.conversion.library)?;
+        accept(findings, &self.files.repository().label(), reporter)
+    }
+}
+
 impl Conversion {
+    pub(super) fn vocabulary_options<'a>(
+        &'a self,
+        production: &'a Production,
+    ) -> VocabularyOptions<'a> {
+        VocabularyOptions {
+            forced_pre: self.forced_pre.as_deref(),
+            key_overrides: Some(&production.options.key_overrides),
+        }
+    }
+
     /// The output's name without a type, should the user have given none.
     fn usual_name(&self, repository: &dyn Repository, model: &Model) -> PathBuf {
         let (name, weight_count) = (ModelName::of(repository), model.weight_count());
@@ -154,7 +203,7 @@ fn with_fitting_name(
 
 /// A checkpoint has no GGUF types to copy, so COPY also means its own 16-bit type.
 fn presets_for(model: &Model, asked: &[&'static Preset]) -> Vec<&'static Preset> {
-    let own = model.own_preset();
+    let own = Preset::own(model);
     if asked.is_empty() {
         return vec![own];
     }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use crate::arch::{Inverse, Library, OUTPUT, TOKEN_EMBEDDING};
 use crate::error::{Error, Result, abridged};
-use crate::plan::{Model, Purpose};
+use crate::model::{Model, Purpose};
 use crate::quant::{self, TensorType};
 use crate::report::{Recorder, Reporter};
 use crate::source::{

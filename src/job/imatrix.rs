@@ -11,8 +11,8 @@ use crate::chunks::{Chunks, Text};
 use crate::error::{Result, abridged};
 use crate::gguf::{GgufFile, keys};
 use crate::measure::{self, Importance};
+use crate::model::Model;
 use crate::pipeline;
-use crate::plan::Model;
 use crate::report::Reporter;
 
 pub struct Gathering {

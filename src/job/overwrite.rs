@@ -14,8 +14,9 @@ use fancy_regex::Regex;
 
 use crate::error::{Error, Result};
 use crate::gguf::{GgufFile, Metadata, TensorInfo, keys, split};
+use crate::model::Model;
 use crate::pipeline::Rewrite;
-use crate::plan::{Model, Output, Plan, Preset};
+use crate::plan::{Output, Plan, Preset};
 use crate::quant::TensorType;
 use crate::report::Silent;
 use crate::source::{GgufModel, Storage};

@@ -8,7 +8,8 @@ use super::source::{Source, adapter_inputs, with_adapter_names};
 use super::{gguf_base, naming};
 use crate::arch::Library;
 use crate::error::Result;
-use crate::plan::{Model, Preset};
+use crate::model::Model;
+use crate::plan::Preset;
 use crate::report::Reporter;
 use crate::source::{Adapters, GgufModel};
 use crate::verify::Outcome;
@@ -55,6 +56,6 @@ fn usual_preset(model: &Model) -> &'static Preset {
         .any(|tensor| tensor.own_type.is_quantized())
     {
         true => Preset::named("COPY").expect("it is a preset"),
-        false => model.own_preset(),
+        false => Preset::own(model),
     }
 }

@@ -3,16 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use super::draft::Draft;
 use super::source::Source;
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::split;
 use crate::graph::{Network, Pass, StoredWeights};
-use crate::plan::Model;
+use crate::model::{Model, SourceModel, SourceOptions};
 use crate::report::{Reporter, Silent};
 use crate::source::{GgufModel, Storage};
-use crate::vocab::SourceTokenizer;
 
 pub(super) struct Runnable {
     pub model: Model,
@@ -54,19 +52,19 @@ impl Runnable {
             let file = Self::from_file(path)?;
             return prepare(&file.model).map(|prepared| (file, prepared));
         }
-        let source = source.open(reporter)?;
-        let mut draft = Draft::open(&source, library, false, reporter)?;
-        let tokenizer = SourceTokenizer::open(source.repository())?;
-        draft.add_vocabulary(&tokenizer, None)?;
-        draft.apply_rules(&tokenizer)?;
-        draft.leave_prompts_open(&tokenizer, &Default::default());
-        drop(tokenizer);
-        let outline = draft.model(&Silent)?;
+        let files = source.open(reporter)?;
+        let options = SourceOptions {
+            library,
+            vocab_only: false,
+            vocabulary: Some(Default::default()),
+        };
+        let (mut source, _) = SourceModel::open(&files, &options, reporter)?;
+        let outline = source.text(&Silent)?;
         Network::require_graph(&outline.label, &outline.metadata)?;
         let prepared = prepare(&outline)?;
-        let files = draft.fetch_weights()?;
+        let files = source.fetch_weights()?;
         let runnable = Self {
-            model: draft.model(&Silent)?,
+            model: source.text(&Silent)?,
             inputs: files.paths().cloned().collect(),
             storage: Box::new(files),
         };

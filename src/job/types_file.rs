@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use crate::error::{Error, Result};
 use crate::gguf::TensorInfo;
+use crate::model::is_quantizable;
 use crate::pipeline;
-use crate::plan::{Plan, is_quantizable};
+use crate::plan::Plan;
 use crate::report::Reporter;
 use crate::text;
 

@@ -4,13 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use super::adapter_file::Exported;
-use super::draft::Draft;
 use super::gguf_base;
 use super::source::{Opened, Source};
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::keys;
-use crate::plan::Model;
+use crate::model::{Model, SourceModel, SourceOptions};
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
 use crate::source::{Factors, GgufModel, Storage};
@@ -60,6 +59,7 @@ pub fn verify(
             text,
         ));
     }
+    drop(tokenizer);
     if shapes.is_empty() {
         return Ok(Verdict {
             findings,
@@ -69,7 +69,7 @@ pub fn verify(
 
     let read = |opened| match is_adapter {
         true => original_adapter(opened, library, path, reporter),
-        false => original_model(opened, library, tokenizer, reporter),
+        false => original_model(opened, library, reporter),
     };
     let source = opened.as_ref().map(read).transpose()?;
     let original = source.as_ref().map(|(model, storage)| Original {
@@ -91,11 +91,9 @@ pub fn verify(
 
 type Readable<'a> = (Model, Box<dyn Storage + 'a>);
 
-/// Only a GGUF source has no `tokenizer`.
 fn original_model<'a>(
     opened: &'a Opened<'a>,
     library: &Library,
-    tokenizer: Option<SourceTokenizer>,
     reporter: &'a dyn Reporter,
 ) -> Result<Readable<'a>> {
     let files = match opened {
@@ -105,10 +103,14 @@ fn original_model<'a>(
             return Ok((model, Box::new(base.clone())));
         }
     };
-    let mut draft = Draft::open(files, library, false, reporter)?;
-    draft.apply_rules(&tokenizer.expect("a folder has one"))?;
-    let weights = draft.fetch_weights()?;
-    let mut model = draft.model(&Silent)?;
+    let options = SourceOptions {
+        library,
+        vocab_only: false,
+        vocabulary: None,
+    };
+    let (mut source, _) = SourceModel::open(files, &options, reporter)?;
+    let weights = source.fetch_weights()?;
+    let mut model = source.text(&Silent)?;
     if let Some(adapters) = files.adapters() {
         gguf_base::add_factors(&mut model, Factors::default(), adapters, &Silent)?;
     }

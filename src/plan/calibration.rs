@@ -2,11 +2,11 @@
 
 use std::num::NonZeroUsize;
 
-use super::model::Model;
 use crate::chunks::{Chunks, Text};
 use crate::error::Result;
 use crate::gguf::{Metadata, keys};
 use crate::graph::Network;
+use crate::model::Model;
 use crate::quant::{ScaledRows, TensorType};
 use crate::report::Reporter;
 

@@ -4,9 +4,9 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::model::Model;
 use crate::error::{Error, Result};
 use crate::gguf::{DEFAULT_ALIGNMENT, Layout, Metadata, TensorInfo, split};
+use crate::model::Model;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Splitting {

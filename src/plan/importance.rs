@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::model::{Model, ModelTensor};
 use super::preset::Preset;
-use super::roles::{Role, is_quantizable};
 use super::types::Choice;
 use crate::error::{Error, Problems, Result, abridged};
 use crate::gguf::Metadata;
+use crate::model::{Model, ModelTensor, Role, is_quantizable};
 use crate::quant::TensorType::{self, *};
 use crate::report::Reporter;
 use crate::source::importance::{Entry, ImportanceMatrix};

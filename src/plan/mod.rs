@@ -1,43 +1,33 @@
 //! Decides everything about the output before a byte is written: each key, and each tensor's
 //! name, shape, type, file and offset.
 
-mod authorship;
 mod calibration;
 mod conditions;
 mod files;
-mod general;
 mod importance;
-mod model;
-mod name;
 mod options;
 mod output;
 mod overrides;
 mod preset;
 mod prune;
-mod purpose;
 mod refusals;
-mod roles;
 mod types;
 
 use std::path::PathBuf;
 
-pub use authorship::Authorship;
 pub use calibration::CalibrationOptions;
 pub use files::{OutputFile, Splitting};
-pub use general::general_keys;
 pub use importance::ImportanceOptions;
-pub use model::{Model, ModelTensor};
-pub use name::{ModelName, size_label};
 pub use options::{PlanOptions, Target};
 pub use output::Output;
+pub use overrides::apply as apply_overrides;
 pub use preset::{Preset, tensor_type_named};
-pub use purpose::Purpose;
-pub use roles::{Role, is_quantizable, split_layer};
 pub use types::TypeOptions;
 
 use crate::chunks::Chunks;
 use crate::error::{Problems, Result};
 use crate::gguf::{Metadata, TensorInfo, keys};
+use crate::model::{Model, ModelTensor, split_layer};
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
 use crate::source::importance::{Entry, ImportanceMatrix};

@@ -8,7 +8,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::conditions::{Conditions, Place};
-use super::roles::Role;
+use crate::model::Model;
+use crate::model::Role;
 use crate::quant::{self, TensorType};
 
 #[derive(Debug, Deserialize)]
@@ -41,6 +42,16 @@ static PRESETS: LazyLock<IndexMap<String, Preset>> = LazyLock::new(|| {
 });
 
 impl Preset {
+    /// The model's own 16-bit type.
+    pub fn own(model: &Model) -> &'static Self {
+        Self::named(if model.is_mostly_bf16() {
+            "BF16"
+        } else {
+            "F16"
+        })
+        .expect("both are presets")
+    }
+
     pub fn all() -> impl Iterator<Item = &'static Self> {
         PRESETS.values()
     }

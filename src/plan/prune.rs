@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::model::Model;
-use super::roles::split_layer;
 use crate::error::{Error, Result, abridged};
 use crate::gguf::{Metadata, Value};
+use crate::model::{Model, split_layer};
 use crate::report::Reporter;
 
 /// Returns the earlier name of each tensor that is left.

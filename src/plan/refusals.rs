@@ -1,9 +1,9 @@
 //! Tensors that GGUF cannot hold, or that cannot be given the type that was chosen.
 
-use super::model::{Model, ModelTensor};
 use super::types::Choice;
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{MAX_NAME_BYTES, MAX_RANK, MAX_ROW_LEN, MAX_TENSORS};
+use crate::model::{Model, ModelTensor};
 use crate::quant;
 
 pub fn refuse_unstorable(model: &Model) -> Result<()> {

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use fancy_regex::Regex;
 
 use super::conditions::{Place, Traits};
-use super::model::{Model, ModelTensor};
 use super::preset::Preset;
-use super::roles::{Role, is_quantizable, split_layer};
 use crate::arch::OUTPUT;
 use crate::error::abridged;
+use crate::model::{Model, ModelTensor, Role, is_quantizable, split_layer};
 use crate::quant::TensorType::{self, *};
 use crate::report::Reporter;
 

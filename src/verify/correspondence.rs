@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Finding, Objections, Outcome, Shapes, squeezed};
 use crate::arch::{self, Need};
 use crate::gguf::{Metadata, Value};
-use crate::plan::{Model, split_layer};
+use crate::model::{Model, split_layer};
 
 const CHECK: &str = "source";
 

@@ -8,7 +8,7 @@ use super::{Finding, Objections, Outcome, Shapes, findings, loadable, squeezed};
 use crate::arch::{Expectation, Library};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
-use crate::plan::split_layer;
+use crate::model::split_layer;
 
 const CHECK: &str = "structure";
 /// What the names of a stack of layers begin with, and the key that counts them.

@@ -17,8 +17,8 @@ use crate::chunks::Text;
 use crate::error::{Problems, Result};
 use crate::graph::Cost;
 use crate::measure::{self, Divergence, Estimate, Predictions};
+use crate::model::Model;
 use crate::pipeline;
-use crate::plan::Model;
 use crate::report::Reporter;
 use trial::{Candidate, Trial};
 

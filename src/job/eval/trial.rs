@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Cost, Network, StoredWeights};
 use crate::job::runnable::Runnable;
 use crate::measure::{self, Scores};
-use crate::plan::Model;
+use crate::model::Model;
 use crate::tokenizer::{TokenId, Vocabulary};
 
 /// The tokens that every model is given, and the vocabulary that they are from.

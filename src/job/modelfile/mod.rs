@@ -11,8 +11,9 @@ use std::path::{self, Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, keys};
+use crate::model::{Model, Purpose};
 use crate::pipeline;
-use crate::plan::{Model, Output, Plan, Purpose};
+use crate::plan::{Output, Plan};
 use crate::report::Reporter;
 use crate::tokenizer::{self, Vocabulary};
 use quoting::is_printable;

@@ -2,7 +2,8 @@
 //! older copy of llama.cpp for the rest. Later releases run llama.cpp's server for all of them.
 
 use crate::gguf::Value;
-use crate::plan::{Model, Output, Purpose};
+use crate::model::{Model, Purpose};
+use crate::plan::Output;
 use crate::quant::TensorType;
 
 /// What 0.24 runs on its own engine, of the architectures that convert.

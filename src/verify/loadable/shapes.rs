@@ -6,7 +6,7 @@
 use super::hyperparameters::{Hyperparameters, Layer, Size};
 use crate::arch::TOKEN_EMBEDDING;
 use crate::gguf::{Value, keys};
-use crate::plan::split_layer;
+use crate::model::split_layer;
 use crate::verify::{Shapes, squeezed};
 
 /// These size their experts by `feed_forward_length`.

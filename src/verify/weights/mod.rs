@@ -14,7 +14,7 @@ use super::{Finding, Objections, Outcome, squeezed};
 use crate::arch::{OUTPUT, TOKEN_EMBEDDING};
 use crate::error::Result;
 use crate::gguf::keys;
-use crate::plan::Model;
+use crate::model::Model;
 use crate::quant::{self, TensorType};
 use crate::report::Reporter;
 use crate::source::{GgufModel, Storage, Tensor};

@@ -2,7 +2,6 @@
 
 use indexmap::IndexMap;
 
-use super::preset::Preset;
 use super::roles::is_quantizable;
 use crate::error::Result;
 use crate::gguf::{Metadata, keys, split};
@@ -98,14 +97,13 @@ impl Model {
         self.tensors.iter().map(|tensor| tensor.data.len()).sum()
     }
 
-    /// BF16 if most of its weights are, and otherwise F16.
-    pub fn own_preset(&self) -> &'static Preset {
+    /// Whether most of its weights are in BF16.
+    pub fn is_mostly_bf16(&self) -> bool {
         let count = |ty| -> u64 {
             let tensors = self.tensors.iter().filter(|tensor| tensor.own_type == ty);
             tensors.map(|tensor| tensor.data.len()).sum()
         };
-        let is_bf16 = count(TensorType::BF16) > count(TensorType::F16) + count(TensorType::F32);
-        Preset::named(if is_bf16 { "BF16" } else { "F16" }).expect("both are presets")
+        count(TensorType::BF16) > count(TensorType::F16) + count(TensorType::F32)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a model is for, as its keys tell a runtime.
 
-use super::model::Model;
+use super::mapped::Model;
 use crate::gguf::{Value, keys};
 
 /// llama.cpp's number for the pooling that gives scores.

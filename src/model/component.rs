@@ -1,0 +1,63 @@
+//! The part of a source that becomes one GGUF model.
+
+use indexmap::IndexMap;
+
+use super::general::general_keys;
+use super::mapped::Model;
+use crate::arch::{Guards, Recipe, Thoroughness};
+use crate::error::Result;
+use crate::gguf::{Metadata, keys};
+use crate::report::Reporter;
+use crate::source::{Checkpoint, Repository, Storage, Tensor};
+
+#[derive(Default)]
+pub(super) struct Component {
+    /// All but those that describe the repository.
+    pub keys: Metadata,
+    pub tensors: IndexMap<String, Tensor>,
+    guards: Guards,
+}
+
+impl Component {
+    /// `keys` are those of the architecture file. Without a checkpoint there are no tensors.
+    pub fn map(
+        recipe: &Recipe,
+        keys: Metadata,
+        checkpoint: Option<&Checkpoint>,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
+        let mapped = checkpoint.map(|checkpoint| recipe.tensors(checkpoint, &keys, reporter));
+        let (tensors, guards) = mapped.transpose()?.unwrap_or_default();
+        Ok(Self {
+            keys,
+            tensors,
+            guards,
+        })
+    }
+
+    /// Makes the decisions that depend on the weights' values, such as whether the head is tied.
+    pub fn check_values(
+        &mut self,
+        storage: &dyn Storage,
+        thoroughness: Thoroughness,
+        reporter: &dyn Reporter,
+    ) -> Result<()> {
+        (self.guards).settle(&mut self.tensors, storage, thoroughness, reporter)
+    }
+
+    pub fn model(&self, repository: &dyn Repository, reporter: &dyn Reporter) -> Result<Model> {
+        let weight_count = self.tensors.values().map(Tensor::len).sum();
+        let mut metadata = Metadata::default();
+        metadata.set(
+            keys::ARCHITECTURE,
+            self.keys.architecture().unwrap_or_default(),
+        );
+        metadata.extend(general_keys(repository, weight_count, reporter)?);
+        metadata.extend(self.keys.clone());
+        Ok(Model::from_checkpoint(
+            repository.label(),
+            metadata,
+            self.tensors.clone(),
+        ))
+    }
+}

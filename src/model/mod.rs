@@ -1,0 +1,23 @@
+//! A source split into components, each with the keys and tensors of one GGUF model.
+//!
+//! A `SourceModel` holds what a folder's components share: the checkpoint and its adapters. A
+//! `Component` maps its share of them by one architecture file, and gives a `Model`. So does a GGUF file.
+
+mod authorship;
+mod component;
+mod general;
+mod mapped;
+mod name;
+mod purpose;
+mod rerank_prompt;
+mod roles;
+mod source;
+mod text;
+
+pub use authorship::Authorship;
+pub use mapped::{Model, ModelTensor};
+pub use name::{ModelName, size_label};
+pub use purpose::Purpose;
+pub use roles::{Role, is_quantizable, split_layer};
+pub use source::{SourceModel, SourceOptions};
+pub use text::VocabularyOptions;

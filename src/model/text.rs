@@ -1,0 +1,82 @@
+//! The text model: the component that has the vocabulary.
+
+use super::component::Component;
+use super::name::ModelName;
+use super::rerank_prompt;
+use crate::arch::Recipe;
+use crate::error::{Problems, Result};
+use crate::gguf::{Metadata, Value, keys};
+use crate::report::Reporter;
+use crate::source::{Checkpoint, Repository};
+use crate::vocab::{self, SourceTokenizer};
+
+#[derive(Clone, Copy, Default)]
+pub struct VocabularyOptions<'a> {
+    pub forced_pre: Option<&'a str>,
+    /// The user's keys. They can make the model an embedder, which keeps an appended end token.
+    pub key_overrides: Option<&'a Metadata>,
+}
+
+pub(super) struct TextSource<'a> {
+    pub repository: &'a dyn Repository,
+    pub checkpoint: Option<&'a Checkpoint<'a>>,
+    pub embedding_rows: Option<u64>,
+    pub tokenizer: &'a SourceTokenizer,
+    pub reporter: &'a dyn Reporter,
+}
+
+impl TextSource<'_> {
+    /// Reports the problems of the vocabulary and of the tensors together.
+    pub fn component(
+        &self,
+        mut recipe: Recipe,
+        options: Option<VocabularyOptions>,
+    ) -> Result<Component> {
+        let mut problems = Problems::default();
+        let vocabulary =
+            options.and_then(|it| problems.keep(self.vocabulary(&mut recipe, it.forced_pre)));
+        let mut vocabulary = vocabulary.unwrap_or_default();
+        let component = problems.keep(self.map(&mut recipe, &vocabulary));
+        problems.into_result()?;
+        let mut component = component.expect("there was no problem");
+
+        if let Some(options) = options {
+            let mut keys = component.keys.clone();
+            keys.extend(options.key_overrides.cloned().unwrap_or_default());
+            (self.tokenizer).leave_prompts_open(&keys, &mut vocabulary, self.reporter);
+        }
+        // Last, so that an architecture file can correct the vocabulary's keys.
+        vocabulary.extend(component.keys);
+        component.keys = vocabulary;
+        Ok(component)
+    }
+
+    fn vocabulary(&self, recipe: &mut Recipe, forced_pre: Option<&str>) -> Result<Metadata> {
+        let request = vocab::Request {
+            embedding_rows: self.embedding_rows,
+            forced_pre,
+            architectures_pre: recipe.pre_tokenizer(),
+        };
+        let mut vocabulary = vocab::metadata(self.tokenizer, &request, self.reporter)?;
+        let name = (self.tokenizer).fit_model_name(&ModelName::of(self.repository).title());
+        vocabulary.set(keys::NAME, name);
+        if let Some(Value::Array(tokens)) = vocabulary.get(keys::tokenizer::TOKENS) {
+            recipe.set_vocabulary_size(tokens.len() as u64);
+        }
+        Ok(vocabulary)
+    }
+
+    fn map(&self, recipe: &mut Recipe, vocabulary: &Metadata) -> Result<Component> {
+        recipe.find_tokens(|text| self.tokenizer.encoder.encode(text))?;
+        let (mut keys, template) = (recipe.metadata()?, self.tokenizer.chat_template());
+        rerank_prompt::add(
+            &mut keys,
+            vocabulary,
+            template,
+            self.repository,
+            self.reporter,
+        )?;
+        recipe.warn_of_missing_rope_base(&keys, self.reporter);
+        Component::map(recipe, keys, self.checkpoint, self.reporter)
+    }
+}
