@@ -34,6 +34,7 @@ mod platform;
 mod quant;
 mod report;
 mod source;
+mod template;
 mod text;
 mod tokenizer;
 mod vector;

@@ -23,7 +23,7 @@ pub use candidates::Candidates;
 
 use crate::chunks::{Chunks, Text};
 use crate::error::{Result, abridged};
-use crate::graph::{Cost, MatrixName, Network, Pass, StoredWeights};
+use crate::graph::{self, Cost, MatrixName, Network, Pass, StoredWeights};
 use crate::matrix::Matrix;
 use crate::model::Model;
 use crate::pipeline::Writer;
@@ -55,7 +55,7 @@ impl<'a> Calibration<'a> {
         threads: NonZeroUsize,
         reporter: &'a dyn Reporter,
     ) -> Result<Self> {
-        let (network, weights) = model.load(storage, chunks.len)?;
+        let (network, weights) = graph::load(model, storage, chunks.len)?;
         Ok(Self {
             network,
             weights,

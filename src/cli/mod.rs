@@ -41,7 +41,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::error::Result;
 use crate::pipeline::discard_unfinished;
 use crate::platform;
-use crate::verify::{RENDERER_ARGUMENT, allow_renderer, serve_as_renderer};
+use crate::template::{RENDERER_ARGUMENT, allow_renderer, serve_as_renderer};
 use terminal::Terminal;
 use usage::{exit_with_usage_error, is_command, refuse_mistyped_command, refuse_stray_word};
 

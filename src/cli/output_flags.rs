@@ -26,7 +26,7 @@ pub struct OutputFlags {
     /// Also write OUT.Modelfile, for `ollama create`
     #[arg(long)]
     modelfile: bool,
-    /// Replace an existing output even if it holds another model or type
+    /// With a GGUF input, replace an existing output even if it holds another model or type
     #[arg(long)]
     force: bool,
     /// Print each tensor's type and the exact size, and write nothing

@@ -23,7 +23,7 @@ mod weights;
 pub use cost::Cost;
 pub use generation::Cache;
 pub use names::{EMBEDDING, MatrixName, Slice};
-pub use network::Network;
+pub use network::{Network, load};
 pub use pass::Pass;
 pub use pooling::Pooling;
 pub use states::States;

@@ -8,6 +8,8 @@ use super::refusals::{misfit, unsupported};
 use super::weights::{StoredWeights, Weights};
 use crate::error::{Error, Result};
 use crate::gguf::Metadata;
+use crate::model::Model;
+use crate::source::Storage;
 use crate::tokenizer::TokenId;
 
 pub struct Network {
@@ -30,6 +32,20 @@ pub struct Network {
     /// Whether norms subtract the mean, and their epsilon.
     pub(super) norm: (bool, f32),
     pub(super) inventory: Inventory,
+}
+
+/// Readies a model for the forward pass, on sequences of at most `longest` tokens.
+pub fn load<'a>(
+    model: &Model,
+    storage: &'a dyn Storage,
+    longest: usize,
+) -> Result<(Network, StoredWeights<'a>)> {
+    let tensors = (model.tensors.iter()).map(|tensor| (tensor.name.clone(), tensor.data.clone()));
+    let weights = StoredWeights::new(tensors, storage);
+    Ok((
+        Network::new(&model.label, &model.metadata, &weights, longest)?,
+        weights,
+    ))
 }
 
 impl Network {

@@ -1,7 +1,7 @@
 //! Puts messages in a file's chat template.
 
+use crate::template::render_conversation;
 use crate::tokenizer::Vocabulary;
-use crate::verify::render_conversation;
 
 /// `turns` begin with the user's. The error is a lower-case clause.
 pub(super) fn render(

@@ -26,20 +26,24 @@ const SAMPLE_BYTES: u64 = 4096;
 /// The spacing of f16 values, relative to their size.
 const F16_ROUNDING: f64 = 1.0 / 1024.0;
 
-/// A GGUF input comes first in `inputs`. Without `weights`, only the headers are compared.
+/// A GGUF input comes first in `inputs`. A conversion from a folder names no GGUF file but its
+/// output, which is therefore not checked. Without `weights`, only the headers are compared.
 pub(super) fn check_plan(
     plan: &Plan,
     inputs: &[PathBuf],
     weights: Option<(&dyn Storage, NonZeroUsize)>,
 ) -> Result<()> {
-    let check = |output| check_output(output, &plan.model, inputs, weights);
+    let Some(input) = inputs.first().and_then(|path| GgufFile::open(path).ok()) else {
+        return Ok(());
+    };
+    let check = |output| check_output(output, &plan.model, (&input, inputs), weights);
     plan.outputs.iter().try_for_each(check)
 }
 
 fn check_output(
     output: &Output,
     model: &Model,
-    inputs: &[PathBuf],
+    (input, inputs): (&GgufFile, &[PathBuf]),
     weights: Option<(&dyn Storage, NonZeroUsize)>,
 ) -> Result<()> {
     let mut parts = Vec::new();
@@ -66,20 +70,14 @@ fn check_output(
         return Err(refusal(&path, "holds a model with its weights"));
     }
 
-    let input = inputs.first().and_then(|path| GgufFile::open(path).ok());
     let has_name_of = |other: &Metadata| other.get(keys::NAME) == old_keys.get(keys::NAME);
-    let has_same_name =
-        has_name_of(&model.metadata) || input.as_ref().is_some_and(|it| has_name_of(&it.metadata));
+    let has_same_name = has_name_of(&model.metadata) || has_name_of(&input.metadata);
+    // The result of a mere copy looks like any other fine-tune of the same base.
+    let is_copy = file_type(&input.metadata) == new_type
+        && model.tensors.iter().all(|it| it.data.as_stored().is_some());
     // The source may have been trained further since the same command last ran.
-    let is_earlier_result = has_same_name
-        && input.is_none_or(|input| {
-            // The result of a mere copy looks like any other fine-tune of the same base.
-            let is_copy = file_type(&input.metadata) == new_type
-                && model.tensors.iter().all(|it| it.data.as_stored().is_some());
-            let is_outdated = inputs.iter().any(|input| is_older(&path, input));
-            file_type(old_keys) == new_type && !is_copy && is_outdated
-        });
-    if is_earlier_result {
+    let is_outdated = inputs.iter().any(|input| is_older(&path, input));
+    if has_same_name && file_type(old_keys) == new_type && !is_copy && is_outdated {
         return Ok(());
     }
     // Two fine-tunes of one model can differ by less than the error of quantization.
@@ -183,10 +181,6 @@ fn has_same_weights(
     model: &Model,
     (storage, threads): (&dyn Storage, NonZeroUsize),
 ) -> Result<bool> {
-    // A stream gives its weights once, in order, so it cannot be sampled beforehand.
-    if storage.kept_values().is_some() {
-        return Ok(false);
-    }
     let original = Some(Original { model, storage });
     let (findings, errors) =
         verify::check_weights(existing, original, Coverage::Sampled, threads, &Silent)?;

@@ -7,7 +7,7 @@ use super::source::Source;
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::split;
-use crate::graph::{Network, Pass, StoredWeights};
+use crate::graph::{self, Network, Pass, StoredWeights};
 use crate::model::{Model, SourceModel, SourceOptions};
 use crate::report::{Reporter, Silent};
 use crate::source::{GgufModel, Storage};
@@ -78,7 +78,7 @@ impl Runnable {
 
     /// For sequences of at most `longest` tokens.
     pub fn load(&self, longest: usize) -> Result<(Network, StoredWeights<'_>)> {
-        self.model.load(&*self.storage, longest)
+        graph::load(&self.model, &*self.storage, longest)
     }
 }
 

@@ -3,11 +3,9 @@
 use indexmap::IndexMap;
 
 use super::roles::is_quantizable;
-use crate::error::Result;
 use crate::gguf::{Metadata, keys, split};
-use crate::graph::{Network, StoredWeights};
 use crate::quant::{self, TensorType};
-use crate::source::{GgufModel, Storage, Tensor};
+use crate::source::{GgufModel, Tensor};
 
 pub struct Model {
     /// What messages call its source.
@@ -76,21 +74,6 @@ impl Model {
             metadata,
             tensors: tensors.collect(),
         }
-    }
-
-    /// Readies it for the forward pass, on sequences of at most `longest` tokens.
-    pub fn load<'a>(
-        &self,
-        storage: &'a dyn Storage,
-        longest: usize,
-    ) -> Result<(Network, StoredWeights<'a>)> {
-        let tensors = self
-            .tensors
-            .iter()
-            .map(|t| (t.name.clone(), t.data.clone()));
-        let weights = StoredWeights::new(tensors, storage);
-        let network = Network::new(&self.label, &self.metadata, &weights, longest)?;
-        Ok((network, weights))
     }
 
     pub fn weight_count(&self) -> u64 {

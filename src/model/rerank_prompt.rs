@@ -6,8 +6,8 @@ use crate::error::Result;
 use crate::gguf::Metadata;
 use crate::report::Reporter;
 use crate::source::Repository;
+use crate::template::render_template;
 use crate::tokenizer::Vocabulary;
-use crate::verify::render_template;
 
 const KEY: &str = "tokenizer.chat_template.rerank";
 /// sentence-transformers' roles. llama.cpp replaces each name in braces with the text.

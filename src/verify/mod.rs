@@ -2,17 +2,12 @@
 
 mod correspondence;
 mod loadable;
-mod renderer;
 mod structure;
 mod tokenizer;
 mod weights;
 
 pub use correspondence::check_correspondence;
 pub use loadable::check_container;
-pub use renderer::{
-    RENDERED_DATE, RENDERER_ARGUMENT, allow_renderer, render_conversation, render_template,
-    serve_as_renderer,
-};
 pub use structure::check_structure;
 pub use tokenizer::check_tokenizer;
 pub use weights::{Coverage, Original, TensorError, check_weights};

@@ -113,9 +113,8 @@ fn a_quantized_fine_tune_and_a_split_model_are_other_models_too() {
     );
     for (line, file) in [
         ("quantize Q4_0 m1-BF16.gguf m2-Q4_0.gguf", "m2-Q4_0.gguf"),
-        ("--model model m2-Q4_0.gguf --outtype Q4_0", "m2-Q4_0.gguf"),
         (
-            &format!("--model model {split}"),
+            &format!("quantize COPY m1-BF16.gguf {split}"),
             "parts-00001-of-00002.gguf",
         ),
     ] {
@@ -129,12 +128,22 @@ fn a_quantized_fine_tune_and_a_split_model_are_other_models_too() {
 }
 
 #[test]
+fn a_conversion_replaces_the_file_that_it_is_told_to_write() {
+    let workspace = Workspace::with(&TinyModel::llama());
+    workspace.save("other", &fine_tune());
+    workspace.run("--model model out.gguf").succeeds();
+    workspace.run("--model other out.gguf").succeeds();
+    workspace.run("verify out.gguf --model other").succeeds();
+}
+
+#[test]
 fn other_kinds_of_gguf_file_are_kept() {
     let workspace = Workspace::with(&TinyModel::llama());
     run_all(
         &workspace,
         &[
             "--model model a.gguf",
+            "--model model --vocab-only v.gguf",
             "edit a.gguf b.gguf --set general.type=mmproj",
         ],
     );
@@ -142,11 +151,7 @@ fn other_kinds_of_gguf_file_are_kept() {
     for (line, file, cause) in [
         ("quantize Q8_0 a.gguf b.gguf", "b.gguf", "mmproj"),
         ("quantize Q8_0 a.gguf c.gguf", "c.gguf", "cannot read"),
-        (
-            "--model model --vocab-only a.gguf",
-            "a.gguf",
-            "with its weights",
-        ),
+        ("quantize COPY v.gguf a.gguf", "a.gguf", "with its weights"),
     ] {
         assert_protected(&workspace, line, file, cause);
     }

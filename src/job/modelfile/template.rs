@@ -7,8 +7,8 @@
 use super::quoting::is_printable;
 use crate::job::chat;
 use crate::report::Reporter;
+use crate::template::RENDERED_DATE;
 use crate::tokenizer::Vocabulary;
-use crate::verify::RENDERED_DATE;
 
 const SYSTEM: &str = "Placeholder s0";
 const TURNS: [&str; 5] = [

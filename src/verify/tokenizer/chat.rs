@@ -5,7 +5,7 @@ use fancy_regex::Regex;
 use super::ids::explain;
 use super::{Outcome, Subject, Verdict};
 use crate::gguf::keys::tokenizer as keys;
-use crate::verify::renderer::{obstacle, render_conversation};
+use crate::template::{obstacle, render_conversation};
 use crate::vocab::compare::{AS_PROMPT, Cause, Comparison, Sample};
 
 /// No system turn, because many templates refuse one.
