@@ -89,10 +89,13 @@ pub fn check_structure(
     Ok(objections.into_findings(CHECK, passed))
 }
 
-/// Holds for any architecture, described or not.
+/// Holds for any architecture, described or not. Only T5 has more than the one stack.
 fn miscount(metadata: &Metadata, tensors: &Shapes, (prefix, key): (&str, &str)) -> Option<String> {
     let count = |key| metadata.architecture_key(key).and_then(Value::as_u64);
     let layers = count(key).or(count("block_count"))?;
+    if !prefix.is_empty() && !matches!(metadata.architecture(), Some("t5" | "t5encoder")) {
+        return None;
+    }
     let in_stack = tensors.keys().filter_map(|name| name.strip_prefix(prefix));
     let (last, _) = in_stack.filter_map(split_layer).max()?;
     (layers.checked_sub(1) != Some(last))

@@ -21,12 +21,12 @@ const COMMON_KEYS: [&str; 3] = ["block_count", "context_length", "embedding_leng
 #[rustfmt::skip]
 const MODELLED: &[&str] = &[
     "afmoe", "bailingmoe2", "bert", "chatglm", "cohere2", "cohere2moe", "command-r", "deepseek2",
-    "exaone4", "falcon", "gemma", "gemma-embedding", "gemma2", "gemma3", "gemma3n", "gemma4",
-    "glm4", "glm4moe", "gpt-oss", "gpt2", "gptneox", "granite", "granitehybrid", "granitemoe",
-    "lfm2", "llama", "llama4", "mamba", "mamba2", "mistral3", "modern-bert", "nemotron_h",
-    "nemotron_h_moe", "nomic-bert", "olmo2", "olmoe", "phi2", "phi3", "qwen2", "qwen2moe",
-    "qwen2vl", "qwen3", "qwen35", "qwen35moe", "qwen3moe", "qwen3next", "qwen3vl", "qwen3vlmoe",
-    "smollm3", "stablelm", "starcoder2", "t5", "t5encoder",
+    "eurobert", "exaone4", "falcon", "gemma", "gemma-embedding", "gemma2", "gemma3", "gemma3n",
+    "gemma4", "glm4", "glm4moe", "gpt-oss", "gpt2", "gptneox", "granite", "granitehybrid",
+    "granitemoe", "lfm2", "llama", "llama4", "mamba", "mamba2", "mistral3", "modern-bert",
+    "nemotron_h", "nemotron_h_moe", "nomic-bert", "olmo2", "olmoe", "phi2", "phi3", "qwen2",
+    "qwen2moe", "qwen2vl", "qwen3", "qwen35", "qwen35moe", "qwen3moe", "qwen3next", "qwen3vl",
+    "qwen3vlmoe", "smollm3", "stablelm", "starcoder2", "t5", "t5encoder",
 ];
 
 /// The keys that llama.cpp cannot do without, beyond those that an architecture file shows.

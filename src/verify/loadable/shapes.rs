@@ -41,7 +41,7 @@ fn outside_layers(model: &Hyperparameters, name: &str) -> Option<Vec<Size>> {
             let count = model.metadata.integer(keys::tokenizer::TOKEN_TYPE_COUNT);
             vec![count.unwrap_or(0).into(), width]
         }
-        "cls.output.weight" if !model.has_delta_net() => {
+        "cls.output.weight" if model.is(&["bert", "modern-bert", "qwen3", "qwen3vl"]) => {
             let labels = match model.get("classifier.output_labels") {
                 Some(Value::Array(labels)) => labels.len().max(1),
                 _ => 1,
