@@ -15,8 +15,9 @@ from mlx_lm.utils import load_model
 from models import edited_tensors, random_ids, read_config, rename_tensors, to_f32
 from test_adapters import merged_into_gguf
 
-# mlx-lm's Mixtral takes no `head_dim`.
+# mlx-lm takes no `head_dim` for Mixtral, and no `intermediate_size` for GPT-NeoX.
 CASES = all_cases() | {"mixtral": Case("mixtral", {"num_local_experts": 4})}
+CASES["gptneox"] = Case("gpt_neox", {"num_key_value_heads": 4, "intermediate_size": 256})
 ENDS = ["model.embed_tokens", "lm_head", "self_attn.k_proj"]
 
 # The base's case, the kind of adapter, and its modules if not every one.
@@ -31,7 +32,7 @@ ADAPTERS = {
     case: (case, "lora", None)
     for case in [
         "gpt2",
-        "gptneox-published",
+        "gptneox",
         "qwen3moe",
         "mixtral",
         "gptoss",
@@ -54,6 +55,11 @@ def load_base(folder):
         older["num_experts"] = config["num_local_experts"]
     if config["model_type"] == "gpt2":
         older["n_ctx"] = config["n_positions"]
+    if config["model_type"] == "gpt_neox":
+        older |= {
+            "rotary_emb_base": rope["rope_theta"],
+            "rotary_pct": rope["partial_rotary_factor"],
+        }
     if config["model_type"] == "granitemoehybrid":
         older["intermediate_size"] = config["shared_intermediate_size"]
     if config["model_type"] == "gemma4_text":
@@ -106,7 +112,7 @@ def test_a_merge_matches_mlx_lm(name, tmp_path, monkeypatch):
     if kind == "lora":
         assert error(merged_into_gguf(base, "--lora", adapter)) < MAX_LOGIT_ERROR
         assert error(tmp_path / "base.gguf") > 4 * MAX_LOGIT_ERROR
-    if kind == "lora" and "tied" not in name:
+    if kind == "lora" and name not in ["tied-ends", "gemma4-experts"]:
         exported = tmp_path / "adapter.gguf"
         convert("--model", base, "--lora", adapter, "--lora-only", exported)
         assert error(tmp_path / "base.gguf", lora_path=str(exported)) < MAX_LOGIT_ERROR

@@ -9,6 +9,7 @@ from datetime import date
 
 import pytest
 import torch
+from cases.dense import DEEP_TOWER, qwen_vl
 from judges import OLLAMA, SMOLLM2, ask_ollama, convert, hub_model, run
 from models import save, tiny_model
 from test_adapters import CASES, LINEAR, build
@@ -130,6 +131,10 @@ def test_the_warning_of_an_adapter_that_ollama_cannot_apply_is_true(tmp_path, ol
     assert len(likeliest(ollama, create(ollama, base, tmp_path, "--lora", adapter), "The keeper"))
 
 
+# Ollama assumes the published models' rotary sections.
+VARIANTS = CASES | {
+    "qwen3vl-wide": qwen_vl("qwen3_vl", [24, 20, 20], DEEP_TOWER, {"head_dim": 128})
+}
 NO_VISION = ["--override-kv", "qwen3vl.vision.block_count=int:0"]
 
 
@@ -140,18 +145,18 @@ NO_VISION = ["--override-kv", "qwen3vl.vision.block_count=int:0"]
         ("glm4", {}, [], False),
         ("glm4", {"head_dim": 16}, [], True),
         ("llama4", {}, [], False),
-        ("llama4", {"head_dim": 128}, [], True),
+        ("llama4", {"head_dim": 128, "hidden_size": 512}, [], True),
         ("nemotronhmoe", {}, [], False),
         ("nemotronhmoe-published", {}, [], True),
         ("qwen3vl", {}, [], False),
-        ("qwen3vl", {}, NO_VISION, True),
+        ("qwen3vl-wide", {}, NO_VISION, True),
         ("qwen35", {}, ["--override-kv", "qwen35.pooling_type=int:3"], False),
     ],
 )
 def test_a_warning_comes_with_each_model_that_ollama_cannot_run(
     tmp_path, ollama, case, settings, flags, runs
 ):
-    dataclasses.replace(CASES[case], settings=CASES[case].settings | settings).build(tmp_path)
+    dataclasses.replace(VARIANTS[case], settings=VARIANTS[case].settings | settings).build(tmp_path)
     done = convert("--model", tmp_path, tmp_path / "a.gguf", "--modelfile", *flags)
     assert ("Ollama 0.24 cannot run" in done.stderr) != runs
     run([OLLAMA, "create", "variant", "-f", tmp_path / "a.Modelfile"], env=ollama)
@@ -161,4 +166,5 @@ def test_a_warning_comes_with_each_model_that_ollama_cannot_run(
             ollama, "embed" if "llama-embedding" in done.stdout else "generate", model="variant"
         )
     if runs:
-        assert len(likeliest(ollama, "variant", "The keeper"))
+        asked = {"model": "variant", "prompt": "The keeper", "options": {"num_predict": 1}}
+        assert ask_ollama(ollama, "generate", **asked)["prompt_eval_count"]

@@ -80,8 +80,11 @@ fn unsupported_variant(model: &Model) -> Option<String> {
         name @ ("qwen3vl" | "qwen3vlmoe") if number("vision.block_count").is_none() => format!(
             "without its vision part, unless you add --override-kv {name}.vision.block_count=int:0"
         ),
-        "llama4" if number("attention.key_length")? != 128 => {
-            "with a head size other than 128".into()
+        "llama4"
+            if number("attention.key_length")? != 128
+                || number("embedding_length")? / 128 != number("attention.head_count")? =>
+        {
+            "unless its heads have the size 128 and add up to the hidden size".into()
         }
         "nemotron_h_moe" if number("moe_latent_size")? > 0 => "with latent experts".into(),
         _ => return None,
