@@ -2,6 +2,7 @@
 
 use super::hyperparameters::{Hyperparameters, Layer, Size};
 use crate::gguf::{Value, keys};
+use crate::vocab::continues_prompts;
 
 /// These rotate the whole of each head.
 #[rustfmt::skip]
@@ -37,6 +38,7 @@ pub fn broken(model: &Hyperparameters) -> Vec<String> {
     }
     expert_groups(model, &mut needs);
     state_space(model, &mut needs);
+    separator(model, &mut needs);
     particular(model, &mut needs);
     needs.0
 }
@@ -203,6 +205,19 @@ fn state_space(model: &Hyperparameters, needs: &mut Needs) {
     }
 }
 
+/// `llama-embedding` looks the token up as it starts. Only WordPiece has a default for it.
+fn separator(model: &Hyperparameters, needs: &mut Needs) {
+    use keys::tokenizer::{ADD_SEPARATOR, MODEL, SEPARATOR_ID};
+    let file = model.metadata;
+    if file.get(ADD_SEPARATOR) == Some(&Value::Bool(true)) && !continues_prompts(file) {
+        need!(
+            needs,
+            file.get(SEPARATOR_ID).is_some() || file.text(MODEL) == Some("bert"),
+            "{SEPARATOR_ID}, since {ADD_SEPARATOR} is true"
+        );
+    }
+}
+
 /// The rules of one architecture each.
 fn particular(model: &Hyperparameters, needs: &mut Needs) {
     let blocks = model.size("block_count");
@@ -256,6 +271,15 @@ fn particular(model: &Hyperparameters, needs: &mut Needs) {
                 needs,
                 !is_scaled("attention.temperature_scale") || length != Some(&Value::U32(0)),
                 "rope.scaling.original_context_length to be above 0"
+            );
+        }
+        "modern-bert" => {
+            let period = model.get("attention.sliding_window_pattern");
+            need!(
+                needs,
+                model.size("attention.sliding_window") == 0
+                    || !matches!(period, Some(Value::U32(0 | 1))),
+                "both sliding and full layers, or else an attention.sliding_window of 0"
             );
         }
         "t5" => {

@@ -24,6 +24,9 @@ pub fn limits_passed(model: &Hyperparameters) -> Vec<String> {
     if model.is(&["mamba2"]) && model.size("attention.head_count") != heads {
         limits.push(format!("needs attention.head_count to be {heads}"));
     }
+    if model.size("n_deepstack_layers") >= model.layers.len().max(1) as Size {
+        limits.push("needs n_deepstack_layers to be less than block_count".into());
+    }
     if has_one_kind_of_layer(model) {
         limits.push("aborts unless some layers have a sliding window and others do not".into());
     }
