@@ -258,8 +258,8 @@ fn overrides_keep_a_keys_type_and_follow_pruning() {
 
     workspace.save("sliding", &TinyModel::cohere2());
     let run = |layer| workspace.run(&format!("--model sliding s.gguf --prune-layers {layer}"));
-    run(1).succeeds().says(&["another kind of attention"]);
-    assert!(!run(3).succeeds().stderr.contains("another kind"));
+    run(1).succeeds().says(&["wrong kind"]);
+    assert!(!run(3).succeeds().stderr.contains("wrong kind"));
 }
 
 #[test]
