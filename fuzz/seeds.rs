@@ -98,8 +98,9 @@ pub fn arch() -> Vec<Vec<u8>> {
         seeds.push(seed("LlamaForCausalLM", rope, "schema = 1"));
     }
     let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("arch")).unwrap();
-    for entry in folder {
-        let rules = fs::read_to_string(entry.unwrap().path()).unwrap();
+    let paths = folder.map(|entry| entry.unwrap().path());
+    for path in paths.filter(|path| path.is_file()) {
+        let rules = fs::read_to_string(path).unwrap();
         let table: toml::Table = toml::from_str(&rules).unwrap();
         let class = table.get("classes").and_then(|list| list.get(0)?.as_str());
         seeds.extend(class.map(|class| seed(class, json!(null), &rules)));

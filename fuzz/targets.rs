@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::arch::{Expectation, Library, Recipe, Thoroughness};
+use crate::arch::{Converter, Expectation, Library, Thoroughness};
 use crate::error::{Error, Result};
 use crate::gguf::{GgufFile, Layout};
 use crate::report::Silent;
@@ -108,15 +108,15 @@ fn arch(input: &[u8], scratch: &Path) -> Result<()> {
     fs::write(root.join("config.json"), config).unwrap();
     let folder = Folder::open(&root)?;
     let config = Config::read(&folder)?;
-    let mut recipe = Recipe::new(&library, &folder, &config, false, &Silent)?;
+    let mut converter = Converter::new(&library, &folder, &config, false, &Silent)?;
     let mut checkpoint = Checkpoint::open(&folder, &config, &Silent)?;
-    recipe.fit(&folder, &mut checkpoint, &Silent)?;
-    recipe.find_tokens(|text| Ok(text.split(' ').map(|word| word.len() as u32).collect()))?;
-    let keys = recipe.metadata()?;
+    converter.fit(&folder, &mut checkpoint, &Silent)?;
+    converter.find_tokens(|text| Ok(text.split(' ').map(|word| word.len() as u32).collect()))?;
+    let keys = converter.metadata()?;
     // This applies the operations of every rule, also of those whose sources the Llama lacks.
     Expectation::all_for(&keys, &library)?;
-    let (mut tensors, guards) = recipe.tensors(&checkpoint, &keys, &Silent)?;
-    guards.settle(&mut tensors, &checkpoint, Thoroughness::Sampled, &Silent)?;
+    let (mut tensors, guards) = converter.tensors(&checkpoint, &keys, &Silent)?;
+    guards.check(&mut tensors, &checkpoint, Thoroughness::Sampled, &Silent)?;
     (tensors.values()).try_for_each(|tensor| read_ends(tensor, &checkpoint))
 }
 

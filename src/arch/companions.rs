@@ -2,13 +2,13 @@
 
 use minijinja::value::{Serde, Value};
 
-use super::Recipe;
+use super::Converter;
 use super::schema::Expression;
 use crate::error::{Error, Result};
 use crate::source::{Checkpoint, Repository};
 use crate::text;
 
-impl Recipe {
+impl Converter {
     /// Names are only looked up in the repository's listing, so none can lead outside it.
     pub(super) fn read_files(&mut self, repository: &dyn Repository) -> Result<()> {
         for (name, path) in &self.file.files {
@@ -18,7 +18,7 @@ impl Recipe {
                     text::read_json::<serde_json::Value>(&repository.fetch(&path)?, "JSON")?,
                 )
                 .into(),
-                // Prose only gives hints, so a model is not refused for it.
+                // Text such as a model card only gives hints, so a model is not refused if it is unreadable.
                 Some(path) => Value::from(text::read_text(&repository.fetch(&path)?).ok()),
             };
             self.scope.set(name, content);
@@ -39,7 +39,7 @@ impl Recipe {
             let Some(file) = files.iter().find(|file| repository.has(file)) else {
                 return Err(Error::invalid(
                     repository.describe(&files[0]),
-                    "it is missing, and holds a part of the model",
+                    "it is missing, and the model needs the weights in it",
                     "Download or copy the model with its subfolders.",
                 ));
             };

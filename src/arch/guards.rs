@@ -1,4 +1,4 @@
-//! The decisions that headers cannot make: they depend on a tensor's values.
+//! The checks that need a tensor's values, and so cannot be made from the headers.
 
 use indexmap::IndexMap;
 
@@ -39,7 +39,7 @@ impl Guards {
     }
 
     /// Reads the guarded tensors, and removes from `tensors` a head that the runtime can share.
-    pub fn settle(
+    pub fn check(
         &self,
         tensors: &mut IndexMap<String, Tensor>,
         storage: &dyn Storage,

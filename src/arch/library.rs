@@ -1,10 +1,11 @@
-//! The architecture files at hand.
+//! The built-in architecture files, and those of the user.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use super::schema::Architecture;
+use super::fragments::Fragments;
+use super::schema::{Architecture, Parts};
 use crate::error::{Error, Result};
 use crate::text;
 
@@ -15,6 +16,7 @@ const MAX_ANCESTORS: usize = 8;
 #[derive(Clone)]
 pub struct Library {
     files: Vec<(String, Arc<Architecture>)>,
+    fragments: Fragments,
 }
 
 /// A file that matches models, as users see it.
@@ -37,7 +39,7 @@ pub(super) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// Without what it inherits.
+    /// Without what it inherits or includes.
     pub fn file(self) -> &'a Architecture {
         &self.library.files[self.index].1
     }
@@ -53,15 +55,15 @@ impl<'a> Entry<'a> {
 
 impl Library {
     pub fn open(user_folders: &[PathBuf]) -> Result<Self> {
-        let mut library = Self { files: Vec::new() };
+        let mut library = Self {
+            files: Vec::new(),
+            fragments: Fragments::built_in()?,
+        };
         for (name, text) in BUILT_IN {
             library.add(name, &format!("arch/{name}.toml"), text)?;
         }
         for folder in user_folders {
-            for path in toml_files(folder)? {
-                let name = path.file_stem().unwrap_or_default().to_string_lossy();
-                library.add(&name, &path.to_string_lossy(), &text::read_text(&path)?)?;
-            }
+            library.add_folder(folder)?;
         }
         Ok(library)
     }
@@ -93,7 +95,7 @@ impl Library {
         Ok(families)
     }
 
-    /// The files in force, as they are written, in the order in which to search them.
+    /// The files that are not overridden, in the order in which to search them.
     pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         self.current().map(|index| Entry {
             library: self,
@@ -123,7 +125,7 @@ impl Library {
     fn resolve(&self, index: usize, depth: usize) -> Result<Architecture> {
         let (name, file) = &self.files[index];
         let Some(parent) = &file.extends else {
-            return Ok(Architecture::clone(file));
+            return file.over(Architecture::default(), &Parts::new(), &self.fragments);
         };
         if depth == MAX_ANCESTORS {
             return Err(file.error(format!(
@@ -131,26 +133,70 @@ impl Library {
             )));
         }
         // A file that extends its own name builds on the file that it overrides.
-        let visible = if parent == name {
-            &self.files[..index]
-        } else {
-            &self.files
+        let visible = match parent == name {
+            true => index,
+            false => self.files.len(),
         };
-        match visible.iter().rposition(|(name, _)| name == parent) {
-            Some(parent) => Architecture::clone(file).over(self.resolve(parent, depth + 1)?),
-            None => Err(file.error(format!("it extends {parent}, and there is no such file"))),
+        let missing = || file.error(format!("it extends {parent}, and there is no such file"));
+        let rules = self.resolve(self.find(parent, visible).ok_or_else(missing)?, depth + 1)?;
+        // A built-in file makes the same changes to a user's file that stands in for its parent,
+        // even if that file spells out its rules and includes no fragments.
+        let inherited = match index < BUILT_IN.len() {
+            true => self.built_in_parts(Some(parent)),
+            false => rules.include.clone(),
+        };
+        file.over(rules, &inherited, &self.fragments)
+    }
+
+    /// The last file of this name among the first `visible`.
+    fn find(&self, wanted: &str, visible: usize) -> Option<usize> {
+        (self.files[..visible].iter()).rposition(|(name, _)| name == wanted)
+    }
+
+    fn built_in_parts(&self, name: Option<&str>) -> Parts {
+        let Some(index) = name.and_then(|name| self.find(name, BUILT_IN.len())) else {
+            return Parts::new();
+        };
+        let file = &self.files[index].1;
+        let mut parts = self.built_in_parts(file.extends.as_deref());
+        parts.extend(file.include.clone());
+        parts
+    }
+
+    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        for (name, path) in toml_files(folder)? {
+            self.add(&name, &path.to_string_lossy(), &text::read_text(&path)?)?;
         }
+        let fragments = folder.join("fragments");
+        if !fragments.is_dir() {
+            return Ok(());
+        }
+        for (part, folder) in visible_files(&fragments)? {
+            if folder.is_dir() {
+                for (name, path) in toml_files(&folder)? {
+                    let (name, text) = (format!("{part}/{name}"), text::read_text(&path)?);
+                    self.fragments.add(&name, &path.to_string_lossy(), &text)?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 
-fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listed: io::Result<Vec<PathBuf>> =
-        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths = listed.map_err(Error::io(folder, "list"))?;
-    paths.retain(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.ends_with(".toml") && !name.starts_with('.')
-    });
-    paths.sort();
-    Ok(paths)
+/// Names without the extension, and paths.
+fn toml_files(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let files = visible_files(folder)?.into_iter();
+    let stem = |(name, path): (String, _)| Some((name.strip_suffix(".toml")?.into(), path));
+    Ok(files.filter_map(stem).collect())
+}
+
+/// Names and paths, sorted, without hidden files.
+fn visible_files(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into(), entry.path());
+    let listed: io::Result<Vec<(String, PathBuf)>> =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| entry.map(named)).collect());
+    let mut files = listed.map_err(Error::io(folder, "list"))?;
+    files.retain(|(name, _)| !name.starts_with('.'));
+    files.sort();
+    Ok(files)
 }

@@ -155,7 +155,9 @@ impl Mapping<'_> {
         Err(Error::invalid(
             self.names.label(),
             format!("tensor {name} has the shape {found:?}, but config.json gives {shape:?}"),
-            format!("Use the config.json that belongs to these weights. The shape is [{formula}]."),
+            format!(
+                "Use the config.json that belongs to these weights. The rule expects [{formula}]."
+            ),
         ))
     }
 
@@ -250,7 +252,7 @@ fn first_of(failures: Vec<Error>) -> Result<()> {
         return Ok(());
     };
     if let (Error::Invalid { cause, .. }, 1..) = (&mut first, others) {
-        *cause += &format!(" (and likewise in {others} more)");
+        *cause += &format!(" (the same goes for {others} more of the layers)");
     }
     Err(first)
 }

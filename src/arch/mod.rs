@@ -1,13 +1,17 @@
 //! Architectures as data: parses the files of `arch/`, and evaluates them for a model.
 //!
-//! `docs/architectures.md` describes the file format. Start at `recipe`, which runs the steps:
-//! `choice` chooses a file, `scope` holds the settings, `keys` gives the metadata, and `mapping`
-//! the tensors. `expectation` reads the same files backwards.
+//! `docs/architectures.md` describes the file format. `library` holds the files, and joins each
+//! with its parent and its `fragments`. `converter` runs the steps for one model: `choice` chooses a
+//! file, `scope` holds the settings, `keys` gives the metadata, and `mapping` the tensors.
+//! `expectation` and `inverse` apply the same rules backwards, starting from a GGUF file.
 
 mod choice;
 mod companions;
+mod converter;
 mod expectation;
+mod fragments;
 mod guards;
+mod inheritance;
 mod inverse;
 mod key_values;
 mod keys;
@@ -17,7 +21,7 @@ mod library;
 mod mapping;
 mod names;
 mod ops;
-mod recipe;
+mod parse;
 mod repeats;
 mod resemblance;
 mod rope;
@@ -25,15 +29,16 @@ mod rope_factors;
 mod schema;
 mod scope;
 mod size;
+mod source_roles;
 mod tensor_rule;
 mod value;
 
+pub use converter::Converter;
 pub use expectation::Expectation;
 pub use guards::{Guards, Thoroughness};
 pub use inverse::Inverse;
 pub use known_keys::{Need, assumed_value, known, need_of};
 pub use library::Library;
-pub use recipe::Recipe;
 
 pub const TOKEN_EMBEDDING: &str = "token_embd.weight";
 pub const OUTPUT: &str = "output.weight";

@@ -2,32 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Recipe, TOKEN_EMBEDDING};
 use crate::error::{Error, Result};
-pub use crate::source::save::bare_name;
-use crate::source::save::{Rules, usual_name};
+use crate::source::save::{bare_name, usual_name};
 use crate::source::{Checkpoint, Tensor};
-
-const FINAL_NORM: &str = "output_norm.weight";
-
-impl Recipe {
-    /// What unwrapping a save must know about the names that the file reads.
-    pub fn save_rules(&self) -> Rules<'_> {
-        let sources = |target: Option<&str>| {
-            let tensors = self.file.tensors.iter();
-            let wanted = tensors.filter(|(name, _)| target.is_none_or(|target| target == *name));
-            let rules = wanted.flat_map(|(_, rules)| &rules.0);
-            Vec::from_iter(rules.flat_map(|rule| &rule.from.0).map(String::as_str))
-        };
-        Rules {
-            architecture: self.file.architecture.as_deref().unwrap_or_default(),
-            base_prefix: self.file.base_prefix.as_deref(),
-            sources: sources(None),
-            embedding: sources(Some(TOKEN_EMBEDDING)),
-            final_norm: sources(Some(FINAL_NORM)),
-        }
-    }
-}
 
 pub struct SourceNames<'a> {
     checkpoint: &'a Checkpoint<'a>,

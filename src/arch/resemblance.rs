@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::names::bare_name;
 use super::schema::{Architecture, TensorRule};
+use crate::source::save::bare_name;
 
 /// The kinds of tensor that only one side has: those that no rule reads, and those that a rule
 /// needs and does not find. Zero means that the names agree.

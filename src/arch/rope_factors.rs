@@ -1,4 +1,4 @@
-//! What each rotary frequency is divided by, for the types that the runtime knows only so.
+//! What each rotary frequency is divided by, for the types that the runtime takes only as a tensor.
 
 use std::f64::consts::TAU;
 

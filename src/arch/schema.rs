@@ -1,14 +1,8 @@
-//! The format of an architecture file. Users keep such files, so it only ever grows.
+//! The format of an architecture file. Users keep such files, so fields are only ever added.
 
 use indexmap::IndexMap;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
-
-use crate::error::{Error, Result};
-
-const SCHEMA: i64 = 1;
-/// The largest built-in file has 8 KiB.
-const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -16,8 +10,12 @@ pub struct Architecture {
     /// What messages call the file.
     #[serde(skip)]
     pub label: String,
-    schema: i64,
+    /// What messages call the fragments of its rules that are not built in.
+    #[serde(skip)]
+    pub user_fragments: Vec<String>,
+    pub schema: i64,
     pub extends: Option<String>,
+    pub include: Parts,
     /// `general.architecture`.
     pub architecture: Option<String>,
     /// For a SentencePiece-style tokenizer that runtimes need written with its merges.
@@ -26,12 +24,12 @@ pub struct Architecture {
     /// Classes of other families, which match only along with one of `model_types`.
     pub borrowed_classes: Vec<String>,
     pub model_types: Vec<String>,
-    /// What else must hold of a config for the file to match it.
+    /// A further condition that a config must meet for the file to match it.
     pub when: Option<Expression>,
     /// Why no oracle case shows that the file is right, if none does.
     pub unproven: Option<String>,
-    /// Inherited entries to leave out.
-    remove: Vec<String>,
+    /// Inherited or included entries to leave out.
+    pub remove: Vec<String>,
     /// What a model with a head puts before the names of its base model's tensors.
     pub base_prefix: Option<String>,
     /// Names for the contents of the model's other files.
@@ -47,6 +45,9 @@ pub struct Architecture {
     pub tensors: IndexMap<String, OneOrMore<TensorRule>>,
     pub drop: IndexMap<String, DropRule>,
 }
+
+/// For each part of a model, such as `attention`, the fragments that describe it.
+pub type Parts = IndexMap<String, OneOrMore<String>>;
 
 /// A Jinja expression. A bare TOML number, boolean or array stands for itself.
 #[derive(Clone, Debug)]
@@ -126,119 +127,7 @@ pub struct DropRule {
 #[derive(Clone, Debug)]
 pub struct OneOrMore<T>(pub Vec<T>);
 
-impl Architecture {
-    pub fn parse(label: &str, text: &str) -> Result<Self> {
-        let invalid = |cause: String| file_error(label, cause);
-        if text.len() > MAX_FILE_BYTES {
-            let limit = MAX_FILE_BYTES >> 20;
-            return Err(invalid(format!("larger than the limit of {limit} MiB")));
-        }
-        let syntax = |error: toml::de::Error| invalid(error.to_string().trim_end().into());
-        // The version comes first: a newer file's unknown fields are not typing errors.
-        let table: toml::Table = toml::from_str(text).map_err(syntax)?;
-        match table.get("schema").and_then(toml::Value::as_integer) {
-            Some(SCHEMA) => {}
-            Some(newer) if newer > SCHEMA => {
-                let cause = format!("it has schema {newer}, and this version reads {SCHEMA}");
-                return Err(Error::invalid(label, cause, "Update hf2gguf."));
-            }
-            _ => return Err(invalid(format!("it lacks `schema = {SCHEMA}`"))),
-        }
-        let file = Self {
-            label: label.into(),
-            ..toml::from_str(text).map_err(syntax)?
-        };
-        file.check_rules().map_err(invalid)?;
-        Ok(file)
-    }
-
-    fn check_rules(&self) -> Result<(), String> {
-        for (name, check) in &self.checks {
-            let conditions = [&check.refuse_if, &check.warn_if, &check.note_if];
-            if conditions.into_iter().flatten().count() != 1 {
-                return Err(format!(
-                    "check {name} needs one of refuse_if, warn_if and note_if"
-                ));
-            }
-        }
-        for (name, rules) in &self.tensors {
-            let complete = |rule: &TensorRule| match rule.values {
-                Some(_) => rule.from.0.is_empty() && rule.shape.is_none(),
-                None => !rule.from.0.is_empty() && rule.shape.is_some(),
-            };
-            if rules.0.is_empty() || !rules.0.iter().all(complete) {
-                return Err(format!(
-                    "tensor {name} needs either `from` and `shape`, or `values`"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Lays this file over its parent. Which models a file is for is never inherited.
-    pub fn over(self, mut parent: Self) -> Result<Self> {
-        for name in &self.remove {
-            let found = [
-                parent.files.shift_remove(name).is_some(),
-                parent.weights.shift_remove(name).is_some(),
-                parent.tokens.shift_remove(name).is_some(),
-                parent.defaults.shift_remove(name).is_some(),
-                parent.values.shift_remove(name).is_some(),
-                parent.checks.shift_remove(name).is_some(),
-                parent.keys.shift_remove(name).is_some(),
-                parent.tensors.shift_remove(name).is_some(),
-                parent.drop.shift_remove(name).is_some(),
-            ];
-            if !found.contains(&true) {
-                return Err(self.error(format!("it removes {name}, which it does not inherit")));
-            }
-        }
-        Ok(Self {
-            architecture: self.architecture.or(parent.architecture),
-            base_prefix: self.base_prefix.or(parent.base_prefix),
-            files: merged(parent.files, self.files),
-            weights: merged(parent.weights, self.weights),
-            tokens: merged(parent.tokens, self.tokens),
-            pre_tokenizer: self.pre_tokenizer.or(parent.pre_tokenizer),
-            defaults: merged(parent.defaults, self.defaults),
-            values: merged(parent.values, self.values),
-            checks: merged(parent.checks, self.checks),
-            keys: merged(parent.keys, self.keys),
-            tensors: merged(parent.tensors, self.tensors),
-            drop: merged(parent.drop, self.drop),
-            ..self
-        })
-    }
-
-    /// A setting of the model that the file's rules cannot take.
-    pub fn bad_setting(&self, config_label: &str, cause: String) -> Error {
-        let remedy = format!(
-            "Correct the setting. The rules are those of {}.",
-            self.label
-        );
-        Error::invalid(config_label, cause, remedy)
-    }
-
-    /// A fault of the file itself.
-    pub fn error(&self, cause: String) -> Error {
-        file_error(&self.label, cause)
-    }
-}
-
-fn file_error(label: &str, cause: String) -> Error {
-    Error::invalid(
-        label,
-        cause,
-        "Correct the file; docs/architectures.md gives the format.",
-    )
-}
-
-fn merged<T>(mut parent: IndexMap<String, T>, child: IndexMap<String, T>) -> IndexMap<String, T> {
-    parent.extend(child);
-    parent
-}
-
-// The forms below are told apart by hand, since serde's untagged enums hide what was wrong.
+// The forms below are distinguished by hand, since serde's untagged enums hide what was wrong.
 
 fn convert<T: DeserializeOwned, E: serde::de::Error>(value: toml::Value) -> Result<T, E> {
     value.try_into().map_err(|error| E::custom(error.message()))

@@ -23,7 +23,7 @@ pub fn number(value: &Value) -> Result<f64, Failure> {
     }
 }
 
-/// For the kinds that are mistaken for a number, and look much like one in a message.
+/// Names the kinds of value that configs give in place of a number, and that print much like one.
 pub fn kind_of(value: &Value) -> Option<&'static str> {
     match value.kind() {
         ValueKind::String => Some("a string"),

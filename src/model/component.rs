@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::general::general_keys;
 use super::mapped::Model;
-use crate::arch::{Guards, Recipe, Thoroughness};
+use crate::arch::{Converter, Guards, Thoroughness};
 use crate::error::Result;
 use crate::gguf::{Metadata, keys};
 use crate::report::Reporter;
@@ -21,12 +21,12 @@ pub(super) struct Component {
 impl Component {
     /// `keys` are those of the architecture file. Without a checkpoint there are no tensors.
     pub fn map(
-        recipe: &Recipe,
+        converter: &Converter,
         keys: Metadata,
         checkpoint: Option<&Checkpoint>,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
-        let mapped = checkpoint.map(|checkpoint| recipe.tensors(checkpoint, &keys, reporter));
+        let mapped = checkpoint.map(|checkpoint| converter.tensors(checkpoint, &keys, reporter));
         let (tensors, guards) = mapped.transpose()?.unwrap_or_default();
         Ok(Self {
             keys,
@@ -42,7 +42,7 @@ impl Component {
         thoroughness: Thoroughness,
         reporter: &dyn Reporter,
     ) -> Result<()> {
-        (self.guards).settle(&mut self.tensors, storage, thoroughness, reporter)
+        (self.guards).check(&mut self.tensors, storage, thoroughness, reporter)
     }
 
     pub fn model(&self, repository: &dyn Repository, reporter: &dyn Reporter) -> Result<Model> {

@@ -3,7 +3,7 @@
 use super::component::Component;
 use super::mapped::Model;
 use super::text::{TextSource, VocabularyOptions};
-use crate::arch::{Library, Recipe, Thoroughness};
+use crate::arch::{Converter, Library, Thoroughness};
 use crate::error::Result;
 use crate::report::Reporter;
 use crate::source::{
@@ -41,16 +41,17 @@ impl<'a> SourceModel<'a> {
             save::refuse_ungathered_files(repository)?;
         }
         let config = Config::read(repository)?;
-        let mut recipe = Recipe::new(options.library, repository, &config, vocab_only, reporter)?;
+        let mut converter =
+            Converter::new(options.library, repository, &config, vocab_only, reporter)?;
         let open = || Checkpoint::open(repository, &config, reporter);
         let mut checkpoint = (!vocab_only).then(open).transpose()?;
         let (mut changes, mut embedding_rows) = (Changes::default(), None);
         if let Some(checkpoint) = &mut checkpoint {
-            save::unwrap(checkpoint, &recipe.save_rules(), reporter)?;
+            save::unwrap(checkpoint, &converter.save_rules(), reporter)?;
             if let Some(adapters) = files.adapters() {
-                changes = adapters.merge_into(checkpoint, &recipe.base_model(), reporter)?;
+                changes = adapters.merge_into(checkpoint, &converter.base_model(), reporter)?;
             }
-            embedding_rows = recipe.fit(repository, checkpoint, reporter)?;
+            embedding_rows = converter.fit(repository, checkpoint, reporter)?;
         }
         let tokenizer = SourceTokenizer::open(repository)?;
         let text = TextSource {
@@ -61,7 +62,7 @@ impl<'a> SourceModel<'a> {
             reporter,
         };
         let source = Self {
-            text: text.component(recipe, options.vocabulary)?,
+            text: text.component(converter, options.vocabulary)?,
             repository,
             reporter,
             checkpoint,

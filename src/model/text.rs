@@ -3,7 +3,7 @@
 use super::component::Component;
 use super::name::ModelName;
 use super::rerank_prompt;
-use crate::arch::Recipe;
+use crate::arch::Converter;
 use crate::error::{Problems, Result};
 use crate::gguf::{Metadata, Value, keys};
 use crate::report::Reporter;
@@ -29,14 +29,14 @@ impl TextSource<'_> {
     /// Reports the problems of the vocabulary and of the tensors together.
     pub fn component(
         &self,
-        mut recipe: Recipe,
+        mut converter: Converter,
         options: Option<VocabularyOptions>,
     ) -> Result<Component> {
         let mut problems = Problems::default();
         let vocabulary =
-            options.and_then(|it| problems.keep(self.vocabulary(&mut recipe, it.forced_pre)));
+            options.and_then(|it| problems.keep(self.vocabulary(&mut converter, it.forced_pre)));
         let mut vocabulary = vocabulary.unwrap_or_default();
-        let component = problems.keep(self.map(&mut recipe, &vocabulary));
+        let component = problems.keep(self.map(&mut converter, &vocabulary));
         problems.into_result()?;
         let mut component = component.expect("there was no problem");
 
@@ -51,24 +51,24 @@ impl TextSource<'_> {
         Ok(component)
     }
 
-    fn vocabulary(&self, recipe: &mut Recipe, forced_pre: Option<&str>) -> Result<Metadata> {
+    fn vocabulary(&self, converter: &mut Converter, forced_pre: Option<&str>) -> Result<Metadata> {
         let request = vocab::Request {
             embedding_rows: self.embedding_rows,
             forced_pre,
-            architectures_pre: recipe.pre_tokenizer(),
+            architectures_pre: converter.pre_tokenizer(),
         };
         let mut vocabulary = vocab::metadata(self.tokenizer, &request, self.reporter)?;
         let name = (self.tokenizer).fit_model_name(&ModelName::of(self.repository).title());
         vocabulary.set(keys::NAME, name);
         if let Some(Value::Array(tokens)) = vocabulary.get(keys::tokenizer::TOKENS) {
-            recipe.set_vocabulary_size(tokens.len() as u64);
+            converter.set_vocabulary_size(tokens.len() as u64);
         }
         Ok(vocabulary)
     }
 
-    fn map(&self, recipe: &mut Recipe, vocabulary: &Metadata) -> Result<Component> {
-        recipe.find_tokens(|text| self.tokenizer.encoder.encode(text))?;
-        let (mut keys, template) = (recipe.metadata()?, self.tokenizer.chat_template());
+    fn map(&self, converter: &mut Converter, vocabulary: &Metadata) -> Result<Component> {
+        converter.find_tokens(|text| self.tokenizer.encoder.encode(text))?;
+        let (mut keys, template) = (converter.metadata()?, self.tokenizer.chat_template());
         rerank_prompt::add(
             &mut keys,
             vocabulary,
@@ -76,7 +76,7 @@ impl TextSource<'_> {
             self.repository,
             self.reporter,
         )?;
-        recipe.warn_of_missing_rope_base(&keys, self.reporter);
-        Component::map(recipe, keys, self.checkpoint, self.reporter)
+        converter.warn_of_missing_rope_base(&keys, self.reporter);
+        Component::map(converter, keys, self.checkpoint, self.reporter)
     }
 }

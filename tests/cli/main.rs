@@ -4,6 +4,7 @@ mod adapter_stacks;
 mod adapters;
 mod arch_fields;
 mod arch_files;
+mod arch_fragments;
 mod calibration;
 mod compatibility;
 mod convert;

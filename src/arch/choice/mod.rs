@@ -1,5 +1,7 @@
 //! Chooses the architecture file for a model, from its class, its type and its tensors' names.
 
+mod unknown;
+
 use std::cell::LazyCell;
 use std::cmp::Ordering;
 
@@ -7,15 +9,12 @@ use super::library::{Entry, Library};
 use super::resemblance::mismatches;
 use super::schema::Architecture;
 use super::scope::Scope;
-use crate::error::{Error, Result, abridged};
+use crate::error::Result;
 use crate::report::Reporter;
 use crate::source::Config;
 use crate::source::save::class::{
     Class, Head, MEDIA_PARTS, TEXT_MODEL_PREFIX, contained_text_type,
 };
-
-/// A family with more kinds of tensor in dispute is not worth naming.
-const MOST_MISMATCHES: usize = 2;
 
 /// Reads the names only when they are needed, since on the Hub that takes requests.
 type TensorNames<'a> = &'a dyn Fn() -> Option<Vec<String>>;
@@ -132,7 +131,7 @@ impl<'a> Chooser<'a> {
             return Ok(file);
         };
         self.reporter.warn(&format!(
-            "{}: the class {} is not of the model_type {}; going by the type, as transformers does",
+            "{}: the class {} does not belong to the model_type {}; going by the type, as transformers does",
             self.config.label,
             self.class.name,
             model_type.unwrap_or_default()
@@ -165,7 +164,7 @@ impl<'a> Chooser<'a> {
         if same.is_none() {
             self.reporter.warn(&format!(
                 "{}: the class {} is unknown; converting it by its model_type, {}, as transformers \
-                 loads it. Whatever the class itself changes is lost",
+                 loads it. Anything that the class computes differently is lost",
                 self.config.label,
                 self.class.name,
                 model_type.unwrap_or_default()
@@ -177,7 +176,7 @@ impl<'a> Chooser<'a> {
     /// The file of `family` for the class's head, unless llama.cpp has no such head.
     fn with_head(&mut self, family: Entry<'a>) -> Result<Option<Entry<'a>>> {
         let (head, classes) = (self.class.head(), &family.file().classes);
-        // Which of `family`'s classes stands in matters when it holds another family's text model.
+        // A multimodal class may hold another family's text model, and then another file lists it.
         let usual = classes.first().filter(|_| self.config.outer_type.is_some());
         let usual = self.listing(usual.map(String::as_str))?.unwrap_or(family);
         if head == Head::Usual {
@@ -217,68 +216,10 @@ impl<'a> Chooser<'a> {
                 .note("converting the text model; the parts for images and sound are left out"),
             None => self.reporter.warn(&format!(
                 "{}: the model_type {outer_type} is unknown; converting only its text model, by \
-                 the rules of {}. Whatever the outer model changes is lost",
+                 the rules of {}. Anything that the outer model computes differently is lost",
                 self.config.label, file.label
             )),
         }
         Ok(file)
-    }
-
-    fn unknown_head(&self) -> Error {
-        Error::invalid(
-            &self.config.label,
-            format!(
-                "the architecture {} is unknown: llama.cpp runs its family, but not with this head",
-                self.class.name
-            ),
-            "To convert the model without the head, load it with transformers' AutoModel, or with \
-             sentence-transformers for embeddings, and save it again.",
-        )
-    }
-
-    fn unknown(&self) -> Error {
-        let config = self.config;
-        let types = [config.outer_type.as_deref(), config.model_type()];
-        let Some(wanted) = config.class().or(types[0]).or(types[1]) else {
-            return Error::invalid(
-                &config.label,
-                "it has neither \"architectures\" nor \"model_type\"",
-                "Add the one that the model's publisher gives.",
-            );
-        };
-        let of_its_type = Vec::from_iter(types.into_iter().flat_map(|own| self.of_type(own)));
-        let (sign, near) = match of_its_type.is_empty() {
-            false => ("its model_type", of_its_type),
-            true => ("the names of its tensors", self.with_like_tensors()),
-        };
-        let classes = near.iter().filter_map(|entry| entry.file().classes.first());
-        let hint = match abridged(classes) {
-            none if none.is_empty() => "no known family has its model_type or its tensors".into(),
-            classes => format!("by {sign}, the nearest are {classes}"),
-        };
-        Error::invalid(
-            &config.label,
-            format!("the architecture {wanted} is unknown; {hint}"),
-            "`convert archs` lists the known ones. If it computes as one of them does, name it in \
-             a file that extends that one, and pass the file's folder with --arch-dir. \
-             See docs/architectures.md.",
-        )
-    }
-
-    /// The families that suit the tensors best, with the plainest first.
-    fn with_like_tensors(&self) -> Vec<Entry<'a>> {
-        let Some(names) = self.tensor_names.as_deref() else {
-            return Vec::new();
-        };
-        let families = (self.library.entries()).filter(|e| !e.file().model_types.is_empty());
-        let mut scored = Vec::from_iter(families.filter_map(|entry| {
-            let file = entry.resolve().ok()?;
-            let specialness = file.keys.len() + file.checks.len() + file.drop.len();
-            Some((mismatches(&file, names), specialness, entry))
-        }));
-        scored.sort_by_key(|&(mismatches, specialness, _)| (mismatches, specialness));
-        let fewest = scored.first().map_or(0, |best| best.0).min(MOST_MISMATCHES);
-        let best = scored.into_iter().filter(|scored| scored.0 == fewest);
-        best.map(|(.., entry)| entry).collect()
     }
 }

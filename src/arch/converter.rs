@@ -5,7 +5,7 @@ use minijinja::value::Value;
 
 use super::guards::Guards;
 use super::mapping::Mapping;
-use super::names::{SourceNames, bare_name};
+use super::names::SourceNames;
 use super::repeats::{Repeats, block_count};
 use super::schema::Architecture;
 use super::scope::Scope;
@@ -14,18 +14,18 @@ use super::{Library, OUTPUT, TOKEN_EMBEDDING, choice, keys, labels, rope};
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{self, Metadata};
 use crate::report::{Reporter, Silent};
-use crate::source::{BaseModel, Checkpoint, Config, Repository, Tensor};
+use crate::source::{Checkpoint, Config, Repository, Tensor};
 
 const CLASSIFIER: &str = "cls.output.weight";
 
-/// An architecture file, with the settings of one model.
-pub struct Recipe {
+/// Converts one model: its architecture file, with its settings.
+pub struct Converter {
     pub(super) file: Architecture,
     pub(super) scope: Scope,
     config_label: String,
 }
 
-impl Recipe {
+impl Converter {
     /// Fails for an unknown architecture, and for settings that no runtime can follow.
     pub fn new(
         library: &Library,
@@ -40,23 +40,23 @@ impl Recipe {
             Some(checkpoint.names().map(String::from).collect())
         };
         let (file, scope) = choice::choose(library, config, &tensor_names, reporter)?;
-        let mut recipe = Self {
+        let mut converter = Self {
             file,
             scope,
             config_label: config.label.clone(),
         };
-        recipe.read_files(repository)?;
-        recipe
+        converter.read_files(repository)?;
+        converter
             .complete_settings()
-            .map_err(|failure| recipe.bad_config(failure))?;
-        recipe.run_checks(reporter)?;
-        if let Some(reason) = &recipe.file.unproven {
+            .map_err(|failure| converter.bad_config(failure))?;
+        converter.run_checks(reporter)?;
+        if let Some(reason) = &converter.file.unproven {
             reporter.warn(&format!(
                 "{} is not proven by its logits: {reason}",
-                recipe.file.label
+                converter.file.label
             ));
         }
-        Ok(recipe)
+        Ok(converter)
     }
 
     /// Later failures mostly follow from the first, so only that is reported.
@@ -84,8 +84,8 @@ impl Recipe {
                 Ok(message) => problems.push(Error::invalid(
                     &self.config_label,
                     message,
-                    "The file would compute something else. If the setting is a mistake, \
-                     correct it.",
+                    "The converted model would compute something else. If the setting is a \
+                     mistake, correct it.",
                 )),
             }
         }
@@ -116,7 +116,7 @@ impl Recipe {
             .filter(|size| **size != rows.into())
         {
             reporter.note(&format!(
-                "vocab_size is {declared}, but the embedding has {rows} rows; going by the rows"
+                "vocab_size is {declared}, but the embedding has {rows} rows, so the file gets {rows}"
             ));
         }
         self.set_vocabulary_size(rows);
@@ -130,12 +130,6 @@ impl Recipe {
         source.ok()?.shape().first().copied()
     }
 
-    /// What an adapter must know about the checkpoint's names.
-    pub fn base_model(&self) -> BaseModel<'_> {
-        let is_tied = (self.scope.get("tie_word_embeddings")).is_some_and(Value::is_true);
-        self.file.base_model(is_tied)
-    }
-
     pub fn pre_tokenizer(&self) -> Option<String> {
         self.file.pre_tokenizer.clone()
     }
@@ -144,7 +138,7 @@ impl Recipe {
         self.scope.set("vocab_size", size);
     }
 
-    /// Judged by the keys, since a file may take the base from elsewhere, or say that there is no
+    /// This looks at the keys, since a file may take the base from elsewhere, or say that there is no
     /// rope, as Granite does with `finetuned`.
     pub fn warn_of_missing_rope_base(&self, keys: &Metadata, reporter: &dyn Reporter) {
         const BASE: &str = "rope.freq_base";
@@ -156,7 +150,7 @@ impl Recipe {
             && keys.architecture_key("rope.scaling.finetuned") != Some(&false.into());
         if is_null && has_rope && keys.architecture_key(BASE).is_none() {
             reporter.warn(&format!(
-                "{}: rope_theta is null, so llama.cpp will take 10000; state the model's own",
+                "{}: rope_theta is null, so llama.cpp will take 10000; set it to the model's real value",
                 self.config_label
             ));
         }
@@ -215,27 +209,5 @@ impl Recipe {
 
     pub(super) fn bad_config(&self, failure: Failure) -> Error {
         self.file.bad_setting(&self.config_label, failure)
-    }
-}
-
-impl Architecture {
-    pub(super) fn base_model(&self, is_tied: bool) -> BaseModel<'_> {
-        const HEAD: &str = "lm_head.weight";
-        let sources = |name: &str| {
-            let rules = self.tensors.get(name).into_iter();
-            let rules = rules.flat_map(|rules| &rules.0);
-            rules.filter_map(|rule| rule.from.0.first().map(String::as_str))
-        };
-        let dropped_head = self.drop.contains_key(HEAD).then_some(HEAD);
-        let head = Vec::from_iter(sources(OUTPUT).chain(dropped_head));
-        let embedding = sources(TOKEN_EMBEDDING).filter(|name| !head.contains(name));
-        BaseModel {
-            bare: Box::new(|name| bare_name(name, self.base_prefix.as_deref())),
-            embedding: embedding.collect(),
-            head,
-            is_tied,
-            architecture: self.architecture.as_deref().unwrap_or_default(),
-            left_out: Vec::new(),
-        }
     }
 }
