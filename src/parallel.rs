@@ -1,4 +1,7 @@
 //! Runs jobs on several threads.
+//!
+//! rayon cannot take its place. It splits a list into far-apart halves, and here jobs must start in
+//! their order: a stream from the Hub cannot go back, and a disk reads ahead.
 
 use std::num::NonZeroUsize;
 use std::sync::Mutex;

@@ -69,6 +69,7 @@ impl Inventory {
         if let Some(classify) = network.graph.classify {
             classify(&pass.outside_layers(), &finished)?;
         }
+        pass.outside_layers().dense_modules(finished)?;
 
         let asked = tracer.asked.lock().expect("no holder panics");
         let drafts = network.layer_count..network.layer_count + draft_layers;

@@ -63,6 +63,7 @@ impl Pass<'_> {
                 }
             },
         };
+        let pooled = scope.dense_modules(pooled)?;
         scope.require_finite(&pooled)?;
         Ok(pooled)
     }
@@ -75,6 +76,17 @@ impl Scope<'_> {
             true => self.project("cls.output", &pooled, self.row_count("cls.output")?),
             false => Ok(pooled),
         }
+    }
+
+    /// The matrices that sentence-transformers applies after the pooling, if the file has them.
+    pub(super) fn dense_modules(&self, mut pooled: Matrix) -> Result<Matrix> {
+        for stem in ["dense_2", "dense_3"]
+            .into_iter()
+            .filter(|stem| self.has(stem))
+        {
+            pooled = self.project(stem, &pooled, self.row_count(stem)?)?;
+        }
+        Ok(pooled)
     }
 
     fn is_classifier(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Gemma 1, 2 and 3.
+//! Gemma 1, 2 and 3, and EmbeddingGemma.
 
 use super::Graph;
 use crate::error::Result;
@@ -41,6 +41,21 @@ pub const GEMMA3: Graph = Graph {
         sandwich_layer(layer, x, &attention)
     },
     adjust_logits: |scope, logits| cap_logits(scope, logits, 0.0),
+    ..GEMMA
+};
+
+pub const GEMMA_EMBEDDING: Graph = Graph {
+    layer: |layer, x| {
+        let mut attention = Attention::new(layer, Some(Rope::new(layer, Pairing::Halves)))?;
+        attention.qk_norm = QkNorm::PerHead;
+        if layer.is_sliding(6) {
+            let len = layer.keys.required("attention.sliding_window")?;
+            attention.product.window = Window::Symmetric(len);
+            attention.rope = attention.rope.map(|rope| rope.for_sliding_layers(layer));
+        }
+        sandwich_layer(layer, x, &attention)
+    },
+    is_decoder: false,
     ..GEMMA
 };
 

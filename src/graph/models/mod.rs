@@ -7,6 +7,7 @@ mod bailingmoe2;
 mod bert;
 mod cohere;
 mod deepseek2;
+mod eurobert;
 mod exaone4;
 mod falcon;
 mod gemma;
@@ -43,9 +44,11 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("cohere2moe", &cohere::COHERE2MOE),
     ("command-r", &cohere::COMMAND_R),
     ("deepseek2", &deepseek2::DEEPSEEK2),
+    ("eurobert", &eurobert::EUROBERT),
     ("exaone4", &exaone4::EXAONE4),
     ("falcon", &falcon::FALCON),
     ("gemma", &gemma::GEMMA),
+    ("gemma-embedding", &gemma::GEMMA_EMBEDDING),
     ("gemma2", &gemma::GEMMA2),
     ("gemma3", &gemma::GEMMA3),
     ("gemma3n", &gemma3n::GEMMA3N),
