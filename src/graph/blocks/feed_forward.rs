@@ -23,6 +23,7 @@ pub enum Gating {
 pub const SWIGLU: FeedForward = FeedForward(Activation::Silu, Gating::Separate);
 pub const GEGLU: FeedForward = FeedForward(Activation::Gelu, Gating::Separate);
 pub const GELU: FeedForward = FeedForward(Activation::Gelu, Gating::None);
+pub const RELU_SQUARED: FeedForward = FeedForward(Activation::ReluSquared, Gating::None);
 
 impl Scope<'_> {
     pub fn feed_forward(&self, inputs: &Matrix, kind: FeedForward) -> Result<Matrix> {

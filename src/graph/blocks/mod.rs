@@ -33,7 +33,7 @@ pub use activation::Activation;
 pub use attention::{Attention, Gate, QkNorm, Temperature};
 pub use delta_net::HeadOrder;
 pub use dot_product::{KeysValues, Window};
-pub use feed_forward::{FeedForward, GEGLU, GELU, Gating, SWIGLU};
+pub use feed_forward::{FeedForward, GEGLU, GELU, Gating, RELU_SQUARED, SWIGLU};
 pub use rope::{Pairing, Rope};
 pub use routing::{Routing, Scoring};
 

@@ -10,8 +10,9 @@ pub const DEEPSEEK2: Graph = Graph::new(layer);
 fn layer(layer: &mut Layer, x: &mut Matrix) -> Result<()> {
     let (keys, mut rope) = (layer.keys, Rope::new(layer, Pairing::Neighbours));
     // YaRN's factor goes into the scale of the scores, so that it reaches the values that do not turn.
-    let strength = keys
-        .positive("rope.scaling.yarn_log_multiplier")
+    let tenth = keys.number("rope.scaling.yarn_log_multiplier");
+    let strength = tenth
+        .filter(|&tenth| tenth != 0.0)
         .map(|tenth| 10.0 * tenth);
     if rope.yarn_turns.is_some() && strength.is_some() {
         rope.magnitude /= rope.mscale(1.0);

@@ -3,6 +3,7 @@
 
 mod afmoe;
 mod altup;
+mod arcee;
 mod bailingmoe2;
 mod bert;
 mod cohere;
@@ -37,6 +38,7 @@ use crate::matrix::Matrix;
 
 pub const GRAPHS: &[(&str, &Graph)] = &[
     ("afmoe", &afmoe::AFMOE),
+    ("arcee", &arcee::ARCEE),
     ("bailingmoe2", &bailingmoe2::BAILINGMOE2),
     ("bert", &bert::BERT),
     ("chatglm", &glm::CHATGLM),
@@ -139,6 +141,10 @@ impl Graph {
             layer_prefix: "blk",
         }
     }
+}
+
+pub fn has_graph(architecture: &str) -> bool {
+    named(architecture).is_some()
 }
 
 pub fn named(architecture: &str) -> Option<&'static Graph> {

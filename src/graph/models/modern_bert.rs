@@ -37,7 +37,11 @@ fn layer(layer: &mut Layer, x: &mut Matrix) -> Result<()> {
 }
 
 fn classify(scope: &Scope, states: &Matrix) -> Result<Matrix> {
-    let mut pooled = states.mean_row();
+    const FIRST_TOKEN: usize = 2;
+    let mut pooled = match scope.keys.integer("classifier.pooling_type") {
+        Some(FIRST_TOKEN) => states.first_row(),
+        _ => states.mean_row(),
+    };
     if scope.has("cls") {
         pooled = scope.project("cls", &pooled, scope.width)?;
         scope.activate(&mut pooled, Activation::Gelu);

@@ -2,10 +2,8 @@
 
 use super::Graph;
 use crate::error::Result;
-use crate::graph::blocks::{Activation, Attention, FeedForward, Gating, Layer, Routing, Scoring};
+use crate::graph::blocks::{Attention, Layer, RELU_SQUARED, Routing, Scoring};
 use crate::matrix::Matrix;
-
-const RELU_SQUARED: FeedForward = FeedForward(Activation::ReluSquared, Gating::None);
 
 pub const NEMOTRON_H: Graph = Graph::new(|layer, x| {
     let inputs = layer.norm("attn_norm", x)?;

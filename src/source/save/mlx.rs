@@ -21,6 +21,8 @@ const RENAMED: &[(&str, &str)] = &[
 ];
 /// mlx-vlm's name for every vision model, whatever transformers calls it.
 const VISION: &str = "vision_tower.";
+/// The starts of the architectures whose vision model transformers calls `visual`.
+const QWEN_VISION: &[&str] = &["qwen2vl", "qwen3vl", "qwen35"];
 const CONVOLUTIONS: &[&str] = &[".conv1d.weight", ".conv.conv.weight"];
 /// transformers stores these architectures' norms as their distance from 1, and MLX adds the 1.
 const SHIFTED_ARCHITECTURES: &[&str] = &["qwen3next", "qwen35", "qwen35moe"];
@@ -85,7 +87,10 @@ pub fn restore(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Report
 
 fn restore_names(checkpoint: &mut Checkpoint, rules: &Rules) -> bool {
     let (reads, mut changed) = (rules.reads(), false);
-    let is_qwen = rules.architecture.starts_with("qwen");
+    // A plain Qwen inside another model, such as LLaVA, has a tower that really has MLX's name.
+    let is_qwen = QWEN_VISION
+        .iter()
+        .any(|name| rules.architecture.starts_with(name));
     for name in checkpoint.names_where(|name| !reads(name)) {
         let bare = rules.bare(&name);
         let renamed = RENAMED.iter().map(|(mlx, own)| bare.replacen(mlx, own, 1));

@@ -7,7 +7,7 @@ use crate::vocab::continues_prompts;
 /// These rotate the whole of each head.
 #[rustfmt::skip]
 const FULLY_ROTARY: &[&str] = &[
-    "cohere2moe", "exaone4", "falcon", "granite", "granitemoe", "llama", "llama4", "mistral3",
+    "arcee", "cohere2moe", "exaone4", "falcon", "granite", "granitemoe", "llama", "llama4", "mistral3",
     "olmo2", "olmoe", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe",
     "smollm3", "starcoder2",
 ];

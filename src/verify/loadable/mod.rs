@@ -12,22 +12,11 @@ pub use container::check_container;
 use super::{Objections, Outcome, Shapes};
 use crate::arch::known;
 use crate::gguf::{Metadata, Value};
+use crate::graph::has_graph;
 use hyperparameters::Hyperparameters;
 
 /// Every architecture has these, and reads them alike.
 const COMMON_KEYS: [&str; 3] = ["block_count", "context_length", "embedding_length"];
-
-/// The architectures whose rules are known here. Others may give the same keys other meanings.
-#[rustfmt::skip]
-const MODELLED: &[&str] = &[
-    "afmoe", "bailingmoe2", "bert", "chatglm", "cohere2", "cohere2moe", "command-r", "deepseek2",
-    "eurobert", "exaone4", "falcon", "gemma", "gemma-embedding", "gemma2", "gemma3", "gemma3n",
-    "gemma4", "glm4", "glm4moe", "gpt-oss", "gpt2", "gptneox", "granite", "granitehybrid",
-    "granitemoe", "lfm2", "llama", "llama4", "mamba", "mamba2", "mistral3", "modern-bert",
-    "nemotron_h", "nemotron_h_moe", "nomic-bert", "olmo2", "olmoe", "phi2", "phi3", "qwen2",
-    "qwen2moe", "qwen2vl", "qwen3", "qwen35", "qwen35moe", "qwen3moe", "qwen3next", "qwen3vl",
-    "qwen3vlmoe", "smollm3", "stablelm", "starcoder2", "t5", "t5encoder",
-];
 
 /// The keys that llama.cpp cannot do without, beyond those that an architecture file shows.
 pub fn required_keys(architecture: &str) -> impl Iterator<Item = String> {
@@ -53,7 +42,8 @@ pub fn check_keys(
     objections: &mut Objections,
 ) -> Vec<String> {
     let architecture = metadata.architecture().unwrap_or_default();
-    let is_modelled = MODELLED.contains(&architecture);
+    // An architecture that is not known here may give the same keys other meanings.
+    let is_modelled = has_graph(architecture);
     let unreadable = unreadable_keys(metadata, is_modelled);
     objections.add(Outcome::Failed, "bad key:", &unreadable);
     if !unreadable.is_empty() {

@@ -142,6 +142,8 @@ CASES = {
         "ministral3", MINISTRAL | {"rope_parameters": RAMP}, error=with_the_files_yarn_ramp
     ),
     "ministral3-multimodal": mistral3(MINISTRAL | {"model_type": "ministral3"}, tied=True),
+    "arcee": Case("arcee"),
+    "arcee-yarn": Case("arcee", {"rope_parameters": YARN}, older_rope()),
     "smollm3": Case("smollm3", {"num_hidden_layers": 5}),
     "smollm3-yarn": Case(
         "smollm3", {"num_hidden_layers": 4, "rope_parameters": YARN}, older_rope()
