@@ -109,3 +109,34 @@ fn mistakes_in_a_file_are_named() {
         .1
         .fails(&["extends lama"]);
 }
+
+/// Built-in files have gained entries since the first release, which such files know nothing of.
+#[test]
+fn files_written_for_fewer_built_in_entries_still_work() {
+    let mut qwen3 = TinyModel::llama();
+    qwen3.config["architectures"] = json!(["Qwen3ForCausalLM"]);
+    qwen3.config["model_type"] = json!("qwen3");
+    qwen3.config["head_dim"] = json!(16);
+    for (layer, norm) in [(0, "q"), (0, "k"), (1, "q"), (1, "k")] {
+        let name = format!("model.layers.{layer}.self_attn.{norm}_norm.weight");
+        qwen3.add(&name, &[16]);
+    }
+    let first_pooled = "schema = 1\nfiles = { modules = 'none', pooling = 'none' }\n\
+        values = { pooling_mode = \"''\", pooling_number = 'none', further_modules = [] }";
+    let without_pooling = "schema = 1\nextends = 'qwen3'\nclasses = ['Qwen3ForCausalLM']\n\
+        remove = ['modules', 'pooling', 'pooling_mode', 'pooling_number', 'further_modules', \
+            'pooling_type', 'card', '_name_or_path']\n\
+        values.is_reranker = false\n\
+        tensors.'output.weight' = { from = 'lm_head.weight', shape = 'vocab_size, hidden_size' }";
+    let (usual, run) = convert(&qwen3, OTTER);
+    run.succeeds();
+    for (name, rules) in [("pooled", first_pooled), ("qwen3", without_pooling)] {
+        let workspace = Workspace::with(&qwen3);
+        workspace.write(&format!("rules/{name}.toml"), rules);
+        workspace.run(CONVERT).succeeds();
+        assert!(
+            workspace.read("out.gguf") == usual.read("out.gguf"),
+            "{name}"
+        );
+    }
+}

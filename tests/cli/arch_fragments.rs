@@ -106,12 +106,15 @@ fn a_file_that_stands_in_for_a_built_in_one_reaches_those_that_extend_it() {
     let mut model = TinyModel::llama();
     model.config["architectures"] = json!(["SmolLM3ForCausalLM"]);
     model.config["model_type"] = json!("smollm3");
-    model.config["mlp_bias"] = json!(true);
     let workspace = Workspace::with(&model);
     // It includes nothing, like a copy of the built-in file from before there were fragments.
-    let spelled_out = "schema = 1\nextends = 'decoder'\nkeys.context_length = 8\n\
-        [tensors]\n'blk.{layer}.ffn_up.bias' = { from = 'absent', shape = '1' }\n\
-        'blk.{layer}.attn_q.bias' = { values = [7] }";
+    let mut spelled_out = "schema = 1\nextends = 'decoder'\nkeys.context_length = 8\n\
+        [tensors]\n'blk.{layer}.attn_q.bias' = { values = [7] }\n"
+        .to_owned();
+    for matrix in ["attn_output", "ffn_gate", "ffn_up", "ffn_down"] {
+        spelled_out +=
+            &format!("'blk.{{layer}}.{matrix}.bias' = {{ from = 'absent', shape = '1' }}\n");
+    }
     workspace.write("rules/llama.toml", spelled_out);
     workspace.run(CONVERT).succeeds();
     let keys = &workspace.inspect("out.gguf")["metadata"];
