@@ -19,21 +19,21 @@ use crate::pipeline::Rewrite;
 use crate::plan::{Output, Plan, Preset};
 use crate::quant::TensorType;
 use crate::report::Silent;
-use crate::source::{GgufModel, Storage};
+use crate::source::{ADAPTER_CONFIG, GgufModel, Storage};
 use crate::verify::{self, Coverage, Original, Outcome, TensorError};
 
 const SAMPLE_BYTES: u64 = 4096;
 /// The spacing of f16 values, relative to their size.
 const F16_ROUNDING: f64 = 1.0 / 1024.0;
 
-/// A GGUF input comes first in `inputs`. A conversion from a folder names no GGUF file but its
-/// output, which is therefore not checked. Without `weights`, only the headers are compared.
+/// `inputs` start with the model and end with the importance matrix. If none is a GGUF file, no
+/// pattern can have matched the output too. Without `weights`, only the headers are compared.
 pub(super) fn check_plan(
     plan: &Plan,
     inputs: &[PathBuf],
     weights: Option<(&dyn Storage, NonZeroUsize)>,
 ) -> Result<()> {
-    let Some(input) = inputs.first().and_then(|path| GgufFile::open(path).ok()) else {
+    let Some(input) = inputs.iter().find_map(|path| GgufFile::open(path).ok()) else {
         return Ok(());
     };
     let check = |output| check_output(output, &plan.model, (&input, inputs), weights);
@@ -65,6 +65,10 @@ fn check_output(
     let old_keys = existing.metadata();
     let new_type = (output.preset.id.map(u64::from)).or(file_type(&model.metadata));
     refuse_other_kind(&path, old_keys, &model.metadata)?;
+    if kind(&input.metadata) == "imatrix" {
+        // A pattern for matrices matches no model.
+        return Ok(());
+    }
     refuse_other_type(&path, old_keys, new_type)?;
     if model.tensors.is_empty() && existing.tensor_infos().next().is_some() {
         return Err(refusal(&path, "holds a model with its weights"));
@@ -90,6 +94,23 @@ fn check_output(
         true => Ok(()),
         false => Err(another_model(&path, old_keys)),
     }
+}
+
+/// `--lora adapters/*` puts the second adapter where the output's folder goes, which would leave
+/// it out of the model.
+pub(super) fn refuse_unused_adapter(folder: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let own = folder.join(ADAPTER_CONFIG);
+    let used = Vec::from_iter(inputs.iter().filter(|path| path.ends_with(ADAPTER_CONFIG)));
+    let is_own = |path: &&PathBuf| same_file::is_same_file(path, &own).unwrap_or(false);
+    if used.is_empty() || !own.is_file() || used.iter().any(is_own) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        folder.display(),
+        "it stands where the output goes, but holds an adapter that would not be applied",
+        "To apply several adapters, put --lora before each. To write into this folder, name a file \
+         in it.",
+    ))
 }
 
 /// An edit copies tensors, so its own earlier output has the same bytes as its input.
@@ -125,12 +146,14 @@ fn open_existing(path: &Path) -> Result<Option<GgufFile>> {
     GgufFile::open(path).map(Some).map_err(unreadable)
 }
 
-/// A projector carries its model's name, so the name cannot tell them apart. An adapter and the
-/// model that it is merged into come from one source, and are judged as any two models are.
+fn kind(metadata: &Metadata) -> &str {
+    metadata.text(keys::TYPE).unwrap_or("model")
+}
+
+/// A projector or an adapter may carry its model's name, so the name cannot tell them apart.
 fn refuse_other_kind(path: &Path, old: &Metadata, new: &Metadata) -> Result<()> {
-    let [old, new] = [old, new].map(|metadata| metadata.text(keys::TYPE).unwrap_or("model"));
-    let is_model = |kind| matches!(kind, "model" | "adapter");
-    match old == new || is_model(old) && is_model(new) {
+    let [old, new] = [old, new].map(kind);
+    match old == new {
         true => Ok(()),
         false => Err(refusal(
             path,

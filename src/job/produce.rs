@@ -70,11 +70,13 @@ impl Production {
         if self.modelfile {
             modelfile::refuse_unfit(plan)?;
         }
+        if let OutputName::Given(path) = &self.name {
+            overwrite::refuse_unused_adapter(path, inputs)?;
+        }
         if self.dry_run {
             return Ok(());
         }
-        let mut inputs = [inputs, &self.other_inputs].concat();
-        inputs.extend(self.options.importance.iter().map(|it| it.path.clone()));
+        let inputs = self.with_own_inputs(inputs);
         for file in plan.files() {
             pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
         }
@@ -89,6 +91,12 @@ impl Production {
         }
         let sizes = plan.files().map(|file| (&*file.path, file.layout.file_len));
         pipeline::make_room(sizes, reporter)
+    }
+
+    fn with_own_inputs(&self, inputs: &[PathBuf]) -> Vec<PathBuf> {
+        let mut inputs = [inputs, &self.other_inputs].concat();
+        inputs.extend(self.options.importance.iter().map(|it| it.path.clone()));
+        inputs
     }
 
     /// No file gets its name until all are written and have passed.
@@ -108,7 +116,8 @@ impl Production {
         let first_files = || plan.outputs.iter().map(|output| &*output.files[0].path);
         let _locks = pipeline::lock_split_outputs(first_files())?;
         if !self.force {
-            overwrite::check_plan(plan, inputs, Some((storage, self.threads)))?;
+            let inputs = self.with_own_inputs(inputs);
+            overwrite::check_plan(plan, &inputs, Some((storage, self.threads)))?;
         }
         let writer = Writer::create(plan)?;
         if let Some(calibration) = calibration {

@@ -17,8 +17,8 @@ pub mod save;
 mod tensor;
 
 pub use adapter::{
-    AdapterChoice, Adapters, BaseModel, Changes, Factors, ModelFiles, USE_THE_FOLDER, adapter_keys,
-    replacing_files,
+    AdapterChoice, Adapters, BaseModel, CONFIG as ADAPTER_CONFIG, Changes, Factors, ModelFiles,
+    USE_THE_FOLDER, adapter_keys, replacing_files,
 };
 pub use checkpoint::{Checkpoint, Config, OpenFiles, Streamed};
 pub use gguf_model::GgufModel;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::time::{Duration, SystemTime};
 
+use crate::adapters::TinyAdapter;
 use crate::support::{TinyModel, Workspace};
 
 /// Changes one matrix by less than 4-bit rounding does, as a merged LoRA may.
@@ -134,6 +135,50 @@ fn a_conversion_replaces_the_file_that_it_is_told_to_write() {
     workspace.run("--model model out.gguf").succeeds();
     workspace.run("--model other out.gguf").succeeds();
     workspace.run("verify out.gguf --model other").succeeds();
+}
+
+#[test]
+fn a_second_match_of_a_flags_pattern_is_kept() {
+    let workspace = TinyAdapter::new().workspace();
+    workspace.save("tuned", &fine_tune());
+    run_all(
+        &workspace,
+        &[
+            "--model model --lora tune --lora-only lora2.gguf --model-name model",
+            "--model model --lora tune --lora-only lora1.gguf",
+            "--model tuned like2.gguf",
+            "--model model like1.gguf",
+            "imatrix model --chunks 1 -o imatrix1.gguf",
+        ],
+    );
+    workspace.write("imatrix2.gguf", workspace.read("imatrix1.gguf"));
+    for (flag, cause) in [
+        ("lora", "adapter, not model"),
+        ("imatrix", "imatrix, not model"),
+        ("like", "holds another model"),
+    ] {
+        let line = format!("--model model --outtype f32 --{flag} {flag}1.gguf {flag}2.gguf");
+        assert_protected(&workspace, &line, &format!("{flag}2.gguf"), cause);
+    }
+    run_all(
+        &workspace,
+        &["--model model --outtype Q4_0 --imatrix imatrix1.gguf like2.gguf"],
+    );
+}
+
+#[test]
+fn a_second_adapter_is_not_taken_for_the_outputs_folder() {
+    let workspace = TinyAdapter::new().workspace();
+    TinyAdapter::new().save(&workspace, "other");
+    (workspace.run("--model model --lora tune other")).fails(&["other", "--lora before each"]);
+    run_all(
+        &workspace,
+        &[
+            "--model model --lora tune other/out.gguf",
+            "--model model --lora tune --lora other ./other",
+            "--model model other",
+        ],
+    );
 }
 
 #[test]

@@ -37,11 +37,11 @@ use self::settings::Settings;
 use super::Tensor;
 use super::checkpoint::{ADAPTER_FILES, refuse_lfs_pointers};
 use super::repository::{Repository, open_repository};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, abridged};
 use crate::gguf::split::has_gguf_ending;
 use crate::report::Reporter;
 
-const CONFIG: &str = "adapter_config.json";
+pub const CONFIG: &str = "adapter_config.json";
 const MLX_FILE: &str = "adapters.safetensors";
 
 /// An adapter as the user names it.
@@ -138,7 +138,7 @@ impl<'a> Adapter<'a> {
             Error::invalid(repository.label(), format!("it has no {file}"), remedy)
         };
         let config = repository.json_object(CONFIG)?;
-        let config = config.ok_or_else(|| lacks(CONFIG))?;
+        let config = config.ok_or_else(|| in_subfolders(&*repository).unwrap_or(lacks(CONFIG)))?;
         let settings = Settings::parse(config, &repository.describe(CONFIG))?;
         refuse_lfs_pointers(&*repository)?;
         let names: &[&str] = match settings.is_mlx {
@@ -184,4 +184,17 @@ impl<'a> Adapter<'a> {
             ));
         }
     }
+}
+
+/// peft saves each adapter that has a name in a subfolder, and trainers each checkpoint.
+fn in_subfolders(repository: &dyn Repository) -> Option<Error> {
+    let paths = repository.files().keys();
+    let folders = abridged(paths.filter_map(|path| path.strip_suffix(CONFIG)?.strip_suffix('/')));
+    (!folders.is_empty()).then(|| {
+        Error::invalid(
+            repository.label(),
+            format!("it has no {CONFIG}, but there are adapters in its subfolders: {folders}"),
+            "Give --lora one of those, after downloading it if it is on the Hub.",
+        )
+    })
 }
