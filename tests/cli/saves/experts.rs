@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CONVERT, configure, refused, set, transposed};
+use super::{CONVERT, configure, refused, same_as, set, transposed};
 use crate::support::{TinyModel, Workspace};
 
 const EXPERTS: usize = 4;
@@ -185,6 +185,21 @@ fn every_layout_gives_the_file_of_the_published_one() {
         for (pattern, projections, transposes) in layouts {
             let saved = mixture.saved_as(pattern, projections, transposes);
             assert!(converted(&saved) == wanted, "{pattern} {projections:?}");
+        }
+    }
+}
+
+#[test]
+fn a_square_stack_lies_as_the_other_stack_of_its_layer_does() {
+    // First the down projection is square, then the fused one.
+    for width in [HIDDEN, HIDDEN / 2] {
+        let mut mixture = Mixture::qwen3_vl();
+        mixture.width = width;
+        mixture.rest.config["moe_intermediate_size"] = json!(width);
+        let plain = mixture.saved_as(BY_EXPERT, SPLIT, false);
+        for transposes in [false, true] {
+            let saved = mixture.saved_as("experts.P_proj", FUSED, transposes);
+            same_as(&plain, &Workspace::with(&saved));
         }
     }
 }

@@ -16,6 +16,8 @@ use crate::source::{Checkpoint, ShapeError, Tensor};
 
 /// transformers stores these architectures' stacks with the inputs before the outputs.
 const TRANSPOSED: &[&str] = &["llama4", "gpt-oss"];
+/// The publisher stores them that way too, but transformers does not, and keeps the names.
+const EITHER_WAY: &[&str] = &["qwen3vlmoe"];
 const INTERLEAVED: &[&str] = &["gpt-oss"];
 /// Unsloth wraps gpt-oss's router when it splits the experts.
 const WRAPPED_ROUTER: [&str; 2] = [".router.linear.", ".router."];
@@ -44,6 +46,9 @@ pub fn rearrange(
         return Ok(());
     };
     unwrap_routers(checkpoint, rules);
+    if EITHER_WAY.contains(&rules.architecture) {
+        orient_square_stacks(checkpoint, rules)?;
+    }
     let mut example = None;
     for (layer, saved) in foreign_layers(checkpoint, rules, &usual.stack) {
         let Layout { made, used } = lay_out(checkpoint, rules, layer, &saved, &targets)?;
@@ -74,6 +79,25 @@ fn unwrap_routers(checkpoint: &mut Checkpoint, rules: &Rules) {
             checkpoint.rename(&name, router);
         }
     }
+}
+
+/// A rule goes by one stack's shape, and takes a square one to have its outputs first. The other
+/// stack of the layer shows whether it has.
+fn orient_square_stacks(checkpoint: &mut Checkpoint, rules: &Rules) -> Result<()> {
+    let reads = rules.reads();
+    for fused in checkpoint.names_where(|name| name.ends_with(".gate_up_proj") && reads(name)) {
+        let down = fused.replace(".gate_up_proj", ".down_proj");
+        if checkpoint.has(&down)
+            && let (&[_, a, b], &[_, c, d]) = (checkpoint.shape(&fused), checkpoint.shape(&down))
+            && [a, b] == [d, 2 * c]
+            && (a == b || c == d)
+        {
+            for name in [fused, down] {
+                checkpoint.set(&name, checkpoint.tensor(&name)?.transposed());
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The layers in which some experts have a name that no rule reads. Their numbers follow `stack`.
