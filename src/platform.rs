@@ -4,6 +4,15 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use crate::error::{Error, Result};
+
+/// `read_exact_at` for a file that is not kept open.
+pub fn read_file_at(path: &Path, buffer: &mut [u8], offset: u64) -> Result<()> {
+    File::open(path)
+        .and_then(|file| read_exact_at(&file, buffer, offset))
+        .map_err(Error::io(path, "read"))
+}
+
 /// Fills `buffer` from `offset`. Threads may share the file.
 #[cfg(unix)]
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {

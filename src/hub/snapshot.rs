@@ -1,7 +1,6 @@
 //! One commit of a model on the Hugging Face Hub, kept in the standard cache.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -16,7 +15,7 @@ use super::retry::retry;
 use super::revision::{Pinned, Revision};
 use super::stream::{Body, LIMITS, Source, Streams};
 use crate::error::{Error, Result};
-use crate::platform;
+use crate::platform::read_file_at;
 use crate::report::Reporter;
 
 /// From a server that ignores ranges, a header can still be read, but not rows far into a file.
@@ -242,10 +241,4 @@ impl<'a> Snapshot<'a> {
     fn describe(&self, name: &str) -> String {
         format!("{}/{name}", self.id())
     }
-}
-
-fn read_file_at(path: &Path, buffer: &mut [u8], offset: u64) -> Result<()> {
-    File::open(path)
-        .and_then(|file| platform::read_exact_at(&file, buffer, offset))
-        .map_err(Error::io(path, "read"))
 }

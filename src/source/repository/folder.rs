@@ -1,12 +1,12 @@
 //! A model in a folder on this machine.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Repository, hub_id};
 use crate::error::{Error, Result};
-use crate::platform;
+use crate::platform::read_file_at;
 
 /// Deep enough for `additional_chat_templates/NAME.jinja` and `1_Pooling/config.json`.
 const SUBFOLDER_DEPTH: usize = 1;
@@ -81,10 +81,4 @@ impl Repository for Folder {
     fn read_at(&self, name: &str, buffer: &mut [u8], offset: u64) -> Result<()> {
         read_file_at(&self.root.join(name), buffer, offset)
     }
-}
-
-pub fn read_file_at(path: &Path, buffer: &mut [u8], offset: u64) -> Result<()> {
-    File::open(path)
-        .and_then(|file| platform::read_exact_at(&file, buffer, offset))
-        .map_err(Error::io(path, "read"))
 }
