@@ -344,3 +344,28 @@ fn an_mlx_adapter_is_merged() {
     workspace.write("tune/adapter_config.json", config.to_string());
     workspace.run("--model tune").fails(&["mlx_lm.fuse"]);
 }
+
+#[test]
+fn an_adapter_in_a_subfolder_is_pointed_out() {
+    let workspace = Workspace::with(&TinyModel::llama());
+    TinyAdapter::new().save(&workspace, "saved/style");
+    (workspace.run("--model model --lora saved")).fails(&["subfolders: style"]);
+    workspace.run("--model model --lora saved/style").succeeds();
+}
+
+#[test]
+fn a_value_head_in_an_adapter_is_left_out() {
+    let workspace = TinyAdapter::new().workspace();
+    let with_head = TinyAdapter::new().with("v_head.summary.weight", &[1, 64]);
+    with_head.save(&workspace, "ppo");
+    (workspace.run("--model model --lora tune wanted.gguf")).succeeds();
+    let run = workspace.run("--model model --lora ppo out.gguf");
+    run.succeeds().says(&["note", "v_head.summary.weight"]);
+    assert!(workspace.tensors("out.gguf") == workspace.tensors("wanted.gguf"));
+}
+
+#[test]
+fn flat_factors_were_never_gathered() {
+    let flat = TinyAdapter::new().with(&format!("{QUERY}.lora_A.weight"), &[50]);
+    (flat.workspace().run("--model model --lora tune")).fails(&["lora_A", "never gathered"]);
+}

@@ -10,7 +10,7 @@ use super::parts::{Part, Parts, Role, WRONG_BASE};
 use super::settings::SAVE_AGAIN;
 use crate::error::{Result, abridged};
 use crate::report::Reporter;
-use crate::source::{Checkpoint, Tensor};
+use crate::source::{Checkpoint, Tensor, save};
 
 impl<'a> Adapter<'a> {
     /// By the checkpoint's name of the weight. A tensor that belongs to none is an error.
@@ -28,17 +28,23 @@ impl<'a> Adapter<'a> {
         let mut weights = BTreeMap::new();
         // By module and depth.
         let mut for_experts = BTreeMap::<String, BTreeMap<usize, Parts>>::new();
-        let (mut unknown, mut left_out) = (Vec::new(), Vec::new());
+        let (mut unknown, mut left_out, mut critics) = (Vec::new(), Vec::new(), Vec::new());
         for (name, tensor) in tensors {
             let part = Part::named(&name, &self.settings);
             let named = format!("{}.{}", part.module, part.parameter);
             let weight = names.actual(&named);
             let is_factor = matches!(part.role, Role::A | Role::B);
+            if let (true, &[len]) = (is_factor, tensor.shape()) {
+                return Err(save::flattened(&self.label(), &name, len));
+            }
             let new = || Parts::new(self, &part.module);
             let parts = if let Some(weight) = weight {
                 weights.entry(weight.clone()).or_insert_with(new)
             } else if names.is_left_out(&named) {
                 left_out.push(name);
+                continue;
+            } else if save::is_critic(&name) {
+                critics.push(name);
                 continue;
             } else if is_factor && experts_of(&part.module, &self.settings).is_some() {
                 let wrappers = for_experts.entry(part.module.clone()).or_default();
@@ -74,9 +80,12 @@ impl<'a> Adapter<'a> {
         }
         if !unknown.is_empty() {
             let cause = format!("the base model has no weight for {}", abridged(unknown));
-            let remedy = format!("{WRONG_BASE} If it is: {}", self.settings.merge_elsewhere());
+            let merge = self.settings.merge_elsewhere();
+            let remedy =
+                format!("{WRONG_BASE} If it is, only its own library can apply it. {merge}");
             return Err(self.refusal(cause, &remedy));
         }
+        save::note_critics(&critics, reporter);
         if !left_out.is_empty() {
             let names = abridged(left_out);
             reporter.note(&format!(

@@ -20,13 +20,14 @@ mod wrappers;
 pub use self::rules::Rules;
 pub use self::subfolder::with_transformer_at_top;
 pub use self::ungathered::{flattened, not_gathered, refuse_ungathered_files};
-pub use self::wrappers::{bare_name, usual_name};
+pub use self::wrappers::{bare_name, is_critic, note_critics, usual_name};
 use super::Checkpoint;
 use crate::error::Result;
 use crate::report::Reporter;
 
 /// Gives the checkpoint the names and layouts that the rules read.
 pub fn unwrap(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Reporter) -> Result<()> {
+    wrappers::strip_holder(checkpoint, rules, reporter);
     wrappers::drop_training_parts(checkpoint, rules, reporter);
     class::restore_text_layers(checkpoint, rules);
     ungathered::refuse_partial_tensors(checkpoint, rules)?;

@@ -59,20 +59,52 @@ pub fn bare_name(name: &str, base_prefix: Option<&str>) -> String {
     usual_name(rest, base_prefix)
 }
 
+/// A trainer's own module holds the model under any name, such as `student` or `actor`. Where
+/// every tensor lies under that name, there is nothing else that could be meant.
+pub fn strip_holder(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Reporter) {
+    let reads = rules.reads();
+    let names = checkpoint.names_where(|name| !is_critic(name));
+    let Some(first) = names.first().filter(|_| !names.iter().any(|it| reads(it))) else {
+        return;
+    };
+    let mut prefixes = first.match_indices('.').map(|(at, _)| &first[..=at]);
+    let Some(holder) = prefixes.find(|prefix| {
+        names.iter().all(|name| name.starts_with(prefix))
+            && names.iter().any(|name| reads(&name[prefix.len()..]))
+    }) else {
+        return;
+    };
+    reporter.note(&format!(
+        "every tensor's name starts with {holder:?}; reading them without it"
+    ));
+    // The shortest first, so that no new name is still in use.
+    let mut by_length = Vec::from_iter(&names);
+    by_length.sort_by_key(|name| name.len());
+    for name in by_length {
+        checkpoint.rename(name, name[holder.len()..].into());
+    }
+}
+
 pub fn drop_training_parts(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Reporter) {
     keep_trained_copies(checkpoint);
     let reads = rules.reads();
-    let critic = checkpoint.names_where(|name| {
-        let bare = rules.bare(name);
-        CRITICS.iter().any(|critic| bare.starts_with(critic)) && !reads(name)
-    });
-    if !critic.is_empty() {
+    let critic = checkpoint.names_where(|name| is_critic(name) && !reads(name));
+    note_critics(&critic, reporter);
+    critic.iter().for_each(|name| checkpoint.remove(name));
+}
+
+pub fn is_critic(name: &str) -> bool {
+    let bare = bare_name(name, None);
+    CRITICS.iter().any(|critic| bare.starts_with(critic))
+}
+
+pub fn note_critics(left_out: &[String], reporter: &dyn Reporter) {
+    if !left_out.is_empty() {
         reporter.note(&format!(
             "leaving out {}: only training uses a value head, and the file gives no rewards",
-            abridged(&critic)
+            abridged(left_out)
         ));
     }
-    critic.iter().for_each(|name| checkpoint.remove(name));
 }
 
 /// Copies from several adapters stay as they are, since nothing says which was active.

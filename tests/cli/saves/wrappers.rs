@@ -35,6 +35,22 @@ fn wrappers_at_any_depth() {
 }
 
 #[test]
+fn any_prefix_that_every_name_shares() {
+    let healthy = TinyModel::llama();
+    for prefix in ["student.", "module.agent.actor."] {
+        let mut saved = renamed(&healthy, |name| format!("{prefix}{name}"));
+        saved.add("v_head.weight", &[1, 64]);
+        saved.add(&format!("{prefix}value_head.weight"), &[1, 64]);
+        same_as(&healthy, &Workspace::with(&saved)).says(&["note", prefix]);
+
+        // Nothing says which of two models is meant.
+        let teacher = renamed(&healthy, |name| format!("teacher.{name}"));
+        saved.tensors.extend(teacher.tensors);
+        refused(&Workspace::with(&saved), &["missing"]);
+    }
+}
+
+#[test]
 fn pefts_trained_copy_wins_and_its_factors_are_never_dropped() {
     let healthy = TinyModel::llama();
     let mut saved = renamed(&healthy, |name| {
