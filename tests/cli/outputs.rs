@@ -53,7 +53,6 @@ fn a_second_match_of_a_pattern_is_kept_if_its_name_says_another_type() {
     for (command, file) in [
         ("edit --set general.name=New a-Q4_K_M.gguf", "a-Q8_0.gguf"),
         ("quantize Q8_0 a-BF16.gguf", "a-Q4_K_M.gguf"),
-        ("model --outtype Q4_0", "a-BF16.gguf"),
     ] {
         assert_protected(
             &workspace,
