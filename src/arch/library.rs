@@ -105,10 +105,30 @@ impl Library {
 
     /// Every file that writes this `general.architecture`.
     pub(super) fn for_runtime_name(&self, name: &str) -> Result<Vec<Architecture>> {
-        let resolved = self.current().map(|index| self.resolve(index, 0));
+        // Every conversion asks, so built-in files are resolved only if they match. Users' files
+        // always are, so that their mistakes are reported.
+        let is_wanted =
+            |&index: &usize| index >= BUILT_IN.len() || self.runtime_name(index) == Some(name);
+        let wanted = self.current().filter(is_wanted);
+        let resolved = wanted.map(|index| self.resolve(index, 0));
         let mut files: Vec<Architecture> = resolved.collect::<Result<_>>()?;
         files.retain(|file| file.architecture.as_deref() == Some(name));
         Ok(files)
+    }
+
+    fn runtime_name(&self, index: usize) -> Option<&str> {
+        let lineage = std::iter::successors(Some(index), |&index| self.parent(index));
+        (lineage.take(MAX_ANCESTORS + 1))
+            .find_map(|index| self.files[index].1.architecture.as_deref())
+    }
+
+    /// A file that extends its own name builds on the file that it overrides.
+    fn parent(&self, index: usize) -> Option<usize> {
+        let (name, file) = &self.files[index];
+        match file.extends.as_ref()? {
+            parent if parent == name => self.find(parent, index),
+            parent => self.find(parent, self.files.len()),
+        }
     }
 
     /// The files that no later one of the same name overrides.
@@ -123,7 +143,7 @@ impl Library {
     }
 
     fn resolve(&self, index: usize, depth: usize) -> Result<Architecture> {
-        let (name, file) = &self.files[index];
+        let file = &self.files[index].1;
         let Some(parent) = &file.extends else {
             return file.over(Architecture::default(), &Parts::new(), &self.fragments);
         };
@@ -132,13 +152,8 @@ impl Library {
                 "`extends` loops, or goes past {MAX_ANCESTORS} files"
             )));
         }
-        // A file that extends its own name builds on the file that it overrides.
-        let visible = match parent == name {
-            true => index,
-            false => self.files.len(),
-        };
         let missing = || file.error(format!("it extends {parent}, and there is no such file"));
-        let rules = self.resolve(self.find(parent, visible).ok_or_else(missing)?, depth + 1)?;
+        let rules = self.resolve(self.parent(index).ok_or_else(missing)?, depth + 1)?;
         // A built-in file makes the same changes to a user's file that stands in for its parent,
         // even if that file spells out its rules and includes no fragments.
         let inherited = match index < BUILT_IN.len() {
