@@ -16,8 +16,8 @@ impl<'a> Chooser<'a> {
                 "the architecture {} is unknown: llama.cpp runs its family, but not with this head",
                 self.class.name
             ),
-            "To convert the model without the head, load it with transformers' AutoModel, or with \
-             sentence-transformers for embeddings, and save it again.",
+            "To get embeddings from the model without its head, load it with \
+             sentence-transformers and save it again.",
         )
     }
 
