@@ -29,7 +29,8 @@ fn is_on_its_own_engine(model: &Model) -> bool {
 
 /// Why no release runs the model, as a lower-case clause.
 pub fn obstacle(model: &Model) -> Option<&'static str> {
-    let is_pooled = model.metadata.architecture_key("pooling_type").is_some();
+    let pooling = model.metadata.architecture_key("pooling_type");
+    let is_pooled = pooling.and_then(Value::as_u64) > Some(0);
     Some(match model.purpose() {
         Purpose::Adapter | Purpose::Vocabulary => "it is not a whole model",
         Purpose::Ranking => "Ollama does not run rerankers",

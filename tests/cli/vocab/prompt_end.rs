@@ -66,3 +66,18 @@ fn an_embedder_keeps_the_appended_token() {
         assert_eq!(workspace.tokens_of("a"), "a <|endoftext|>");
     }
 }
+
+#[test]
+fn so_does_one_whose_pooling_llama_cpp_lacks() {
+    for pooling in [json!({"pooling_mode": "weightedmean"}), json!({})] {
+        let workspace = Workspace::with(&appending(&[END_OF_TEXT]));
+        let modules =
+            json!([{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]);
+        workspace.write("model/modules.json", modules.to_string());
+        workspace.write("model/1_Pooling/config.json", pooling.to_string());
+        let run = workspace.run("--model model out.gguf").succeeds();
+        assert!(!run.stderr.contains(NOTE));
+        assert_eq!(workspace.tokens_of("a"), "a <|endoftext|>");
+        (workspace.run("--model model out.gguf --modelfile")).fails(&["pooling type"]);
+    }
+}
