@@ -106,7 +106,7 @@ MEASURES |= dict.fromkeys(["bert-masked", "modern_bert", "t5_encoder"], embeddin
 @pytest.mark.parametrize("case", MEASURES)
 def test_calibration_lowers_the_divergence_in_llama_cpp(case, tmp_path):
     CASES[case].build(tmp_path)
-    runs = [["--outtype", "Q4_0"], ["--outtype", "Q4_0", "--calibrate"], ["--target-bpw", 9]]
+    runs = [["--outtype", "Q4_0"], ["--outtype", "Q4_0", "--calibrate"], ["--target-bpw", 11]]
     files = [tmp_path / f"{number}.gguf" for number in range(len(runs))]
     for file, flags in zip(files, runs, strict=True):
         convert("--model", tmp_path, file, *flags)
