@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::error::Error;
 use crate::arch::Library;
 use crate::error::{Error as Inner, Result as InnerResult};
-use crate::job::{self, Conversion, OutputName, Produced, Production, Source};
+use crate::job::{self, Conversion, OutputName, OutputOptions, Produced, Source};
 use crate::parallel;
 use crate::plan::{ImportanceOptions, PlanOptions, Preset};
 use crate::report::{Message, Recorder, Reporter};
@@ -107,8 +107,8 @@ pub fn convert(
         adapter_only: None,
         remote: false,
     };
-    let production = production(output.as_ref(), preset, options).map_err(Error)?;
-    reported(|reporter| job::convert(&conversion, &production, reporter))
+    let output_options = output_options(output.as_ref(), preset, options).map_err(Error)?;
+    reported(|reporter| job::convert(&conversion, &output_options, reporter))
 }
 
 /// Writes an unquantized GGUF model in another type, and checks the result.
@@ -120,24 +120,24 @@ pub fn quantize(
     preset: &str,
     options: &Options,
 ) -> Result<Report, Error> {
-    let production = production(output.as_ref(), preset, options).map_err(Error)?;
+    let output_options = output_options(output.as_ref(), preset, options).map_err(Error)?;
     let (source, library) = (
         options.source(input.as_ref()),
         Library::open(&[]).map_err(Error)?,
     );
-    reported(|reporter| job::quantize(&source, &library, &production, reporter))
+    reported(|reporter| job::quantize(&source, &library, &output_options, reporter))
 }
 
-fn production(output: &Path, preset: &str, options: &Options) -> InnerResult<Production> {
+fn output_options(output: &Path, preset: &str, options: &Options) -> InnerResult<OutputOptions> {
     let preset = Preset::named(preset).ok_or_else(|| {
         let remedy = format!("Give one of {}.", Preset::names());
         Inner::invalid(format!("{preset:?}"), "not a type", remedy)
     })?;
 
-    Ok(Production {
+    Ok(OutputOptions {
         presets: vec![preset],
         name: OutputName::Given(output.into()),
-        options: PlanOptions {
+        plan_options: PlanOptions {
             importance: options.imatrix.clone().map(|path| ImportanceOptions {
                 path,
                 include: Vec::new(),

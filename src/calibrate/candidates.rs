@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use indicatif::DecimalBytes;
 
-use super::allocation::{Offer, allocate};
+use super::allocation::{Candidate, allocate};
 use super::budget::Budget;
-use super::quantized::Subject;
+use super::quantized::TypeChoice;
 use super::{Calibration, sensitivity};
 use crate::error::{Error, Result};
 use crate::gguf::DEFAULT_ALIGNMENT;
@@ -62,7 +62,7 @@ impl Candidates {
             0.0,
         ] {
             let types = Vec::from_iter(tensors().map(|(tensor, fixed)| match *fixed {
-                None => offered_types(tensor, floor, unquantized),
+                None => candidate_types(tensor, floor, unquantized),
                 Some(ty) => vec![ty],
             }));
             least = total_bytes(model, types.iter().map(|types| types[0]));
@@ -79,21 +79,21 @@ impl Candidates {
 
     /// Runs the model to measure each choice. Gives a type for each of its tensors.
     pub fn choose(&self, model: &Model, calibration: &Calibration) -> Result<Vec<TensorType>> {
-        let candidates = || model.tensors.iter().zip(&self.types);
-        let subjects: BTreeMap<String, Subject> = candidates()
-            .filter_map(|(tensor, types)| Some((tensor.name.clone(), self.subject(tensor, types)?)))
+        let tensors = || model.tensors.iter().zip(&self.types);
+        let choices: BTreeMap<String, TypeChoice> = tensors()
+            .filter_map(|(tensor, types)| Some((tensor.name.clone(), self.choice(tensor, types)?)))
             .collect();
         let reporter = calibration.reporter;
         reporter.start_steps("measuring tensors", calibration.network.layer_count as u64);
-        let divergences = sensitivity::measure(calibration, &subjects);
+        let divergences = sensitivity::measure(calibration, &choices);
         reporter.finish();
         let divergences = divergences?;
 
-        let lists = candidates()
-            .map(|(tensor, types)| offers(tensor, types, divergences.get(&tensor.name)));
+        let lists = tensors()
+            .map(|(tensor, types)| scored_candidates(tensor, types, divergences.get(&tensor.name)));
         let indices = allocate(&Vec::from_iter(lists), self.room);
         let chosen = Vec::from_iter(
-            candidates()
+            tensors()
                 .zip(indices)
                 .map(|((_, types), index)| types[index]),
         );
@@ -108,12 +108,12 @@ impl Candidates {
     }
 
     /// `None` if there is nothing to choose.
-    fn subject(&self, tensor: &ModelTensor, types: &[TensorType]) -> Option<Subject> {
+    fn choice(&self, tensor: &ModelTensor, types: &[TensorType]) -> Option<TypeChoice> {
         let distance = |&index: &usize| (types[index].bits_per_weight() - self.mean_bits).abs();
         // A 16-bit type, or the one that it has, may give no error to scale the others from.
         let quantized = (0..types.len()).filter(|&index| tensor.is_calibrated_as(types[index]));
         let probed = quantized.min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
-        (types.len() > 1).then(|| Subject {
+        (types.len() > 1).then(|| TypeChoice {
             types: types.to_vec(),
             probed,
         })
@@ -158,22 +158,22 @@ fn too_small(model: &Model, least: u64, headers: u64) -> Error {
 }
 
 /// A layer that the model never runs has no `divergences`, and costs nothing in any type.
-fn offers(
+fn scored_candidates(
     tensor: &ModelTensor,
     types: &[TensorType],
     divergences: Option<&Vec<f64>>,
-) -> Vec<Offer> {
-    let offer = |(index, &ty): (usize, _)| Offer {
+) -> Vec<Candidate> {
+    let candidate = |(index, &ty): (usize, _)| Candidate {
         bytes: bytes(tensor, ty),
         loss: divergences
             .filter(|_| ty != tensor.own_type)
             .map_or(0.0, |all| all[index]),
     };
-    types.iter().enumerate().map(offer).collect()
+    types.iter().enumerate().map(candidate).collect()
 }
 
 /// Those that fit its rows and have at least `floor` bits, then the model's 16-bit type.
-fn offered_types(tensor: &ModelTensor, floor: f64, unquantized: &Preset) -> Vec<TensorType> {
+fn candidate_types(tensor: &ModelTensor, floor: f64, unquantized: &Preset) -> Vec<TensorType> {
     let role = Role::of(&tensor.name);
     // The forward pass does not reach any other, such as a classifier's head.
     let is_measured = tensor.name.contains("blk.") || role.is_embedding_or_head();

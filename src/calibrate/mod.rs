@@ -5,14 +5,14 @@
 mod allocation;
 mod budget;
 mod candidates;
+mod encoder;
 mod feedback;
 mod gptq;
-mod original;
 mod quantized;
 mod quantizer;
 mod reference;
 mod sensitivity;
-mod statistic;
+mod statistics;
 #[cfg(test)]
 mod tests;
 
@@ -31,7 +31,7 @@ use crate::report::Reporter;
 use crate::source::Storage;
 use quantizer::Quantizer;
 
-pub const USUAL_CHUNKS: NonZeroUsize = NonZeroUsize::new(32).expect("it is not zero");
+pub const DEFAULT_CHUNKS: NonZeroUsize = NonZeroUsize::new(32).expect("it is not zero");
 
 /// Prose, dialogue, code and mathematics, in many languages.
 pub fn builtin_text() -> Text {
@@ -95,11 +95,11 @@ impl<'a> Calibration<'a> {
         pass.finish(&states.hidden)?;
         self.reporter.finish();
 
-        let starved = quantizer.into_starved();
-        if !starved.is_empty() {
+        let without_feedback = quantizer.into_without_feedback();
+        if !without_feedback.is_empty() {
             self.reporter.note(&format!(
                 "the inputs of {} were too few or all zero, so each weight there is rounded on its own",
-                abridged(starved)
+                abridged(without_feedback)
             ));
         }
         Ok(())

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::original::Original;
+use super::encoder::MatrixEncoder;
 use crate::error::Result;
 use crate::graph::Weights;
 use crate::quant::{self, TensorType};
 
-/// A tensor whose type is open.
-pub struct Subject {
+/// The types that a tensor may take.
+pub struct TypeChoice {
     pub types: Vec<TensorType>,
     /// One of `types`, by its index.
     pub probed: usize,
@@ -18,7 +18,7 @@ pub struct Subject {
 /// A tensor in its probed type. As `Weights`, it is the model with only that tensor changed.
 pub struct Quantized<'a> {
     pub name: String,
-    subject: &'a Subject,
+    choice: &'a TypeChoice,
     /// By their place in the stack.
     pub matrices: BTreeMap<usize, QuantizedMatrix>,
     others: &'a dyn Weights,
@@ -26,16 +26,16 @@ pub struct Quantized<'a> {
 
 pub struct QuantizedMatrix {
     bytes: Vec<u8>,
-    /// For each of the subject's types.
+    /// For each of the tensor's candidate types.
     losses: Vec<f64>,
 }
 
 impl<'a> Quantized<'a> {
     /// It has no matrix yet.
-    pub fn new(name: &str, subject: &'a Subject, others: &'a dyn Weights) -> Self {
+    pub fn new(name: &str, choice: &'a TypeChoice, others: &'a dyn Weights) -> Self {
         Self {
             name: name.into(),
-            subject,
+            choice,
             matrices: BTreeMap::new(),
             others,
         }
@@ -44,23 +44,23 @@ impl<'a> Quantized<'a> {
     /// Each type's loss over that of the probed one.
     pub fn ratios(&self) -> Vec<f64> {
         let loss = |ty: usize| -> f64 { self.matrices.values().map(|one| one.losses[ty]).sum() };
-        let probed = loss(self.subject.probed);
+        let probed = loss(self.choice.probed);
         let ratio = |ty| if probed > 0.0 { loss(ty) / probed } else { 0.0 };
-        (0..self.subject.types.len()).map(ratio).collect()
+        (0..self.choice.types.len()).map(ratio).collect()
     }
 }
 
-impl Subject {
-    pub fn quantize(&self, original: &Original) -> Result<QuantizedMatrix> {
+impl TypeChoice {
+    pub fn quantize(&self, encoder: &MatrixEncoder) -> Result<QuantizedMatrix> {
         let (ty, mut losses) = (self.types[self.probed], vec![0.0; self.types.len()]);
-        let row_bytes = ty.bytes_for(original.row_len as u64) as usize;
-        let bytes = Mutex::new(vec![0; original.row_count * row_bytes]);
-        original.encode_as(&[ty], |_, first_row, blocks| {
+        let row_bytes = ty.bytes_for(encoder.row_len as u64) as usize;
+        let bytes = Mutex::new(vec![0; encoder.row_count * row_bytes]);
+        encoder.encode_as(&[ty], |_, first_row, blocks| {
             let mut bytes = bytes.lock().expect("no holder panics");
             bytes[first_row * row_bytes..][..blocks.len()].copy_from_slice(blocks);
             Ok(())
         })?;
-        original.add_losses(&self.types, &mut losses)?;
+        encoder.add_losses(&self.types, &mut losses)?;
         let bytes = bytes.into_inner().expect("no holder panics");
         Ok(QuantizedMatrix { bytes, losses })
     }
@@ -75,7 +75,7 @@ impl Weights for Quantized<'_> {
         if name != self.name {
             return self.others.read(name, start, out);
         }
-        let ty = self.subject.types[self.subject.probed];
+        let ty = self.choice.types[self.choice.probed];
         let [start, len] = [start, out.len() as u64].map(|count| ty.bytes_for(count) as usize);
         let matrix_len = self.matrices[&0].bytes.len();
         let bytes = &self.matrices[&(start / matrix_len)].bytes;

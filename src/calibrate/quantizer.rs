@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
-use super::original::Original;
-use super::statistic::Statistic;
+use super::encoder::MatrixEncoder;
+use super::statistics::InputStatistics;
 use crate::error::Result;
 use crate::graph::{MatrixName, Pass};
 use crate::matrix::Matrix;
@@ -19,7 +19,7 @@ pub struct Quantizer<'a> {
     /// By name: each tensor's index in the model, and its types that calibration improves.
     wanted: HashMap<&'a str, (usize, Vec<TensorType>)>,
     /// The matrices that could not have error feedback.
-    starved: Mutex<BTreeSet<String>>,
+    without_feedback: Mutex<BTreeSet<String>>,
 }
 
 impl<'a> Quantizer<'a> {
@@ -33,7 +33,7 @@ impl<'a> Quantizer<'a> {
             pass,
             writer,
             wanted: model.tensors.iter().enumerate().map(entry).collect(),
-            starved: Mutex::default(),
+            without_feedback: Mutex::default(),
         }
     }
 
@@ -50,21 +50,23 @@ impl<'a> Quantizer<'a> {
             return Ok(());
         }
         let all_types = Vec::from_iter(users.iter().flat_map(|(_, (_, types))| types.clone()));
-        let statistic = Statistic::of(inputs, &all_types, threads);
+        let statistics = InputStatistics::of(inputs, &all_types, threads);
         for (name, (tensor, types)) in users {
-            if !statistic.has_feedback() && types.iter().any(|&ty| ScaledRows::supports(ty)) {
-                (self.starved.lock().expect("no holder panics")).insert(name.to_string());
+            if !statistics.has_feedback() && types.iter().any(|&ty| ScaledRows::supports(ty)) {
+                (self.without_feedback.lock().expect("no holder panics")).insert(name.to_string());
             }
-            let original = Original::new(self.pass.with_threads(threads), name, &statistic);
-            original.encode_as(types, |ty, first_row, blocks| {
+            let encoder = MatrixEncoder::new(self.pass.with_threads(threads), name, &statistics);
+            encoder.encode_as(types, |ty, first_row, blocks| {
                 self.writer
-                    .put(*tensor, ty, original.position(first_row), blocks)
+                    .put(*tensor, ty, encoder.position(first_row), blocks)
             })?;
         }
         Ok(())
     }
 
-    pub fn into_starved(self) -> BTreeSet<String> {
-        self.starved.into_inner().expect("no holder panics")
+    pub fn into_without_feedback(self) -> BTreeSet<String> {
+        self.without_feedback
+            .into_inner()
+            .expect("no holder panics")
     }
 }

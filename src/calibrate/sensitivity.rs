@@ -9,10 +9,10 @@ use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
 use super::Calibration;
-use super::original::Original;
-use super::quantized::{Quantized, Subject};
+use super::encoder::MatrixEncoder;
+use super::quantized::{Quantized, TypeChoice};
 use super::reference::Reference;
-use super::statistic::Statistic;
+use super::statistics::InputStatistics;
 use crate::error::Result;
 use crate::graph::{Cost, EMBEDDING, MatrixName, Pass, States};
 use crate::matrix::Matrix;
@@ -25,13 +25,13 @@ const PROBE_SEQUENCE_LEN: usize = 128;
 /// Probes that go through a layer together.
 const BATCH_PROBES: usize = 32;
 
-/// For each subject, the divergence that each of its types causes.
+/// For each tensor, the divergence that each of its types causes.
 type Divergences = BTreeMap<String, Vec<f64>>;
 
-/// Quantizes subjects as their inputs arrive, and keeps them until they are probed.
+/// Quantizes tensors as their inputs arrive, and keeps them until they are probed.
 struct ProbeQuantizer<'a> {
     pass: Pass<'a>,
-    subjects: &'a BTreeMap<String, Subject>,
+    choices: &'a BTreeMap<String, TypeChoice>,
     waiting: Mutex<BTreeMap<String, Quantized<'a>>>,
 }
 
@@ -61,12 +61,12 @@ pub fn cost(calibration: &Calibration) -> Cost {
 
 pub fn measure(
     calibration: &Calibration,
-    subjects: &BTreeMap<String, Subject>,
+    choices: &BTreeMap<String, TypeChoice>,
 ) -> Result<Divergences> {
     let (chunks, pass) = (&calibration.chunks, calibration.pass());
     let quantizer = ProbeQuantizer {
         pass,
-        subjects,
+        choices,
         waiting: Mutex::default(),
     };
     let observe =
@@ -78,7 +78,7 @@ pub fn measure(
     let mut states = pass.embed(hessian_tokens, chunks.len)?;
     let mut clean = pass.embed(&probe_tokens, len)?;
     let mut probes = Probes::default();
-    let neutral = Statistic::neutral(pass.network.width);
+    let neutral = InputStatistics::neutral(pass.network.width);
     quantizer.quantize(&MatrixName::whole(EMBEDDING), &neutral, pass.threads)?;
     for weights in &quantizer.take() {
         let branch = pass.with_weights(weights).embed(&probe_tokens, len)?;
@@ -149,25 +149,25 @@ fn probe_tokens(Calibration { chunks, .. }: &Calibration) -> (Vec<TokenId>, usiz
 
 impl<'a> ProbeQuantizer<'a> {
     fn observe(&self, inputs: &Matrix, users: &[MatrixName], threads: NonZeroUsize) -> Result<()> {
-        let subjects = (users.iter()).filter_map(|name| self.subjects.get(&name.tensor));
-        let types = Vec::from_iter(subjects.flat_map(|subject| subject.types.clone()));
-        let statistic = Statistic::of(inputs, &types, threads);
-        (users.iter()).try_for_each(|name| self.quantize(name, &statistic, threads))
+        let choices = (users.iter()).filter_map(|name| self.choices.get(&name.tensor));
+        let types = Vec::from_iter(choices.flat_map(|choice| choice.types.clone()));
+        let statistics = InputStatistics::of(inputs, &types, threads);
+        (users.iter()).try_for_each(|name| self.quantize(name, &statistics, threads))
     }
 
     fn quantize(
         &self,
         name: &MatrixName,
-        statistic: &Statistic,
+        statistics: &InputStatistics,
         threads: NonZeroUsize,
     ) -> Result<()> {
-        let Some(subject) = self.subjects.get(&name.tensor) else {
+        let Some(choice) = self.choices.get(&name.tensor) else {
             return Ok(());
         };
         let pass = self.pass.with_threads(threads);
-        let matrix = subject.quantize(&Original::new(pass, name, statistic))?;
+        let matrix = choice.quantize(&MatrixEncoder::new(pass, name, statistics))?;
         let mut waiting = self.waiting.lock().expect("no holder panics");
-        let new = || Quantized::new(&name.tensor, subject, self.pass.weights);
+        let new = || Quantized::new(&name.tensor, choice, self.pass.weights);
         let quantized = waiting.entry(name.tensor.clone()).or_insert_with(new);
         quantized.matrices.insert(name.slice.index(), matrix);
         Ok(())

@@ -2,8 +2,8 @@ use std::num::NonZeroUsize;
 
 use fastrand::Rng;
 
-use super::allocation::{Offer, allocate};
-use super::statistic::Statistic;
+use super::allocation::{Candidate, allocate};
+use super::statistics::InputStatistics;
 use crate::matrix::Matrix;
 use crate::quant::{self, CodecError, ScaledRows, TensorType};
 
@@ -28,19 +28,28 @@ fn correlated(random: &mut Rng, tokens: usize) -> Matrix {
     inputs
 }
 
-fn encoded(statistic: &Statistic, ty: TensorType, weights: &Matrix) -> Result<Vec<u8>, CodecError> {
+fn encoded(
+    statistics: &InputStatistics,
+    ty: TensorType,
+    weights: &Matrix,
+) -> Result<Vec<u8>, CodecError> {
     let mut bytes = vec![0; ty.bytes_for(weights.values.len() as u64) as usize];
-    statistic
+    statistics
         .encode(ty, &weights.values, &mut bytes)
         .map(|()| bytes)
 }
 
 /// The squared error of the matrix's results.
-fn result_error(statistic: &Statistic, ty: TensorType, weights: &Matrix, inputs: &Matrix) -> f32 {
+fn result_error(
+    statistics: &InputStatistics,
+    ty: TensorType,
+    weights: &Matrix,
+    inputs: &Matrix,
+) -> f32 {
     let mut errors = weights.clone();
     quant::decode(
         ty,
-        &encoded(statistic, ty, weights).unwrap(),
+        &encoded(statistics, ty, weights).unwrap(),
         &mut errors.values,
     )
     .unwrap();
@@ -66,8 +75,8 @@ fn feedback_halves_the_error_on_unseen_inputs_in_every_scalar_type() {
         noise(random, 19, LEN),
     );
     let (with, without) = (
-        Statistic::of(&seen, &scalar_types(), ONE),
-        Statistic::of(&seen, &[], ONE),
+        InputStatistics::of(&seen, &scalar_types(), ONE),
+        InputStatistics::of(&seen, &[], ONE),
     );
     assert_eq!(scalar_types().len(), 12);
     for ty in scalar_types() {
@@ -89,7 +98,7 @@ fn singular_inputs_do_no_harm() {
     let mut huge = correlated(random, 300);
     huge.values[7] = 1e30;
     let usual = noise(random, 50, LEN);
-    let plain = result_error(&Statistic::neutral(LEN), ty, &weights, &usual);
+    let plain = result_error(&InputStatistics::neutral(LEN), ty, &weights, &usual);
     for (inputs, has_feedback) in [
         (one_token.select([0; 300]), true),
         (dead_columns, true),
@@ -98,27 +107,31 @@ fn singular_inputs_do_no_harm() {
         (Matrix::zeros(300, LEN), false),
         (Matrix::zeros(0, LEN), false),
     ] {
-        let statistic = Statistic::of(&inputs, &[ty], ONE);
-        assert_eq!(statistic.has_feedback(), has_feedback);
-        assert!(result_error(&statistic, ty, &weights, &usual) < 3.0 * plain);
+        let statistics = InputStatistics::of(&inputs, &[ty], ONE);
+        assert_eq!(statistics.has_feedback(), has_feedback);
+        assert!(result_error(&statistics, ty, &weights, &usual) < 3.0 * plain);
     }
 }
 
 #[test]
 fn zero_and_damaged_weights() {
-    let statistic = Statistic::of(
+    let statistics = InputStatistics::of(
         &correlated(&mut Rng::with_seed(3), 100),
         &scalar_types(),
         ONE,
     );
     let (inputs, mut weights) = (noise(&mut Rng::with_seed(4), 3, LEN), Matrix::zeros(2, LEN));
     for ty in scalar_types() {
-        assert_eq!(result_error(&statistic, ty, &weights, &inputs), 0.0, "{ty}");
+        assert_eq!(
+            result_error(&statistics, ty, &weights, &inputs),
+            0.0,
+            "{ty}"
+        );
     }
     weights.values[300] = f32::NAN;
     for ty in scalar_types() {
         assert_eq!(
-            encoded(&statistic, ty, &weights),
+            encoded(&statistics, ty, &weights),
             Err(CodecError::NotFinite),
             "{ty}"
         );
@@ -131,26 +144,30 @@ fn allocation_finds_the_best_of_all_combinations() {
     for _ in 0..50 {
         let list = |_| {
             let mut bytes = 0;
-            let offer = |_| {
+            let candidate = |_| {
                 bytes += random.u64(1..200);
-                Offer {
+                Candidate {
                     bytes,
                     loss: random.f64(),
                 }
             };
-            Vec::from_iter((0..3).map(offer))
+            Vec::from_iter((0..3).map(candidate))
         };
         let lists = Vec::from_iter((0..5).map(list));
-        let room = lists.iter().map(|offers| offers[0].bytes).sum::<u64>() + random.u64(..900);
+        let room = lists
+            .iter()
+            .map(|candidates| candidates[0].bytes)
+            .sum::<u64>()
+            + random.u64(..900);
         let loss = |chosen: Vec<usize>| {
-            let offers = || {
+            let candidates = || {
                 lists
                     .iter()
                     .zip(&chosen)
-                    .map(|(offers, &index)| offers[index])
+                    .map(|(candidates, &index)| candidates[index])
             };
-            let fits = offers().map(|offer| offer.bytes).sum::<u64>() <= room;
-            fits.then(|| offers().map(|offer| offer.loss).sum::<f64>())
+            let fits = candidates().map(|candidate| candidate.bytes).sum::<u64>() <= room;
+            fits.then(|| candidates().map(|candidate| candidate.loss).sum::<f64>())
         };
         let combination =
             |number: usize| (0..5).map(|list| number / 3usize.pow(list) % 3).collect();
@@ -163,7 +180,7 @@ fn allocation_finds_the_best_of_all_combinations() {
 
 #[test]
 fn allocation_spends_what_its_coarse_units_leave() {
-    let offers = [(0, 1.0), (1 << 20 | 1, 0.0)].map(|(bytes, loss)| Offer { bytes, loss });
-    let chosen = allocate(&vec![offers.to_vec(); 40], 37 * offers[1].bytes);
+    let candidates = [(0, 1.0), (1 << 20 | 1, 0.0)].map(|(bytes, loss)| Candidate { bytes, loss });
+    let chosen = allocate(&vec![candidates.to_vec(); 40], 37 * candidates[1].bytes);
     assert_eq!(chosen.iter().sum::<usize>(), 37);
 }

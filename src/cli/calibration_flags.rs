@@ -66,7 +66,7 @@ impl CalibrationFlags {
         }
         Ok(Some(CalibrationOptions {
             texts,
-            chunk_count: self.chunks.unwrap_or(calibrate::USUAL_CHUNKS),
+            chunk_count: self.chunks.unwrap_or(calibrate::DEFAULT_CHUNKS),
         }))
     }
 }

@@ -123,19 +123,19 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     };
     let style = arguments.options.style;
     let presets = arguments.outtype.map_or(Vec::new(), |presets| presets.0);
-    let mut production = arguments.options.production(presets, name)?;
-    production.other_inputs.extend(metadata);
+    let mut output_options = arguments.options.output_options(presets, name)?;
+    output_options.other_inputs.extend(metadata);
     // The merge warns of a quantized base.
-    production.options.allow_requantize = conversion.source.is_gguf();
+    output_options.plan_options.allow_requantize = conversion.source.is_gguf();
     conversion.adapter_only = arguments.lora_only.then(|| AdapterOptions {
-        modelfile: mem::take(&mut production.modelfile),
+        modelfile: mem::take(&mut output_options.modelfile),
         ollama_base: arguments.ollama_base,
     });
-    let produced = job::convert(&conversion, &production, terminal)?;
-    production.modelfile |= conversion
+    let produced = job::convert(&conversion, &output_options, terminal)?;
+    output_options.modelfile |= conversion
         .adapter_only
         .is_some_and(|options| options.modelfile);
-    summary::show(&produced, &production, style, started, terminal)
+    summary::show(&produced, &output_options, style, started, terminal)
 }
 
 impl Arguments {

@@ -10,7 +10,7 @@ use super::options::ExaminingOptions;
 use super::plot;
 use super::terminal::Terminal;
 use crate::error::Result;
-use crate::job::{self, Evaluated, Evaluation, Source, Standing};
+use crate::job::{self, EvalOptions, EvalResults, ModelResult, Source};
 use crate::measure::Estimate;
 use crate::pipeline;
 
@@ -57,35 +57,34 @@ fn svg_path(word: &str) -> Result<PathBuf, &'static str> {
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let revision = arguments.revision;
-    let evaluation = Evaluation {
+    let options = EvalOptions {
         files: arguments.files,
         reference: arguments.against.map(|it| Source::new(it, revision)),
         library: arguments.options.library.open()?,
         text: arguments.text,
-        most_chunks: arguments.chunks.unwrap_or(NonZeroUsize::MAX),
+        max_chunks: arguments.chunks.unwrap_or(NonZeroUsize::MAX),
         output: arguments.plot,
         threads: arguments.options.threads.count(),
     };
-    let evaluated = job::evaluate(&evaluation, terminal)?;
+    let results = job::evaluate(&options, terminal)?;
     match arguments.options.json {
-        true => terminal.print_json(&evaluated)?,
-        false => terminal.print(&table(&evaluated))?,
+        true => terminal.print_json(&results)?,
+        false => terminal.print(&table(&results))?,
     }
-    match &evaluation.output {
-        Some(path) => pipeline::write_whole(path, plot::svg(&evaluated.files).as_bytes()),
+    match &options.output {
+        Some(path) => pipeline::write_whole(path, plot::svg(&results.files).as_bytes()),
         None => Ok(()),
     }
 }
 
 /// Each model has a line of figures, and their standard errors below them.
-fn table(evaluated: &Evaluated) -> String {
-    let columns = &COLUMNS[..if evaluated.reference.is_some() { 5 } else { 2 }];
+fn table(results: &EvalResults) -> String {
+    let columns = &COLUMNS[..if results.reference.is_some() { 5 } else { 2 }];
     let room = LINE_WIDTH - columns.iter().map(|(_, width)| width).sum::<usize>();
     // A name that is long, or whose width on a terminal is not its length, gets its own line.
     let fits = |name: &str| name.len() <= room && name.bytes().all(|b| matches!(b, b' '..=b'~'));
-    let references = evaluated.reference.iter().map(|one| ("reference", one));
-    let rows =
-        Vec::from_iter(references.chain(evaluated.files.iter().map(|one| (&*one.name, one))));
+    let references = results.reference.iter().map(|one| ("reference", one));
+    let rows = Vec::from_iter(references.chain(results.files.iter().map(|one| (&*one.name, one))));
     let names = rows.iter().map(|&(name, _)| name).filter(|name| fits(name));
     let name_width = names.map(str::len).fold("file".len(), usize::max);
     let line = |name: &str, cells: &[String]| {
@@ -95,24 +94,24 @@ fn table(evaluated: &Evaluated) -> String {
     };
 
     let mut lines = vec![line("file", &COLUMNS.map(|(title, _)| title.into()))];
-    for (mut name, standing) in rows {
+    for (mut name, result) in rows {
         if !fits(name) {
             lines.push(std::mem::take(&mut name).into());
         }
-        let (values, errors): (Vec<_>, Vec<_>) = cells(standing).into_iter().unzip();
+        let (values, errors): (Vec<_>, Vec<_>) = cells(result).into_iter().unzip();
         lines.extend([line(name, &values), line("", &errors)]);
     }
     lines.push(format!(
         "{} tokens scored; ± is one standard error",
-        evaluated.scored_tokens
+        results.scored_tokens
     ));
     lines.join("\n")
 }
 
-fn cells(standing: &Standing) -> Vec<(String, String)> {
-    let size = (HumanBytes(standing.bytes).to_string(), String::new());
-    let mut cells = vec![size, figure(standing.perplexity, 5)];
-    if let Some(divergence) = &standing.divergence {
+fn cells(result: &ModelResult) -> Vec<(String, String)> {
+    let size = (HumanBytes(result.bytes).to_string(), String::new());
+    let mut cells = vec![size, figure(result.perplexity, 5)];
+    if let Some(divergence) = &result.divergence {
         let Estimate {
             value,
             standard_error,

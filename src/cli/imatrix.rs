@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::options::ExaminingOptions;
 use super::terminal::Terminal;
-use crate::calibrate::USUAL_CHUNKS;
+use crate::calibrate::DEFAULT_CHUNKS;
 use crate::error::Result;
-use crate::job::{self, Gathered, Gathering, Source};
+use crate::job::{self, ImatrixOptions, ImatrixSummary, Source};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,7 +21,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     text: Vec<PathBuf>,
     /// The most chunks of 512 tokens to run
-    #[arg(long, value_name = "N", default_value_t = USUAL_CHUNKS)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_CHUNKS)]
     chunks: NonZeroUsize,
     /// The file to write
     #[arg(short, long, value_name = "OUT", default_value = "imatrix.gguf")]
@@ -34,20 +34,20 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
-    let gathering = Gathering {
+    let options = ImatrixOptions {
         model: Source::new(arguments.model, arguments.revision),
         library: arguments.options.library.open()?,
         texts: arguments.text,
-        most_chunks: arguments.chunks,
+        max_chunks: arguments.chunks,
         output: arguments.output,
         threads: arguments.options.threads.count(),
     };
-    let Gathered {
+    let ImatrixSummary {
         entries,
         chunks,
         bytes,
-    } = job::gather_importance(&gathering, terminal)?;
-    let path = gathering.output.to_string_lossy();
+    } = job::make_imatrix(&options, terminal)?;
+    let path = options.output.to_string_lossy();
     if arguments.options.json {
         return terminal.print_json(&json!({
             "path": path,

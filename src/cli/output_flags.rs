@@ -13,7 +13,7 @@ use super::usage::wrong_usage;
 use super::values::{key_override, size_limit};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value};
-use crate::job::{OutputName, Production};
+use crate::job::{OutputName, OutputOptions};
 use crate::plan::{ImportanceOptions, PlanOptions, Preset, Splitting};
 
 const MATRIX: &str = "Importance matrix";
@@ -84,11 +84,11 @@ impl OutputFlags {
         self.types.like.is_some() || self.calibration.budget().is_some()
     }
 
-    pub fn production(
+    pub fn output_options(
         self,
         mut presets: Vec<&'static Preset>,
         name: OutputName,
-    ) -> Result<Production> {
+    ) -> Result<OutputOptions> {
         let (budget, splitting) = (self.calibration.budget(), self.splitting());
         if budget.is_some() && !presets.is_empty() {
             wrong_usage("a target size chooses the types itself, so leave out the type");
@@ -113,10 +113,10 @@ impl OutputFlags {
             splitting,
             only_part: self.only_split,
         };
-        Ok(Production {
+        Ok(OutputOptions {
             presets,
             name,
-            options,
+            plan_options: options,
             budget,
             other_inputs,
             threads: self.threads.count(),

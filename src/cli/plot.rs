@@ -6,7 +6,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::job::Standing;
+use crate::job::ModelResult;
 
 const SIZE: (u32, u32) = (800, 500);
 const FONT: (&str, i32) = ("sans-serif", 16);
@@ -24,7 +24,7 @@ struct Point {
     divergence: [f64; 3],
 }
 
-pub fn svg(files: &[Standing]) -> String {
+pub fn svg(files: &[ModelResult]) -> String {
     let is_large = files.iter().any(|file| file.bytes >= 1 << 30);
     let (unit, shift) = if is_large { ("GiB", 30) } else { ("MiB", 20) };
     let names = Vec::from_iter(files.iter().map(|file| &*file.name));

@@ -62,17 +62,19 @@ pub fn run(mut arguments: Arguments, terminal: &Terminal) -> Result<()> {
         .map_or_else(|| job::find_unquantized(terminal), Ok)?;
     let style = arguments.options.style;
     arguments.options.threads.default_to(words.threads);
-    let mut production = arguments.options.production(words.presets, words.name)?;
-    production.options.allow_requantize = arguments.allow_requantize;
+    let mut output_options = arguments
+        .options
+        .output_options(words.presets, words.name)?;
+    output_options.plan_options.allow_requantize = arguments.allow_requantize;
     if arguments.keep_split {
-        production.options.splitting = Splitting::Keep;
+        output_options.plan_options.splitting = Splitting::Keep;
     }
     let source = Source {
         adapters: arguments.adapters.0,
         ..Source::new(input, None)
     };
-    let produced = job::quantize(&source, &Library::open(&[])?, &production, terminal)?;
-    summary::show(&produced, &production, style, started, terminal)
+    let produced = job::quantize(&source, &Library::open(&[])?, &output_options, terminal)?;
+    summary::show(&produced, &output_options, style, started, terminal)
 }
 
 /// The place of the type tells the two orders apart.

@@ -9,7 +9,7 @@ use clap::Args;
 use super::options::ThreadOption;
 use super::terminal::Terminal;
 use crate::error::Result;
-use crate::job::{self, Prompting, Stop};
+use crate::job::{self, RunOptions, Stop};
 use crate::report::Reporter;
 
 #[derive(Args)]
@@ -41,21 +41,21 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
-    let prompting = Prompting {
+    let options = RunOptions {
         file: arguments.file,
         prompt: arguments.prompt,
         chat: arguments.chat,
         reply: arguments.reply,
         batch_len: arguments.batch_size,
-        most_tokens: arguments.max_tokens,
+        max_tokens: arguments.max_tokens,
         logits: arguments.logits,
         threads: arguments.threads.count(),
     };
     if arguments.json {
         let unshown = |_: &str| Ok(ControlFlow::Continue(()));
-        return terminal.print_json(&job::complete(&prompting, &unshown, terminal)?);
+        return terminal.print_json(&job::complete(&options, &unshown, terminal)?);
     }
-    let completion = job::complete(&prompting, &|text| terminal.print_part(text), terminal)?;
+    let completion = job::complete(&options, &|text| terminal.print_part(text), terminal)?;
     terminal.print("")?;
     if completion.stopped_by == Stop::Context {
         terminal.note("the model's context is full");

@@ -14,7 +14,7 @@ use super::terminal::Terminal;
 use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::gguf::TensorInfo;
-use crate::job::{Produced, Production, modelfile_path};
+use crate::job::{OutputOptions, Produced, modelfile_path};
 use crate::model::size_label;
 use crate::plan::{Output, Plan};
 
@@ -30,13 +30,13 @@ pub struct Style {
 
 pub fn show(
     produced: &Produced,
-    production: &Production,
+    output_options: &OutputOptions,
     style: Style,
     started: Instant,
     terminal: &Terminal,
 ) -> Result<()> {
-    let (seconds, dry_run) = (started.elapsed().as_secs_f64(), production.dry_run);
-    let modelfile = |output| production.modelfile.then(|| modelfile_path(output));
+    let (seconds, dry_run) = (started.elapsed().as_secs_f64(), output_options.dry_run);
+    let modelfile = |output| output_options.modelfile.then(|| modelfile_path(output));
     if style.json {
         let outputs = produced.plan.outputs.iter();
         return terminal.print_json(&json!({
@@ -63,7 +63,7 @@ pub fn show(
                 false => format!("{verb} {path}: {size}"),
             });
         }
-        lines.extend(contents(output, production.budget));
+        lines.extend(contents(output, output_options.budget));
         lines.extend(modelfile(output).map(|path| format!("{verb} {}", path.display())));
     }
     match style.verbose {
@@ -75,13 +75,15 @@ pub fn show(
         return Ok(());
     }
     // Not wrapped, so that they can be pasted.
-    terminal.print(&match &commands(&produced.plan, production.modelfile)[..] {
-        [] => format!("done in {seconds:.1} s"),
-        commands => format!(
-            "done in {seconds:.1} s; to run it:\n  {}",
-            commands.join("\n  ")
-        ),
-    })
+    terminal.print(
+        &match &commands(&produced.plan, output_options.modelfile)[..] {
+            [] => format!("done in {seconds:.1} s"),
+            commands => format!(
+                "done in {seconds:.1} s; to run it:\n  {}",
+                commands.join("\n  ")
+            ),
+        },
+    )
 }
 
 /// Nothing for a vocabulary.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::convert::{Conversion, convert_files};
 use super::modelfile::{self, OllamaBase};
 use super::naming::OutputName;
-use super::produce::{Produced, Production};
+use super::produce::{OutputOptions, Produced};
 use super::source::{Opened, adapter_inputs, local_files, with_adapter_names};
 use super::{gguf_base, naming};
 use crate::arch::Library;
@@ -20,7 +20,7 @@ use crate::source::{OpenFiles, Storage, adapter_keys};
 /// What goes with an adapter file.
 #[derive(Default)]
 pub struct AdapterOptions {
-    /// In place of the production's, since this one also names a base model.
+    /// Replaces `OutputOptions::modelfile`, since this one also names a base model.
     pub modelfile: bool,
     /// The name that Ollama already has the base model under.
     pub ollama_base: Option<String>,
@@ -38,7 +38,7 @@ pub(super) struct Exported<'a> {
 pub(super) fn export(
     conversion: &Conversion,
     options: &AdapterOptions,
-    production: &Production,
+    output_options: &OutputOptions,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
     let opened = conversion.source.open_any(reporter)?;
@@ -47,7 +47,7 @@ pub(super) fn export(
         let remedy = "Give the adapter too: --model BASE --lora ADAPTER --lora-only.";
         return Err(Error::invalid(subject, cause, remedy));
     };
-    let (preset, ty) = float_preset(&production.presets)?;
+    let (preset, ty) = float_preset(&output_options.presets)?;
     let (mut inputs, name) = match &opened {
         Opened::Gguf(base, _) => {
             let name = naming::without_type(&conversion.source.location);
@@ -68,17 +68,17 @@ pub(super) fn export(
         }
     };
     inputs.extend(adapter_inputs(adapters));
-    if !production.dry_run {
+    if !output_options.dry_run {
         inputs.extend(adapters.fetch()?);
     }
     let vocabulary = options
         .modelfile
-        .then_some(conversion.vocabulary_options(production));
+        .then_some(conversion.vocabulary_options(output_options));
     let mut exported = Exported::of(&opened, &conversion.library, ty, vocabulary, reporter)?;
     conversion.authorship.apply(&mut exported.model.metadata);
     let name = PathBuf::from(name + "-LoRA.gguf");
-    let mut plan = production.plan(exported.model, &[preset], &name, reporter)?;
-    production.check_destinations(&plan, &inputs, reporter)?;
+    let mut plan = output_options.plan(exported.model, &[preset], &name, reporter)?;
+    output_options.check_destinations(&plan, &inputs, reporter)?;
     if plan.outputs.iter().any(|output| output.part_count > 1) {
         let cause = "llama.cpp reads an adapter from one file";
         return Err(Error::invalid("--lora-only", cause, "Do not split it."));
@@ -86,13 +86,13 @@ pub(super) fn export(
     let mut text = None;
     if options.modelfile {
         modelfile::refuse_unfit_base(&plan, &exported.base)?;
-        if !production.dry_run {
+        if !output_options.dry_run {
             modelfile::check_destinations(&plan, &inputs)?;
         }
         let from = match (&options.ollama_base, &opened) {
             (Some(name), _) => OllamaBase::Named(name.clone()),
             (None, Opened::Gguf(base, _)) => OllamaBase::Files(base.paths().collect()),
-            (None, Opened::Files(_)) => write_base(conversion, &plan, production, reporter)?,
+            (None, Opened::Files(_)) => write_base(conversion, &plan, output_options, reporter)?,
         };
         text = Some(modelfile::for_adapter(
             &plan,
@@ -102,8 +102,8 @@ pub(super) fn export(
         )?);
     }
     let mut findings = Vec::new();
-    if !production.dry_run {
-        findings = production.write(&mut plan, &*exported.storage, &inputs, reporter)?;
+    if !output_options.dry_run {
+        findings = output_options.write(&mut plan, &*exported.storage, &inputs, reporter)?;
         if let Some(text) = text {
             modelfile::write(&plan.outputs[0], &text)?;
         }
@@ -115,21 +115,21 @@ pub(super) fn export(
 fn write_base(
     conversion: &Conversion,
     adapter: &Plan,
-    production: &Production,
+    output_options: &OutputOptions,
     reporter: &dyn Reporter,
 ) -> Result<OllamaBase> {
     let path = &adapter.outputs[0].path;
     let folder = path
         .parent()
         .filter(|folder| !folder.as_os_str().is_empty());
-    let production = Production {
+    let output_options = OutputOptions {
         presets: Vec::new(),
         name: OutputName::Given(folder.unwrap_or(Path::new(".")).into()),
-        options: Default::default(),
+        plan_options: Default::default(),
         budget: None,
-        other_inputs: [&production.other_inputs[..], std::slice::from_ref(path)].concat(),
+        other_inputs: [&output_options.other_inputs[..], std::slice::from_ref(path)].concat(),
         modelfile: false,
-        ..*production
+        ..*output_options
     };
     let files = conversion.source.open(reporter)?.without_adapters();
     let plain = Conversion {
@@ -145,9 +145,9 @@ fn write_base(
         "Ollama also needs the base model as a GGUF file. To use one that you have, give that file \
          as --model, or its name in Ollama as --ollama-base",
     );
-    let base = convert_files(&files, &plain, &production, reporter)?;
+    let base = convert_files(&files, &plain, &output_options, reporter)?;
     let base = &base.plan.outputs[0].path;
-    let verb = if production.dry_run {
+    let verb = if output_options.dry_run {
         "would write"
     } else {
         "wrote"

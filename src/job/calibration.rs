@@ -1,9 +1,9 @@
-//! The steps that `--calibrate` and a target size add to a production.
+//! The steps that `--calibrate` and a target size add to a conversion.
 
 use std::path::Path;
 
 use super::naming::OutputName;
-use super::produce::Production;
+use super::produce::OutputOptions;
 use crate::calibrate::{Budget, Calibration, Candidates};
 use crate::error::{Error, Result};
 use crate::gguf::TensorInfo;
@@ -68,10 +68,14 @@ pub(super) fn refuse_if_idle(plan: &Plan) -> Result<()> {
 pub(super) fn prepare<'a>(
     plan: &mut Plan,
     storage: &'a dyn Storage,
-    production: &Production,
+    output_options: &OutputOptions,
     reporter: &'a dyn Reporter,
 ) -> Result<Option<Calibration<'a>>> {
-    let (budget, options, threads) = (production.budget, &production.options, production.threads);
+    let (budget, options, threads) = (
+        output_options.budget,
+        &output_options.plan_options,
+        output_options.threads,
+    );
     let Some(chunks) = plan.chunks.clone() else {
         return Ok(None);
     };
@@ -80,7 +84,7 @@ pub(super) fn prepare<'a>(
     if let Some(budget) = budget {
         let types = Candidates::new(budget, plan, options)?.choose(&plan.model, &calibration)?;
         if let Budget::Bytes(_) = budget {
-            name_after_types(plan, &types, &production.name);
+            name_after_types(plan, &types, &output_options.name);
         }
         plan.retype(&types, options)?;
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::adapter_file::{self, AdapterOptions};
 use super::checks::{accept, check_structure};
-use super::produce::{Produced, Production};
+use super::produce::{OutputOptions, Produced};
 use super::source::{Source, adapter_inputs, is_on_hub, local_files, with_adapter_names};
 use super::{gguf_base, quantize, script_name};
 use crate::arch::Library;
@@ -35,16 +35,21 @@ pub struct Conversion {
 
 pub fn convert(
     conversion: &Conversion,
-    production: &Production,
+    output_options: &OutputOptions,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
     let source = &conversion.source;
     if let Some(options) = &conversion.adapter_only {
-        adapter_file::export(conversion, options, production, reporter)
+        adapter_file::export(conversion, options, output_options, reporter)
     } else if source.is_gguf() && !source.adapters.is_empty() {
-        quantize(source, &conversion.library, production, reporter)
+        quantize(source, &conversion.library, output_options, reporter)
     } else {
-        convert_files(&source.open(reporter)?, conversion, production, reporter)
+        convert_files(
+            &source.open(reporter)?,
+            conversion,
+            output_options,
+            reporter,
+        )
     }
 }
 
@@ -52,32 +57,33 @@ pub fn convert(
 pub(super) fn convert_files(
     files: &ModelFiles,
     conversion: &Conversion,
-    production: &Production,
+    output_options: &OutputOptions,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
     let options = SourceOptions {
         library: &conversion.library,
         vocab_only: conversion.vocab_only,
-        vocabulary: Some(conversion.vocabulary_options(production)),
+        vocabulary: Some(conversion.vocabulary_options(output_options)),
     };
     let (mut source, tokenizer) = SourceModel::open(files, &options, reporter)?;
     let job = Job {
         files,
         conversion,
-        production,
+        output_options,
         authorship: with_fitting_name(&conversion.authorship, &tokenizer, reporter),
     };
     let mut findings = job.check_tokenizer(&source, tokenizer, reporter)?;
 
     let mut inputs = local_files(files.repository());
     inputs.extend(files.adapters().into_iter().flat_map(adapter_inputs));
-    let downloads = is_on_hub(files.repository()) && !production.dry_run && !conversion.vocab_only;
+    let downloads =
+        is_on_hub(files.repository()) && !output_options.dry_run && !conversion.vocab_only;
     if downloads {
         job.refuse_before_download(&source, &inputs, reporter)?;
     } else if conversion.remote && !is_on_hub(files.repository()) {
         reporter.note("--remote changes nothing for a folder");
     }
-    let weights: Box<dyn Storage> = if production.dry_run {
+    let weights: Box<dyn Storage> = if output_options.dry_run {
         source.sample_weights()?;
         Box::new(OpenFiles::default())
     } else if downloads && conversion.remote {
@@ -90,10 +96,10 @@ pub(super) fn convert_files(
 
     let mut plan = job.plan(&source, reporter)?;
     drop(source);
-    production.check_destinations(&plan, &inputs, reporter)?;
+    output_options.check_destinations(&plan, &inputs, reporter)?;
     findings.extend(job.check_structure(&plan, reporter)?);
-    if !production.dry_run {
-        findings.extend(production.write(&mut plan, &*weights, &inputs, reporter)?);
+    if !output_options.dry_run {
+        findings.extend(output_options.write(&mut plan, &*weights, &inputs, reporter)?);
     }
     Ok(Produced { plan, findings })
 }
@@ -102,7 +108,7 @@ pub(super) fn convert_files(
 struct Job<'a> {
     files: &'a ModelFiles<'a>,
     conversion: &'a Conversion,
-    production: &'a Production,
+    output_options: &'a OutputOptions,
     authorship: Authorship,
 }
 
@@ -115,8 +121,9 @@ impl Job<'_> {
             gguf_base::add_factors(&mut model, Factors::default(), adapters, reporter)?;
             usual_name = with_adapter_names(&usual_name, adapters.paths());
         }
-        let presets = presets_for(&model, &self.production.presets);
-        self.production.plan(model, &presets, &usual_name, reporter)
+        let presets = presets_for(&model, &self.output_options.presets);
+        self.output_options
+            .plan(model, &presets, &usual_name, reporter)
     }
 
     /// Tries the later steps on the headers alone, so that a slip does not cost a download. Only the
@@ -128,7 +135,7 @@ impl Job<'_> {
         reporter: &dyn Reporter,
     ) -> Result<()> {
         let plan = self.plan(source, &Silent)?;
-        (self.production).check_destinations(&plan, inputs, reporter)?;
+        (self.output_options).check_destinations(&plan, inputs, reporter)?;
         self.check_structure(&plan, &Silent).map(drop)
     }
 
@@ -138,19 +145,23 @@ impl Job<'_> {
         tokenizer: SourceTokenizer,
         reporter: &dyn Reporter,
     ) -> Result<Vec<Finding>> {
-        if !self.production.verify {
+        if !self.output_options.verify {
             return Ok(Vec::new());
         }
         let mut keys = source.text(&Silent)?.metadata;
         self.authorship.apply(&mut keys);
-        apply_overrides(&self.production.options.key_overrides, &mut keys, &Silent)?;
+        apply_overrides(
+            &self.output_options.plan_options.key_overrides,
+            &mut keys,
+            &Silent,
+        )?;
         let has_tensors = !self.conversion.vocab_only;
         let findings = verify::check_tokenizer(&keys, has_tensors, Some(&tokenizer), None);
         accept(findings, &self.files.repository().label(), reporter)
     }
 
     fn check_structure(&self, plan: &Plan, reporter: &dyn Reporter) -> Result<Vec<Finding>> {
-        if !self.production.verify {
+        if !self.output_options.verify {
             return Ok(Vec::new());
         }
         let findings = check_structure(plan, &self.conversion.library)?;
@@ -161,11 +172,11 @@ impl Job<'_> {
 impl Conversion {
     pub(super) fn vocabulary_options<'a>(
         &'a self,
-        production: &'a Production,
+        output_options: &'a OutputOptions,
     ) -> VocabularyOptions<'a> {
         VocabularyOptions {
             forced_pre: self.forced_pre.as_deref(),
-            key_overrides: Some(&production.options.key_overrides),
+            key_overrides: Some(&output_options.plan_options.key_overrides),
         }
     }
 

@@ -15,33 +15,33 @@ use crate::model::Model;
 use crate::pipeline;
 use crate::report::Reporter;
 
-pub struct Gathering {
+pub struct ImatrixOptions {
     pub model: Source,
     pub library: Library,
     /// If there are none, the built-in text.
     pub texts: Vec<PathBuf>,
-    pub most_chunks: NonZeroUsize,
+    pub max_chunks: NonZeroUsize,
     pub output: PathBuf,
     pub threads: NonZeroUsize,
 }
 
-pub struct Gathered {
+pub struct ImatrixSummary {
     pub entries: usize,
     pub chunks: Chunks,
     pub bytes: u64,
 }
 
-pub fn gather_importance(gathering: &Gathering, reporter: &dyn Reporter) -> Result<Gathered> {
-    let (output, threads) = (&gathering.output, gathering.threads);
-    pipeline::refuse_unsafe_destination(output, &gathering.texts)?;
+pub fn make_imatrix(options: &ImatrixOptions, reporter: &dyn Reporter) -> Result<ImatrixSummary> {
+    let (output, threads) = (&options.output, options.threads);
+    pipeline::refuse_unsafe_destination(output, &options.texts)?;
     let mut texts =
-        (gathering.texts.iter().map(|path| Text::read(path))).collect::<Result<Vec<_>>>()?;
+        (options.texts.iter().map(|path| Text::read(path))).collect::<Result<Vec<_>>>()?;
     if texts.is_empty() {
         texts.push(calibrate::builtin_text());
     }
     let cut =
-        |model: &Model| Chunks::mix(&texts, gathering.most_chunks, &model.label, &model.metadata);
-    let (model, chunks) = Runnable::open(&gathering.model, &gathering.library, reporter, cut)?;
+        |model: &Model| Chunks::mix(&texts, options.max_chunks, &model.label, &model.metadata);
+    let (model, chunks) = Runnable::open(&options.model, &options.library, reporter, cut)?;
     pipeline::refuse_unsafe_destination(output, &model.inputs)?;
     // Models have the same ending.
     if GgufFile::open(output).is_ok_and(|file| file.metadata.text(keys::TYPE) != Some("imatrix")) {
@@ -68,7 +68,7 @@ pub fn gather_importance(gathering: &Gathering, reporter: &dyn Reporter) -> Resu
     let entries = importance.entry_count();
     let file = importance.into_file(&texts, &chunks);
     pipeline::write_whole(output, &file)?;
-    Ok(Gathered {
+    Ok(ImatrixSummary {
         entries,
         chunks,
         bytes: file.len() as u64,

@@ -15,11 +15,11 @@ use crate::report::Reporter;
 use crate::source::Storage;
 use crate::verify::{self, Coverage, Finding, Original};
 
-pub struct Production {
+pub struct OutputOptions {
     /// If there are none, the model's own 16-bit type.
     pub presets: Vec<&'static Preset>,
     pub name: OutputName,
-    pub options: PlanOptions,
+    pub plan_options: PlanOptions,
     /// In place of presets. The options then have a calibration.
     pub budget: Option<Budget>,
     /// Files that were read to make the options, which the output must not replace either.
@@ -38,7 +38,7 @@ pub struct Produced {
     pub findings: Vec<Finding>,
 }
 
-impl Production {
+impl OutputOptions {
     /// `usual_name` is the output's path without a type, should the user have given none.
     pub(super) fn plan(
         &self,
@@ -47,7 +47,7 @@ impl Production {
         usual_name: &Path,
         reporter: &dyn Reporter,
     ) -> Result<Plan> {
-        let (name, options) = (&self.name, &self.options);
+        let (name, options) = (&self.name, &self.plan_options);
         if let Some(budget) = self.budget {
             return calibration::plan_within(budget, model, name, usual_name, options, reporter);
         }
@@ -95,7 +95,12 @@ impl Production {
 
     fn with_own_inputs(&self, inputs: &[PathBuf]) -> Vec<PathBuf> {
         let mut inputs = [inputs, &self.other_inputs].concat();
-        inputs.extend(self.options.importance.iter().map(|it| it.path.clone()));
+        inputs.extend(
+            self.plan_options
+                .importance
+                .iter()
+                .map(|it| it.path.clone()),
+        );
         inputs
     }
 

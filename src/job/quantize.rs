@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::checks::{accept, check_structure};
-use super::produce::{Produced, Production};
+use super::produce::{OutputOptions, Produced};
 use super::source::{Source, adapter_inputs, with_adapter_names};
 use super::{gguf_base, naming};
 use crate::arch::Library;
@@ -18,7 +18,7 @@ use crate::verify::Outcome;
 pub fn quantize(
     source: &Source,
     library: &Library,
-    production: &Production,
+    output_options: &OutputOptions,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
     let (input, gguf) = (&source.location, GgufModel::open(&source.location)?);
@@ -26,15 +26,15 @@ pub fn quantize(
     let inputs: Vec<PathBuf> = gguf.paths().chain(adapter_inputs(&adapters)).collect();
     let model = gguf_base::merge(&gguf, &adapters, library, reporter)?;
     let usual_name = with_adapter_names(&naming::without_type(input), source.adapter_locations());
-    let presets = match production.presets.is_empty() {
+    let presets = match output_options.presets.is_empty() {
         true => vec![usual_preset(&model)],
-        false => production.presets.clone(),
+        false => output_options.presets.clone(),
     };
-    let mut plan = production.plan(model, &presets, &usual_name, reporter)?;
-    production.check_destinations(&plan, &inputs, reporter)?;
+    let mut plan = output_options.plan(model, &presets, &usual_name, reporter)?;
+    output_options.check_destinations(&plan, &inputs, reporter)?;
 
     let mut findings = Vec::new();
-    if production.verify {
+    if output_options.verify {
         findings = check_structure(&plan, library)?;
         // The input's own faults are passed on, as llama-quantize would, but not in silence.
         for finding in findings.iter_mut().filter(|f| f.outcome == Outcome::Failed) {
@@ -42,8 +42,8 @@ pub fn quantize(
         }
         findings = accept(findings, &input.display(), reporter)?;
     }
-    if !production.dry_run {
-        findings.extend(production.write(&mut plan, &gguf, &inputs, reporter)?);
+    if !output_options.dry_run {
+        findings.extend(output_options.write(&mut plan, &gguf, &inputs, reporter)?);
     }
     Ok(Produced { plan, findings })
 }

@@ -3,7 +3,7 @@
 //! The reference runs once on each batch, and then each file does. A file is open only during its
 //! turn, so that memory does not grow with their number.
 
-mod trial;
+mod test_set;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -20,31 +20,31 @@ use crate::measure::{self, Divergence, Estimate, Predictions};
 use crate::model::Model;
 use crate::pipeline;
 use crate::report::Reporter;
-use trial::{Candidate, Trial};
+use test_set::{ScoredModel, TestSet};
 
-pub struct Evaluation {
+pub struct EvalOptions {
     /// At least one.
     pub files: Vec<PathBuf>,
     pub reference: Option<Source>,
     pub library: Library,
     pub text: PathBuf,
-    pub most_chunks: NonZeroUsize,
+    pub max_chunks: NonZeroUsize,
     /// A file that will be made of the results. Its place is checked before the work.
     pub output: Option<PathBuf>,
     pub threads: NonZeroUsize,
 }
 
 #[derive(Serialize)]
-pub struct Evaluated {
+pub struct EvalResults {
     pub chunks: usize,
     pub chunk_size: usize,
     pub scored_tokens: usize,
-    pub reference: Option<Standing>,
-    pub files: Vec<Standing>,
+    pub reference: Option<ModelResult>,
+    pub files: Vec<ModelResult>,
 }
 
 #[derive(Serialize)]
-pub struct Standing {
+pub struct ModelResult {
     pub name: String,
     /// Of its files of weights.
     pub bytes: u64,
@@ -53,70 +53,70 @@ pub struct Standing {
     pub divergence: Option<Divergence>,
 }
 
-pub fn evaluate(evaluation: &Evaluation, reporter: &dyn Reporter) -> Result<Evaluated> {
-    let (paths, threads) = (&evaluation.files, evaluation.threads);
-    evaluation.protect(std::slice::from_ref(&evaluation.text))?;
-    let text = Text::read(&evaluation.text)?;
+pub fn evaluate(options: &EvalOptions, reporter: &dyn Reporter) -> Result<EvalResults> {
+    let (paths, threads) = (&options.files, options.threads);
+    options.protect(std::slice::from_ref(&options.text))?;
+    let text = Text::read(&options.text)?;
     let prepare = |model: &Model| {
-        let trial = Trial::new(&text, evaluation.most_chunks, model)?;
+        let test_set = TestSet::new(&text, options.max_chunks, model)?;
         let mut problems = Problems::default();
-        let admit = |path: &PathBuf| evaluation.admit(&trial, &Runnable::from_file(path)?, path);
-        let candidates = Vec::from_iter(paths.iter().filter_map(|path| problems.keep(admit(path))));
-        problems.into_result().map(|()| (trial, candidates))
+        let check = |path: &PathBuf| options.check(&test_set, &Runnable::from_file(path)?, path);
+        let models = Vec::from_iter(paths.iter().filter_map(|path| problems.keep(check(path))));
+        problems.into_result().map(|()| (test_set, models))
     };
-    let (reference, (trial, mut candidates)) = match &evaluation.reference {
+    let (reference, (test_set, mut models)) = match &options.reference {
         Some(source) => {
-            let (model, prepared) = Runnable::open(source, &evaluation.library, reporter, prepare)?;
+            let (model, prepared) = Runnable::open(source, &options.library, reporter, prepare)?;
             (Some((model, &source.location)), prepared)
         }
         None => (None, prepare(&Runnable::from_file(&paths[0])?.model)?),
     };
-    let chunks = &trial.chunks;
-    let admit = |(model, name): &(_, &PathBuf)| evaluation.admit(&trial, model, name);
-    let mut judge = reference.as_ref().map(admit).transpose()?;
+    let chunks = &test_set.chunks;
+    let check = |(model, name): &(_, &PathBuf)| options.check(&test_set, model, name);
+    let mut baseline = reference.as_ref().map(check).transpose()?;
     let reference = reference.as_ref().map(|(model, _)| model.load(chunks.len));
     let reference = reference.transpose()?;
 
-    let everyone = || candidates.iter().chain(&judge);
+    let all_models = || models.iter().chain(&baseline);
     let mut cost = Cost {
-        products: everyone().map(|one| one.cost.products).sum(),
-        bytes: everyone().map(|one| one.cost.bytes).fold(0.0, f64::max),
+        products: all_models().map(|one| one.cost.products).sum(),
+        bytes: all_models().map(|one| one.cost.bytes).fold(0.0, f64::max),
     };
     if let Some((network, _)) = &reference {
         // Its head runs again for each file.
-        cost.products += network.cost(0, 0, paths.len() * trial.scored()).products;
+        cost.products += network.cost(0, 0, paths.len() * test_set.scored()).products;
     }
     reporter.note(&format!("{chunks} will take {}", cost.forecast(threads)));
-    let steps: usize = everyone().map(|one| one.steps).sum();
+    let steps: usize = all_models().map(|one| one.steps).sum();
     reporter.start_steps("running", steps as u64);
 
     for batch in measure::batches(chunks) {
         let predict = |loaded| Predictions::new(pass(loaded, threads), batch, chunks.len, reporter);
         let wanted = reference.as_ref().map(predict).transpose()?;
-        if let Some((judge, wanted)) = judge.as_mut().zip(wanted.as_ref()) {
-            judge.scores.add(wanted, None, reporter)?;
+        if let Some((baseline, wanted)) = baseline.as_mut().zip(wanted.as_ref()) {
+            baseline.scores.add(wanted, None, reporter)?;
         }
-        for (candidate, path) in candidates.iter_mut().zip(paths) {
+        for (model, path) in models.iter_mut().zip(paths) {
             let file = Runnable::from_file(path)?;
-            let loaded = trial.load(&file)?;
+            let loaded = test_set.load(&file)?;
             let own = Predictions::new(pass(&loaded, threads), batch, chunks.len, reporter)?;
-            candidate.scores.add(&own, wanted.as_ref(), reporter)?;
+            model.scores.add(&own, wanted.as_ref(), reporter)?;
         }
     }
     reporter.finish();
-    Ok(Evaluated {
+    Ok(EvalResults {
         chunks: chunks.count(),
         chunk_size: chunks.len,
-        scored_tokens: trial.scored(),
-        reference: judge.map(Standing::from),
-        files: candidates.into_iter().map(Standing::from).collect(),
+        scored_tokens: test_set.scored(),
+        reference: baseline.map(ModelResult::from),
+        files: models.into_iter().map(ModelResult::from).collect(),
     })
 }
 
-impl Evaluation {
-    fn admit(&self, trial: &Trial, model: &Runnable, name: &Path) -> Result<Candidate> {
+impl EvalOptions {
+    fn check(&self, test_set: &TestSet, model: &Runnable, name: &Path) -> Result<ScoredModel> {
         self.protect(&model.inputs)?;
-        trial.admit(model, name)
+        test_set.check(model, name)
     }
 
     fn protect(&self, inputs: &[PathBuf]) -> Result<()> {
@@ -125,13 +125,13 @@ impl Evaluation {
     }
 }
 
-impl From<Candidate> for Standing {
-    fn from(candidate: Candidate) -> Self {
+impl From<ScoredModel> for ModelResult {
+    fn from(model: ScoredModel) -> Self {
         Self {
-            name: candidate.name,
-            bytes: candidate.bytes,
-            perplexity: candidate.scores.perplexity(),
-            divergence: candidate.scores.into_divergence(),
+            name: model.name,
+            bytes: model.bytes,
+            perplexity: model.scores.perplexity(),
+            divergence: model.scores.into_divergence(),
         }
     }
 }

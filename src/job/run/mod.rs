@@ -21,14 +21,14 @@ use crate::vector::index_of_largest;
 /// A lone token decodes every weight for itself, and so costs as much as this many of a batch.
 const TOKENS_PER_STEP: usize = 32;
 
-pub struct Prompting {
+pub struct RunOptions {
     pub file: PathBuf,
     pub prompt: String,
     /// The prompt is a user's turn in the file's chat template.
     pub chat: bool,
     /// The start of the reply, which the model continues.
     pub reply: Option<String>,
-    pub most_tokens: usize,
+    pub max_tokens: usize,
     /// The most tokens of the prompt that are read at a time.
     pub batch_len: Option<NonZeroUsize>,
     /// Where to save the prompt's ids and logits.
@@ -58,17 +58,17 @@ pub enum Stop {
 
 /// `show` is given the text as it comes, in whole characters, and may end the completion.
 pub fn complete(
-    prompting: &Prompting,
+    options: &RunOptions,
     show: &dyn Fn(&str) -> Result<ControlFlow<()>>,
     reporter: &dyn Reporter,
 ) -> Result<Completion> {
-    let file = Runnable::from_file(&prompting.file)?;
+    let file = Runnable::from_file(&options.file)?;
     let keys = &file.model.metadata;
     let tokenizer = FileTokenizer::load(keys, &file.model.label)?;
     let vocabulary = tokenizer.vocabulary();
-    let mut prompt_ids = prompt::ids(&prompting.prompt, prompting.chat, keys, &tokenizer)?;
-    let reply = prompt::plain_ids(prompting.reply.as_deref().unwrap_or_default(), &tokenizer)?;
-    let longest = (prompt_ids.len() + reply.len()).saturating_add(prompting.most_tokens);
+    let mut prompt_ids = prompt::ids(&options.prompt, options.chat, keys, &tokenizer)?;
+    let reply = prompt::reply_ids(options.reply.as_deref().unwrap_or_default(), &tokenizer)?;
+    let longest = (prompt_ids.len() + reply.len()).saturating_add(options.max_tokens);
     let loaded @ (network, _) = &file.load(longest)?;
     network.require_generation()?;
     // A T5's encoder reads the prompt as a finished text, and its decoder only the reply.
@@ -89,24 +89,24 @@ pub fn complete(
     let prompt_len = read_ids.len();
     network.require_room("the prompt", prompt_len)?;
     let room = network.context_len + 1 - prompt_len;
-    if let Some(path) = &prompting.logits {
+    if let Some(path) = &options.logits {
         logits::check_destination(path, prompt_len * network.vocabulary_len, &file.inputs)?;
     }
-    let most = prompting.most_tokens.min(room);
-    let batch_len = prompting
+    let most = options.max_tokens.min(room);
+    let batch_len = options
         .batch_len
         .map_or(prompt_len, |len| len.get().min(prompt_len));
     let steps = most * TOKENS_PER_STEP;
     let mut cost = network.cost(prompt_len + steps, batch_len, steps);
     cost.bytes += network.cache_bytes(prompt_len + most);
     if cost.is_large() {
-        let forecast = cost.forecast(prompting.threads);
+        let forecast = cost.forecast(options.threads);
         reporter.note(&format!("{most} tokens will take {forecast}"));
     }
 
-    let pass = pass(loaded, prompting.threads);
+    let pass = pass(loaded, options.threads);
     let mut states = read_prompt(pass, &read_ids, batch_len, &mut cache, reporter)?;
-    if let Some(path) = &prompting.logits {
+    if let Some(path) = &options.logits {
         logits::save(path, &read_ids, &pass.logits(&states)?)?;
     }
 
@@ -120,7 +120,7 @@ pub fn complete(
         show(&whole)
     };
     let stopped_by = loop {
-        if ids.len() == prompting.most_tokens {
+        if ids.len() == options.max_tokens {
             break Stop::Limit;
         } else if ids.len() == room {
             break Stop::Context;

@@ -39,7 +39,7 @@ pub fn ids(
     Ok(ids)
 }
 
-pub fn plain_ids(text: &str, tokenizer: &FileTokenizer) -> Result<Vec<TokenId>> {
+pub fn reply_ids(text: &str, tokenizer: &FileTokenizer) -> Result<Vec<TokenId>> {
     match text {
         "" => Ok(Vec::new()),
         _ => tokenizer.encode_bare(text, true),

@@ -1,6 +1,6 @@
-//! One matrix of the model, encoded by what its inputs tell.
+//! Encodes one matrix of the model, guided by the statistics of its inputs.
 
-use super::statistic::Statistic;
+use super::statistics::InputStatistics;
 use crate::error::{Error, Result};
 use crate::graph::{MatrixName, Pass};
 use crate::matrix::Matrix;
@@ -12,16 +12,16 @@ use crate::vector::add_scaled;
 const BLOCK_ROWS: usize = 128;
 const SAMPLED_ROWS: usize = 32;
 
-pub struct Original<'a> {
+pub struct MatrixEncoder<'a> {
     pub row_count: usize,
     pub row_len: usize,
     pass: Pass<'a>,
     name: &'a MatrixName,
-    statistic: &'a Statistic,
+    statistics: &'a InputStatistics,
 }
 
-impl<'a> Original<'a> {
-    pub fn new(pass: Pass<'a>, name: &'a MatrixName, statistic: &'a Statistic) -> Self {
+impl<'a> MatrixEncoder<'a> {
+    pub fn new(pass: Pass<'a>, name: &'a MatrixName, statistics: &'a InputStatistics) -> Self {
         let Some(&[.., row_count, row_len]) = pass.weights.shape(&name.tensor) else {
             unreachable!("only matrices are quantized")
         };
@@ -30,7 +30,7 @@ impl<'a> Original<'a> {
             row_len: row_len as usize,
             pass,
             name,
-            statistic,
+            statistics,
         }
     }
 
@@ -72,7 +72,7 @@ impl<'a> Original<'a> {
                 quant::decode(ty, &self.encode(ty, &sample.values)?, &mut errors.values)
                     .expect("what is encoded can be decoded");
                 add_scaled(&mut errors.values, &sample.values, -1.0);
-                *loss += self.statistic.loss(errors);
+                *loss += self.statistics.loss(errors);
                 Ok(())
             },
         )
@@ -89,14 +89,16 @@ impl<'a> Original<'a> {
 
     fn encode(&self, ty: TensorType, values: &[f32]) -> Result<Vec<u8>> {
         let mut bytes = vec![0; ty.bytes_for(values.len() as u64) as usize];
-        self.statistic.encode(ty, values, &mut bytes).map_err(|_| {
-            let name = self.name;
-            Error::invalid(
-                &self.pass.network.label,
-                format!("tensor {name} holds NaN, infinity or a value past the range of {ty}"),
-                "Download the weights again, or use the type bf16.",
-            )
-        })?;
+        self.statistics
+            .encode(ty, values, &mut bytes)
+            .map_err(|_| {
+                let name = self.name;
+                Error::invalid(
+                    &self.pass.network.label,
+                    format!("tensor {name} holds NaN, infinity or a value past the range of {ty}"),
+                    "Download the weights again, or use the type bf16.",
+                )
+            })?;
         Ok(bytes)
     }
 }

@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::tokenizer::{TokenId, Vocabulary};
 
 /// The tokens that every model is given, and the vocabulary that they are from.
-pub struct Trial {
+pub struct TestSet {
     pub chunks: Chunks,
     vocabulary: Vocabulary,
     /// Of the model whose tokenizer cut the text.
@@ -20,7 +20,7 @@ pub struct Trial {
 }
 
 /// What is known of a model before it runs.
-pub struct Candidate {
+pub struct ScoredModel {
     pub name: String,
     pub bytes: u64,
     pub cost: Cost,
@@ -28,10 +28,10 @@ pub struct Candidate {
     pub scores: Scores,
 }
 
-impl Trial {
-    pub fn new(text: &Text, most_chunks: NonZeroUsize, model: &Model) -> Result<Self> {
+impl TestSet {
+    pub fn new(text: &Text, max_chunks: NonZeroUsize, model: &Model) -> Result<Self> {
         Ok(Self {
-            chunks: Chunks::cut(text, most_chunks, &model.label, &model.metadata)?,
+            chunks: Chunks::cut(text, max_chunks, &model.label, &model.metadata)?,
             vocabulary: vocabulary_of(model)?,
             label: model.label.clone(),
         })
@@ -41,7 +41,7 @@ impl Trial {
         self.chunks.count() * measure::scored_positions(self.chunks.len).len()
     }
 
-    pub fn admit(&self, file: &Runnable, name: &Path) -> Result<Candidate> {
+    pub fn check(&self, file: &Runnable, name: &Path) -> Result<ScoredModel> {
         self.require_same_vocabulary(&file.model)?;
         let (network, _) = self.load(file)?;
         let (chunks, batch_len) = (&self.chunks, measure::batch_len(&self.chunks));
@@ -49,7 +49,7 @@ impl Trial {
         // Half a chunk's logits and half a batch's states, for it and for the reference.
         cost.bytes +=
             4.0 * (chunks.len * network.vocabulary_len + batch_len * network.width) as f64;
-        Ok(Candidate {
+        Ok(ScoredModel {
             name: name.display().to_string(),
             bytes: file.byte_len()?,
             cost,

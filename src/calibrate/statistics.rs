@@ -1,4 +1,4 @@
-//! What a matrix's inputs tell about the errors that it can afford.
+//! The importance and the Hessian of a matrix's inputs.
 
 use std::num::NonZeroUsize;
 
@@ -15,7 +15,7 @@ const UNSEEN_SHARE: f64 = 0.3;
 /// With fewer tokens, correlations are noise.
 const LEAST_TOKENS: usize = 16;
 
-pub struct Statistic {
+pub struct InputStatistics {
     /// The mean square of each column's input, in units of their mean.
     importance: Vec<f32>,
     /// The mean square over all columns, times the tokens.
@@ -23,7 +23,7 @@ pub struct Statistic {
     feedback: Option<Feedback>,
 }
 
-impl Statistic {
+impl InputStatistics {
     /// `types` are those that will be encoded.
     pub fn of(inputs: &Matrix, types: &[TensorType], threads: NonZeroUsize) -> Self {
         let squares = inputs.column_squares::<f64>();
