@@ -25,8 +25,9 @@ use crate::chunks::{Chunks, Text};
 use crate::error::{Result, abridged};
 use crate::graph::{self, Cost, MatrixName, Network, Pass, StoredWeights};
 use crate::matrix::Matrix;
-use crate::model::Model;
+use crate::model::{Model, Role};
 use crate::pipeline::Writer;
+use crate::quant::ScaledRows;
 use crate::report::Reporter;
 use crate::source::Storage;
 use quantizer::Quantizer;
@@ -80,6 +81,7 @@ impl<'a> Calibration<'a> {
     /// Takes the text through one layer after another. Each matrix is quantized when its inputs
     /// arrive, and its blocks go to `writer`.
     pub fn run(&self, model: &Model, writer: &Writer) -> Result<()> {
+        self.warn_of_unreached(model, writer);
         let quantizer = Quantizer::new(model, self.pass(), writer);
         let observe = |inputs: &Matrix, users: &[MatrixName], threads| {
             quantizer.quantize(inputs, users, threads)
@@ -103,6 +105,25 @@ impl<'a> Calibration<'a> {
             ));
         }
         Ok(())
+    }
+
+    /// The codebook types are very poor without importance, and some tensors get none.
+    fn warn_of_unreached(&self, model: &Model, writer: &Writer) {
+        let tensors = model.tensors.iter().enumerate();
+        let unreached = tensors.filter(|&(index, tensor)| {
+            let is_codebook = |ty| tensor.is_calibrated_as(ty) && !ScaledRows::supports(ty);
+            !self.network.runs_layer_of(&tensor.name)
+                && !Role::of(&tensor.name).is_embedding_or_head()
+                && writer.types(index).into_iter().any(is_codebook)
+        });
+        let names = Vec::from_iter(unreached.map(|(_, tensor)| &tensor.name));
+        if !names.is_empty() {
+            self.reporter.warn(&format!(
+                "the calibration text does not reach {}, and IQ1, IQ2 and IQ3 lose much without \
+                 it; give these tensors a larger type with --tensor-type",
+                abridged(names)
+            ));
+        }
     }
 
     fn pass(&self) -> Pass<'_> {

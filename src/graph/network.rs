@@ -3,7 +3,7 @@
 use super::inventory::Inventory;
 use super::keys::Keys;
 use super::models::{self, Graph, NormKind};
-use super::names::{EMBEDDING, HEAD};
+use super::names::{EMBEDDING, HEAD, layer_of};
 use super::refusals::{misfit, unsupported};
 use super::weights::{StoredWeights, Weights};
 use crate::error::{Error, Result};
@@ -126,6 +126,11 @@ impl Network {
     pub fn decoder_start(&self) -> Option<TokenId> {
         let id = self.keys.integer("decoder_start_token_id").unwrap_or(0);
         self.graph.encoder.map(|_| id as TokenId)
+    }
+
+    /// Whether a tensor belongs to a layer that is run, unlike those for multi-token prediction.
+    pub fn runs_layer_of(&self, tensor: &str) -> bool {
+        layer_of(tensor).map_or(tensor.contains("blk."), |layer| layer < self.layer_count)
     }
 
     pub(super) fn is_causal(&self, graph: &Graph) -> bool {

@@ -147,7 +147,8 @@ pub fn require_coverage(
             preset.name,
             abridged(names)
         ),
-        "Pass --calibrate, or a matrix that covers them with --imatrix, or use a larger type.",
+        "Pass --calibrate, or a matrix that covers them with --imatrix, or give them a larger type \
+         with --tensor-type.",
     ))
 }
 

@@ -249,3 +249,13 @@ fn bits_go_where_errors_matter_and_stated_types_hold() {
     assert_eq!(tensors["blk.1.attn_k.weight"].ty, "Q4_1");
     assert_eq!(tensors["output.weight"].ty, "Q8_0");
 }
+
+#[test]
+fn warns_of_codebook_types_in_a_layer_that_is_not_run() {
+    let workspace = workspace(TinyModel::llama_sized(256, 2));
+    let types = "--outtype f16 --tensor-type attn_k=IQ3_S --tensor-type attn_v=Q4_0";
+    let draft = "--override-kv llama.nextn_predict_layers=int:1 --no-verify";
+    let line = format!("--model model out.gguf {types} {draft} --calibrate text.txt --chunks 1");
+    let warning = ["does not reach blk.1.attn_k.weight, and", "--tensor-type"];
+    workspace.run(&line).succeeds().says(&warning);
+}
