@@ -52,7 +52,7 @@ pub fn cost(calibration: &Calibration) -> Cost {
     let hessians = calibration.cost(chunks.tokens.len().min(HESSIAN_CHUNKS * chunks.len));
     // On average a probe goes through half of the layers.
     let probes = network.cost(tokens / 2, probe_len * BATCH_PROBES, tokens);
-    let held = tokens * network.width + 2 * probe_len * network.vocabulary_len;
+    let held = tokens * network.state_len() + 2 * probe_len * network.vocabulary_len;
     Cost {
         products: hessians.products + probes.products,
         bytes: hessians.bytes.max(probes.bytes) + 4.0 * held as f64,

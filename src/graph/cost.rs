@@ -16,8 +16,8 @@ use crate::parallel;
 const EFFICIENCY: f64 = 0.6;
 /// The program, a vocabulary and the threads' strips of weights.
 const BASE_BYTES: f64 = 150e6;
-/// Of the residual stream's size: itself, its norm, and a step's inputs and results.
-const STATE_COPIES: f64 = 4.0;
+/// Of the model's width: a norm's result, and a step's inputs and results.
+const WORKING_COPIES: f64 = 3.0;
 
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
@@ -30,6 +30,11 @@ pub struct Cost {
 impl Network {
     pub fn matrix_sizes(&self) -> &[MatrixSize] {
         &self.inventory.matrices
+    }
+
+    /// The values that a token carries between layers. In Gemma 3n that is several times the width.
+    pub fn state_len(&self) -> usize {
+        self.inventory.state_len
     }
 
     /// Of the KV cache for so many tokens.
@@ -50,7 +55,7 @@ impl Network {
         Cost {
             products: tokens as f64 * per_token
                 + scored as f64 * width * self.vocabulary_len as f64,
-            bytes: 4.0 * batch as f64 * (STATE_COPIES * width + widest),
+            bytes: 4.0 * batch as f64 * (self.state_len() as f64 + WORKING_COPIES * width + widest),
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct Inventory {
     pub matrices: Vec<MatrixSize>,
     /// The values that the KV cache grows by with each token.
     pub cached_len: usize,
+    /// The most values that a token carries from one layer to the next.
+    pub state_len: usize,
 }
 
 /// The size of a layer's matrix, or of each one in a stack.
@@ -56,11 +58,12 @@ impl Inventory {
             Ok(())
         };
         let pass = Pass::new(network, &tracer, NonZeroUsize::MIN);
-        let (mut states, mut cached_len) = (pass.embed(&[], 2)?, 0);
+        let (mut states, mut cached_len, mut state_len) = (pass.embed(&[], 2)?, 0, 0);
         for layer in 0..network.layer_count {
             let mut cache = LayerCache::default();
             (pass.observed_by(&observe)).cached_layer(layer, &mut states, Some(&mut cache))?;
             cached_len += cache.attention.keys.row_len + cache.attention.values.row_len;
+            state_len = state_len.max(states.values_per_token());
         }
         let finished = pass.finish(&states.hidden)?;
         if network.graph.is_decoder {
@@ -84,6 +87,7 @@ impl Inventory {
         Ok(Self {
             matrices: matrices.into_inner().expect("no holder panics"),
             cached_len,
+            state_len,
         })
     }
 }

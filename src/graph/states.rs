@@ -38,6 +38,12 @@ impl States {
         self.batch.sequence_len
     }
 
+    /// The values that each token carries from one layer to the next.
+    pub(super) fn values_per_token(&self) -> usize {
+        let kept = self.batch.kept.values().map(|rows| rows.row_len);
+        self.hidden.row_len + kept.sum::<usize>()
+    }
+
     /// Adds sequences that have been through the same layers.
     pub fn append(&mut self, other: &Self) {
         self.hidden.append(&other.hidden);
