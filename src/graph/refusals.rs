@@ -19,6 +19,6 @@ pub fn unsupported(label: &str, what: &str) -> Error {
     Error::invalid(
         label,
         format!("the built-in forward pass does not cover {what}"),
-        "Run the model in llama.cpp. To quantize it well, make a matrix with llama-imatrix and pass it with --imatrix.",
+        "Run the model in llama.cpp. To quantize it well, make an importance matrix with llama-imatrix and pass it with --imatrix.",
     )
 }

@@ -204,7 +204,7 @@ fn with_fitting_name(
         let fitting = tokenizer.fit_model_name(name);
         if fitting != name {
             reporter.note(&format!(
-                "the model is named {fitting:?}, since llama.cpp tokenizes otherwise when a name says Phi-3"
+                "the model is named {fitting:?}, since llama.cpp tokenizes differently if the name contains Phi-3"
             ));
         }
         authorship.keys.set(keys::NAME, fitting);

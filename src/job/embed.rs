@@ -62,12 +62,10 @@ pub fn embed(options: &EmbedOptions, reporter: &dyn Reporter) -> Result<Embedded
     let loaded @ (network, _) = &file.load(texts.iter().map(Vec::len).max().unwrap_or(0))?;
     let pooling = options.pooling.map_or_else(|| network.pooling(), Ok)?;
     if options.query.is_some() && pooling != Pooling::Rank {
-        let cause = "it gives vectors, not scores, so it has no use for a query";
-        return Err(Error::invalid(
-            &network.label,
-            cause,
-            "Leave out --query, and pass the query as one more text.",
-        ));
+        return Err(unwanted_query(options, &network.label));
+    }
+    if options.query.is_none() && pooling == Pooling::Rank && rerank_template(keys).is_some() {
+        reporter.warn("this model is a reranker, and its scores mean nothing without --query");
     }
     for (number, ids) in (1..).zip(&texts) {
         let name = format!("text {number}");
@@ -99,6 +97,25 @@ pub fn embed(options: &EmbedOptions, reporter: &dyn Reporter) -> Result<Embedded
     })
 }
 
+fn unwanted_query(options: &EmbedOptions, label: &str) -> Error {
+    match options.pooling {
+        Some(_) => Error::invalid(
+            "--query",
+            "it asks for scores, but --pooling asks for vectors",
+            "Leave out one of the two.",
+        ),
+        None => Error::invalid(
+            label,
+            "it is not a reranker, so it takes no query",
+            "Leave out --query, and pass the query as one more text.",
+        ),
+    }
+}
+
+fn rerank_template(keys: &Metadata) -> Option<&str> {
+    keys.text(&format!("{}.rerank", key::CHAT_TEMPLATE))
+}
+
 /// As llama-server's `/rerank` joins them, except that markers in the user's texts stay text.
 fn pair_ids(
     query: &str,
@@ -107,15 +124,14 @@ fn pair_ids(
     tokenizer: &FileTokenizer,
 ) -> Result<Vec<TokenId>> {
     let plain = |text| tokenizer.encode_bare(text, false);
-    if let Some(template) = keys.text(&format!("{}.rerank", key::CHAT_TEMPLATE)) {
+    if let Some(template) = rerank_template(keys) {
         for text in [query, text] {
             if tokenizer.encode_bare(text, true)? != plain(text)? {
-                let cause =
-                    "it holds one of the model's markers, which would break the reranker's prompt";
+                let cause = "it contains one of the model's special tokens, which would break the reranker's prompt";
                 return Err(Error::invalid(
                     format!("{text:?}"),
                     cause,
-                    "Take the marker out of the text.",
+                    "Remove that token from the text.",
                 ));
             }
         }

@@ -45,7 +45,7 @@ pub fn make_imatrix(options: &ImatrixOptions, reporter: &dyn Reporter) -> Result
     pipeline::refuse_unsafe_destination(output, &model.inputs)?;
     // Models have the same ending.
     if GgufFile::open(output).is_ok_and(|file| file.metadata.text(keys::TYPE) != Some("imatrix")) {
-        return Err(pipeline::occupied(output, "is no importance matrix"));
+        return Err(pipeline::occupied(output, "is not an importance matrix"));
     }
     let loaded @ (network, _) = &model.load(chunks.len)?;
 
@@ -61,7 +61,7 @@ pub fn make_imatrix(options: &ImatrixOptions, reporter: &dyn Reporter) -> Result
     let idle = importance.partly_idle();
     if !idle.is_empty() {
         reporter.warn(&format!(
-            "no token chose some experts of {}; more chunks or a more varied text may reach them",
+            "some experts of {} received no tokens; more chunks or a more varied text may reach them",
             abridged(idle)
         ));
     }

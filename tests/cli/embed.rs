@@ -66,6 +66,9 @@ fn refuses_what_it_cannot_embed() {
     workspace
         .run("embed m.gguf a --query b")
         .fails(&["m.gguf", "Leave out --query"]);
+    workspace
+        .run("embed m.gguf a --query b --pooling cls")
+        .fails(&["--pooling asks for vectors"]);
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn counts_each_experts_tokens_and_serves_a_quantization() {
     let run = workspace
         .run("imatrix m.gguf --text texts/t.txt --chunks 9")
         .succeeds();
-    run.says(&["will take about", "no token chose some experts"])
+    run.says(&["will take about", "received no tokens"])
         .prints(&["9 chunks of 8"]);
     let keys = &workspace.inspect("imatrix.gguf")["metadata"];
     assert_eq!(keys["imatrix.datasets"], json!(["t.txt"]));
@@ -59,7 +59,7 @@ fn needs_no_text_and_replaces_no_input() {
     }
     workspace
         .run("imatrix model -o m.gguf")
-        .fails(&["is no importance matrix"]);
+        .fails(&["is not an importance matrix"]);
     workspace
         .run("imatrix model -o model/config.json")
         .fails(&["not a GGUF file"]);

@@ -76,6 +76,7 @@ pub fn complete(
         Some(start) => {
             prompt_ids.extend(tokenizer.frame()?.1);
             network.require_room("the prompt", prompt_ids.len())?;
+            network.require_room("--reply", 1 + reply.len())?;
             (
                 [&[start], &reply[..]].concat(),
                 Cache::replying_to(&prompt_ids),
@@ -83,11 +84,11 @@ pub fn complete(
         }
         None => {
             prompt_ids.extend(reply);
+            network.require_room("the prompt", prompt_ids.len())?;
             (prompt_ids.clone(), Cache::default())
         }
     };
     let prompt_len = read_ids.len();
-    network.require_room("the prompt", prompt_len)?;
     let room = network.context_len + 1 - prompt_len;
     if let Some(path) = &options.logits {
         logits::check_destination(path, prompt_len * network.vocabulary_len, &file.inputs)?;
