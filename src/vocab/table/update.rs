@@ -76,7 +76,7 @@ impl TableFile {
         };
         let hash = open_repository(&source, None, reporter)
             .and_then(|opened| fingerprint(&Encoder::open(&*opened)?));
-        self.settle(name, repo, hash, |file, hash| {
+        self.reconcile(name, repo, hash, |file, hash| {
             if file.lists(name, repo, hash) {
                 Status::Unchanged
             } else if file.table.find(hash).is_some_and(|row| row.name != name) {
@@ -104,7 +104,7 @@ impl TableFile {
                 "`{name}` is a new name; llama.cpp refuses a file whose pre-tokenizer it lacks"
             ));
         }
-        self.settle(name, &repo, hash, |file, hash| {
+        self.reconcile(name, &repo, hash, |file, hash| {
             let wins = file.table.find(hash).is_some_and(|row| row.name == name);
             match wins && file.lists(name, &repo, hash) {
                 true => Status::Unchanged,
@@ -113,7 +113,7 @@ impl TableFile {
         })
     }
 
-    fn settle(
+    fn reconcile(
         &mut self,
         name: &str,
         repo: &str,
