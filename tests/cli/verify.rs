@@ -83,7 +83,7 @@ fn a_missing_or_wrong_key() {
         .run(AGAINST)
         .fails(&["llama.rope.freq_base is 10000.0, the source gives 50000.0"]);
     let workspace = with_rules("keys.feed_forward_length = 96", "f32 --no-verify");
-    workspace.run(ALONE).fails(&["wrong shape", "ffn_gate"]);
+    workspace.run(ALONE).fails(&["wrong shape", "ffn_up"]);
 }
 
 #[test]

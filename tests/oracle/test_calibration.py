@@ -120,16 +120,17 @@ def test_calibration_lowers_the_divergence_in_llama_cpp(case, tmp_path):
 @pytest.mark.parametrize("case", sorted({case.split("-")[0] for case in CASES}))
 def test_every_family_calibrates(case, tmp_path):
     model = CASES[case].build(tmp_path)
-    matrix, gguf, few = tmp_path / "imatrix.gguf", tmp_path / "q.gguf", ["--chunks", 2]
+    matrix, gguf, few = tmp_path / "imatrix.gguf", tmp_path / "c.gguf", ["--chunks", 2]
     convert("imatrix", tmp_path, "-o", matrix, *few)
-    convert("--model", tmp_path, gguf, "--outtype", "Q4_0", "--imatrix", matrix)
-    convert("--model", tmp_path, tmp_path / "c.gguf", "--outtype", "Q4_0", "--calibrate", *few)
-    # Unrelated outputs differ by 1.4.
-    assert CASES[case].error(model, tmp_path / "c.gguf") < 0.6
+    convert("--model", tmp_path, tmp_path / "q.gguf", "--outtype", "Q4_0", "--imatrix", matrix)
+    # In 8 bits, since 4 alone make some tiny random models nearly unrelated to their source.
+    convert("--model", tmp_path, gguf, "--outtype", "Q8_0", "--calibrate", *few)
+    # Unrelated outputs differ by 1.4. Most of this bound is for tokens that choose another expert.
+    assert CASES[case].error(model, gguf) < 0.3
     if CASES[case].generates:
         text = ["--text", ROOT / "src/calibrate/text.txt", *few, "--json"]
         result = json.loads(convert("eval", gguf, "--against", tmp_path, *text).stdout)
-        assert 0 < result["files"][0]["kl_mean"]["value"] < 0.5
+        assert 0 < result["files"][0]["kl_mean"]["value"] < 0.1
 
 
 def test_a_target_leaves_an_unmeasured_head_unquantized(tmp_path):

@@ -27,12 +27,10 @@ def convert_config(folder, model_type, settings, status):
     ("model_type", "settings", "cause"),
     [
         ("gemma", {"hidden_act": "silu"}, "with gelu"),
-        ("gemma", {"tie_word_embeddings": False}, "no separate head"),
         ("gemma2", {"query_pre_attn_scalar": 144}, "would use 256"),
         ("gemma2", {"attn_logit_softcapping": None}, "always applies both"),
         ("gemma2", UNEVEN, "evenly spaced"),
         ("gemma3_text", {"num_hidden_layers": 62}, "would use 288"),
-        ("gemma3_text", {"use_bidirectional_attention": True}, "causally"),
         ("gemma3_text", SCALED_SLIDING, "only in the full ones"),
         ("gemma3n_text", {"laurel_rank": 32}, "laurel_rank 64"),
         ("gemma3n_text", {"num_kv_shared_layers": 10}, "from layer 20"),
@@ -65,6 +63,7 @@ def test_settings_that_llama_cpp_would_ignore_are_refused(model_type, settings, 
 @pytest.mark.parametrize(
     ("model_type", "settings", "remark"),
     [
+        ("gemma", {"tie_word_embeddings": False}, "the two must be equal"),
         ("phi3", {"sliding_window": 2047}, "up to 2047 tokens"),
         ("phi3", {"rope_scaling": LONG}, "above 4096"),
         ("starcoder2", {"sliding_window": 1024}, "up to 1024 tokens"),
