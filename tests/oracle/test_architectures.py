@@ -33,10 +33,12 @@ def test_logits_match(case, tmp_path):
 def test_quantized_file_runs(case, tmp_path):
     model = CASES[case].build(tmp_path)
     gguf = tmp_path / "q.gguf"
-    convert("--model", tmp_path, gguf, "--outtype", "Q4_K_M")
+    notes = convert("--model", tmp_path, gguf, "--outtype", "Q4_K_M").stderr
     # Unrelated outputs differ by 1.4.
     assert CASES[case].error(model, gguf) < 0.6
-    if CASES[case].generates:
+    if "build 9222 does not know it" in notes:
+        assert "unknown model architecture" in tool("llama-simple", "-m", gguf, status=1).stderr
+    elif CASES[case].generates:
         assert "decoded" in tool("llama-simple", "-m", gguf, "-n", "4", "The keeper").stderr
 
 

@@ -36,7 +36,7 @@ def test_logits_match_in_one_pass_and_token_by_token(case, tmp_path):
     ids, together, result = run(gguf, "-n", 0)
     assert ids == result["prompt_ids"] and len(ids) > 128
     _, stepwise, _ = run(gguf, "-n", 0, "--batch-size", 1)
-    wanted = runtime_logits(gguf, ids, **EXACT)
+    wanted = runtime_logits(gguf, ids, **EXACT, **CASES[case].runtime)
     errors = [relative_error(logits, wanted) for logits in (together, stepwise)]
     print(f"{case}: {errors[0]:.7f} in one pass, {errors[1]:.7f} token by token")
     assert max(errors) < MAX_LOGIT_ERROR

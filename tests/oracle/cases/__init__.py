@@ -23,6 +23,8 @@ class Case:
     # How far llama.cpp, running the file, lies from the model.
     error: Callable = logit_error
     generates: bool = True
+    # Options without which llama.cpp computes something else.
+    runtime: dict = field(default_factory=dict)
 
     def build(self, folder: Path):
         model = self.make(self.model_type, **self.settings)
