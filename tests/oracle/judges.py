@@ -15,11 +15,13 @@ BINARY = Path(os.environ.get("HF2GGUF_BIN", ROOT / "target/release/convert")).re
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 TOOLS = Path(os.environ.get("HF2GGUF_JUDGES", CACHE / "hf2gguf/judges")) / "tools"
 OLLAMA = TOOLS.parent / "ollama/bin/ollama"
+FLUSH_LOG = TOOLS.parent / "flush_log.so"
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # A right conversion differs by about 0.0003, a lost rope setting by 0.3.
 MAX_LOGIT_ERROR = 0.005
+MAX_EMBEDDING_ERROR = 0.01
 
 # Options of the runtime. Keys and values in f32 (type 0), since rounding them can change which
 # experts are chosen, and YaRN's ramp as the file has it.
@@ -59,6 +61,7 @@ def convert(*arguments: object, **options: Any) -> Completed:
 
 def tool(name: str, *arguments: object, **options: Any) -> Completed:
     """One of llama.cpp's programs, such as llama-quantize."""
+    options["env"] = options.get("env", os.environ) | {"LD_PRELOAD": str(FLUSH_LOG)}
     return run([TOOLS / "bin" / name, *arguments], **options)
 
 
