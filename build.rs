@@ -13,7 +13,8 @@ fn main() -> io::Result<()> {
             fragments.extend(items("arch/fragments", &prefix)?);
         }
     }
-    write_list("architectures.rs", items("arch", "")?)?;
+    let files = [items("arch", "")?, items("arch", "projectors/")?];
+    write_list("architectures.rs", files.concat())?;
     write_list("fragments.rs", fragments)
 }
 

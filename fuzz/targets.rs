@@ -108,7 +108,7 @@ fn arch(input: &[u8], scratch: &Path) -> Result<()> {
     fs::write(root.join("config.json"), config).unwrap();
     let folder = Folder::open(&root)?;
     let config = Config::read(&folder)?;
-    let mut converter = Converter::new(&library, &folder, &config, false, &Silent)?;
+    let mut converter = Converter::new(&library, &folder, &config, &Default::default(), &Silent)?;
     let mut checkpoint = Checkpoint::open(&folder, &config, &Silent)?;
     converter.fit(&folder, &mut checkpoint, &Silent)?;
     converter.find_tokens(|text| Ok(text.split(' ').map(|word| word.len() as u32).collect()))?;

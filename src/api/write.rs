@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::error::Error;
 use crate::arch::Library;
 use crate::error::{Error as Inner, Result as InnerResult};
-use crate::job::{self, Conversion, OutputName, OutputOptions, Produced, Source};
+use crate::job::{self, Conversion, OutputName, OutputOptions, Produced, ProjectorChoice, Source};
 use crate::parallel;
 use crate::plan::{ImportanceOptions, PlanOptions, Preset};
 use crate::report::{Message, Recorder, Reporter};
@@ -66,6 +66,7 @@ impl Options {
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     path: PathBuf,
+    projector_path: Option<PathBuf>,
     notes: Vec<String>,
     warnings: Vec<String>,
 }
@@ -74,6 +75,11 @@ impl Report {
     /// The file.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The file beside it that lets llama.cpp read pictures or sound, if the model has one.
+    pub fn projector_path(&self) -> Option<&Path> {
+        self.projector_path.as_deref()
     }
 
     /// What was decided for the caller, and which checks were not made.
@@ -104,6 +110,7 @@ pub fn convert(
         authorship: Default::default(),
         names_as_script: false,
         vocab_only: false,
+        projector: ProjectorChoice::Beside,
         adapter_only: None,
         remote: false,
     };
@@ -157,9 +164,14 @@ fn output_options(output: &Path, preset: &str, options: &Options) -> InnerResult
 
 fn reported(work: impl FnOnce(&dyn Reporter) -> InnerResult<Produced>) -> Result<Report, Error> {
     let recorder = Recorder::default();
-    let Produced { plan, findings } = work(&recorder).map_err(Error)?;
+    let Produced {
+        plan,
+        projector,
+        findings,
+    } = work(&recorder).map_err(Error)?;
     let mut report = Report {
         path: plan.outputs[0].path.clone(),
+        projector_path: projector.map(|plan| plan.outputs[0].path.clone()),
         ..Report::default()
     };
     for message in recorder.into_messages() {

@@ -10,7 +10,7 @@ use super::repeats::{Repeats, block_count};
 use super::schema::Architecture;
 use super::scope::Scope;
 use super::value::Failure;
-use super::{Library, OUTPUT, TOKEN_EMBEDDING, choice, keys, labels, rope};
+use super::{Library, OUTPUT, TOKEN_EMBEDDING, choice, defaults, keys, labels, rope};
 use crate::error::{Error, Problems, Result};
 use crate::gguf::{self, Metadata};
 use crate::report::{Reporter, Silent};
@@ -25,38 +25,76 @@ pub struct Converter {
     config_label: String,
 }
 
+/// What is wanted of a text model.
+#[derive(Default)]
+pub struct Request {
+    pub vocab_only: bool,
+    /// Whether the projector is converted too, or else a warning says why not.
+    pub with_projector: bool,
+    /// The patterns of the projector's tensors.
+    pub projector_tensors: Vec<String>,
+}
+
 impl Converter {
     /// Fails for an unknown architecture, and for settings that no runtime can follow.
     pub fn new(
         library: &Library,
         repository: &dyn Repository,
         config: &Config,
-        vocab_only: bool,
+        request: &Request,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
         let tensor_names = || {
             let open = || Checkpoint::open(repository, config, &Silent);
-            let checkpoint = (!vocab_only).then(open)?.ok()?;
+            let checkpoint = (!request.vocab_only).then(open)?.ok()?;
             Some(checkpoint.names().map(String::from).collect())
         };
-        let (file, scope) = choice::choose(library, config, &tensor_names, reporter)?;
+        let mut scope = Scope::of(config);
+        scope.set("is_text_only", !request.with_projector);
+        let (mut file, scope) = choice::choose(library, config, scope, &tensor_names, reporter)?;
+        for pattern in &request.projector_tensors {
+            file.drop.entry(pattern.clone()).or_default();
+        }
+        Self::start(file, scope, config.label.clone(), repository, reporter)
+    }
+
+    /// `scope` has the settings as the model's files state them.
+    pub(super) fn start(
+        file: Architecture,
+        scope: Scope,
+        config_label: String,
+        repository: &dyn Repository,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
         let mut converter = Self {
             file,
             scope,
-            config_label: config.label.clone(),
+            config_label,
         };
         converter.read_files(repository)?;
-        converter
-            .complete_settings()
-            .map_err(|failure| converter.bad_config(failure))?;
-        converter.run_checks(reporter)?;
+        if let Err(failure) = converter.complete_settings() {
+            // A check may know why, as when a whole processor is missing.
+            if converter.is_projector() {
+                converter.run_checks(&Silent, false)?;
+            }
+            return Err(converter.bad_config(failure));
+        }
+        converter.run_checks(reporter, true)?;
         if let Some(reason) = &converter.file.unproven {
+            let proof = match converter.is_projector() {
+                true => "embeddings",
+                false => "logits",
+            };
             reporter.warn(&format!(
-                "{} is not proven by its logits: {reason}",
+                "{} is not proven by its {proof}: {reason}",
                 converter.file.label
             ));
         }
         Ok(converter)
+    }
+
+    fn is_projector(&self) -> bool {
+        self.file.architecture.as_deref() == Some(gguf::keys::PROJECTOR_ARCHITECTURE)
     }
 
     /// Later failures mostly follow from the first, so only that is reported.
@@ -64,12 +102,15 @@ impl Converter {
         let first = |failures: Vec<Failure>| failures.into_iter().next().map_or(Ok(()), Err);
         self.scope.refuse_quoted_booleans(&self.file.defaults)?;
         labels::define(&mut self.scope);
-        first(self.scope.define_absent(&self.file.defaults))?;
-        rope::define(&mut self.scope)?;
+        first(defaults::define(&mut self.scope, &self.file.defaults))?;
+        if !self.is_projector() {
+            rope::define(&mut self.scope)?;
+        }
         first(self.scope.define(&self.file.values))
     }
 
-    fn run_checks(&self, reporter: &dyn Reporter) -> Result<()> {
+    /// Unless the settings are complete, a check that cannot be evaluated is passed over.
+    fn run_checks(&self, reporter: &dyn Reporter, are_complete: bool) -> Result<()> {
         let mut problems = Problems::default();
         for check in self.file.checks.values() {
             let condition = (check.refuse_if.as_ref()).or(check.warn_if.as_ref());
@@ -78,14 +119,17 @@ impl Converter {
                 holds => holds.and_then(|_| self.scope.render(&check.message)),
             };
             match message {
+                Err(_) if !are_complete => {}
                 Err(failure) => problems.push(self.bad_config(failure)),
                 Ok(message) if check.note_if.is_some() => reporter.note(&message),
                 Ok(message) if check.warn_if.is_some() => reporter.warn(&message),
                 Ok(message) => problems.push(Error::invalid(
                     &self.config_label,
                     message,
-                    "The converted model would compute something else. If the setting is a \
-                     mistake, correct it.",
+                    check.remedy.as_deref().unwrap_or(
+                        "The converted model would compute something else. If the setting is a \
+                         mistake, correct it.",
+                    ),
                 )),
             }
         }
@@ -101,6 +145,10 @@ impl Converter {
         reporter: &dyn Reporter,
     ) -> Result<Option<u64>> {
         self.attach_weights(repository, checkpoint)?;
+        if !self.file.prefixes.is_empty() {
+            let names = SourceNames::new(checkpoint, None)?;
+            self.file.spell_prefixes(&names);
+        }
         Ok(self.fit_sizes(checkpoint, reporter))
     }
 
@@ -128,6 +176,10 @@ impl Converter {
         let mut rules = self.file.tensors.get(tensor)?.0.iter();
         let source = rules.find_map(|rule| names.peek(rule.from.0.first()?))?;
         source.ok()?.shape().first().copied()
+    }
+
+    pub fn needs_tokens(&self) -> bool {
+        !self.file.tokens.is_empty()
     }
 
     pub fn pre_tokenizer(&self) -> Option<String> {
@@ -185,7 +237,10 @@ impl Converter {
     ) -> Result<(IndexMap<String, Tensor>, Guards)> {
         let mut scope = self.scope.clone();
         keys::define_named(&self.file, metadata, &mut scope);
-        let names = SourceNames::new(checkpoint, self.file.base_prefix.as_deref())?;
+        let mut names = SourceNames::new(checkpoint, self.file.base_prefix.as_deref())?;
+        if self.is_projector() {
+            names.ignore_all_but(&self.file.projector_tensors());
+        }
         // An embedder needs no head, but runtimes want one. The embedding stands in for it.
         let is_embedder = scope.get("is_embedder").is_some_and(Value::is_true);
         if is_embedder && self.source_rows(OUTPUT, &names).is_none() {
@@ -199,7 +254,8 @@ impl Converter {
             guards: Guards::default(),
         };
         let tensors = mapping.run()?;
-        if let Some((actual, usual)) = mapping.names.renamed {
+        // A projector's names have other prefixes in each version of transformers.
+        if let Some((actual, usual)) = mapping.names.renamed.filter(|_| !self.is_projector()) {
             reporter.note(&format!(
                 "tensor names have another prefix: reading {actual} as {usual}"
             ));

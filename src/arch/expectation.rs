@@ -12,7 +12,7 @@ use super::known_keys::{Need, assumed_value, need_of};
 use super::repeats::{Repeats, in_layer};
 use super::schema::{Architecture, TensorRule, WhenTied};
 use super::scope::Scope;
-use super::{Library, keys};
+use super::{Library, keys, projector};
 use crate::error::Result;
 use crate::gguf::{self, Metadata, Value};
 
@@ -33,7 +33,12 @@ impl Expectation {
     /// One for each architecture file that could have written `metadata`.
     pub fn all_for(metadata: &Metadata, library: &Library) -> Result<Vec<Self>> {
         let name = metadata.architecture().unwrap_or_default();
-        let files = library.for_runtime_name(name)?;
+        let mut files = library.for_runtime_name(name)?;
+        if name == gguf::keys::PROJECTOR_ARCHITECTURE {
+            let types = projector::projector_types(metadata);
+            let is_used = |written: &String| types.contains(&written.as_str());
+            files.retain(|file| projector::types_written_by(file).iter().any(is_used));
+        }
         Ok(files
             .iter()
             .filter_map(|file| Self::new(file, name, metadata))

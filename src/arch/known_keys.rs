@@ -107,7 +107,11 @@ impl KnownKey {
 }
 
 static KNOWN: LazyLock<HashMap<String, KnownKey>> = LazyLock::new(|| {
-    toml::from_str(include_str!("known_keys.toml")).expect("the embedded table is valid")
+    let tables = concat!(
+        include_str!("known_keys.toml"),
+        include_str!("known_projector_keys.toml")
+    );
+    toml::from_str(tables).expect("the embedded tables are valid")
 });
 
 pub fn known(key: &str) -> Option<&'static KnownKey> {

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use super::fragments::Fragments;
+use super::projector;
 use super::schema::{Architecture, Parts};
 use crate::error::{Error, Result};
 use crate::text;
 
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/architectures.rs"));
 const MAX_ANCESTORS: usize = 8;
+/// The folder of the projectors' files, with which their names begin.
+const PROJECTORS: &str = "projectors/";
 
 /// Later files come first in every search, so that users' files win.
 #[derive(Clone)]
@@ -29,6 +32,14 @@ pub struct Family {
     pub model_types: Vec<String>,
     pub unproven: Option<String>,
     pub file: String,
+    /// llama.cpp's names for what a projector's file writes. Empty for a text model.
+    pub projector_types: Vec<String>,
+}
+
+impl Family {
+    pub fn is_projector(&self) -> bool {
+        self.name.starts_with(PROJECTORS)
+    }
 }
 
 /// One file of a library.
@@ -70,12 +81,15 @@ impl Library {
 
     /// `label` is what messages call the file.
     pub fn add(&mut self, name: &str, label: &str, text: &str) -> Result<()> {
-        let file = Architecture::parse(label, text)?;
+        let mut file = Architecture::parse(label, text)?;
+        if name.starts_with(PROJECTORS) {
+            file.extends = file.extends.map(|parent| format!("{PROJECTORS}{parent}"));
+        }
         self.files.push((name.into(), Arc::new(file)));
         Ok(())
     }
 
-    /// Sorted by name.
+    /// Sorted by name, with the projectors last.
     pub fn families(&self) -> Result<Vec<Family>> {
         let mut families = Vec::new();
         for index in self.current() {
@@ -83,6 +97,7 @@ impl Library {
             if !(file.classes.is_empty() && file.model_types.is_empty()) {
                 families.push(Family {
                     name: self.files[index].0.clone(),
+                    projector_types: projector::types_written_by(&file),
                     architecture: file.architecture,
                     classes: file.classes,
                     model_types: file.model_types,
@@ -91,13 +106,23 @@ impl Library {
                 });
             }
         }
-        families.sort_by(|a, b| a.name.cmp(&b.name));
+        families.sort_by_key(|family| (family.is_projector(), family.name.clone()));
         Ok(families)
     }
 
-    /// The files that are not overridden, in the order in which to search them.
+    /// The text models' files that are not overridden, in the order in which to search them.
     pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.current().map(|index| Entry {
+        self.entries_of_kind(false)
+    }
+
+    /// The same for projectors.
+    pub(super) fn projectors(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.entries_of_kind(true)
+    }
+
+    fn entries_of_kind(&self, projectors: bool) -> impl Iterator<Item = Entry<'_>> {
+        let is_wanted = move |&i: &usize| self.files[i].0.starts_with(PROJECTORS) == projectors;
+        self.current().filter(is_wanted).map(|index| Entry {
             library: self,
             index,
         })
@@ -181,6 +206,13 @@ impl Library {
     fn add_folder(&mut self, folder: &Path) -> Result<()> {
         for (name, path) in toml_files(folder)? {
             self.add(&name, &path.to_string_lossy(), &text::read_text(&path)?)?;
+        }
+        let projectors = folder.join(PROJECTORS);
+        if projectors.is_dir() {
+            for (name, path) in toml_files(&projectors)? {
+                let (name, text) = (format!("{PROJECTORS}{name}"), text::read_text(&path)?);
+                self.add(&name, &path.to_string_lossy(), &text)?;
+            }
         }
         let fragments = folder.join("fragments");
         if !fragments.is_dir() {

@@ -3,11 +3,13 @@
 //! `docs/architectures.md` describes the file format. `library` holds the files, and joins each
 //! with its parent and its `fragments`. `converter` runs the steps for one model: `choice` chooses a
 //! file, `scope` holds the settings, `keys` gives the metadata, and `mapping` the tensors.
+//! `projector` does the same for the vision and audio towers of a multimodal model.
 //! `expectation` and `inverse` apply the same rules backwards, starting from a GGUF file.
 
 mod choice;
 mod companions;
 mod converter;
+mod defaults;
 mod expectation;
 mod fragments;
 mod guards;
@@ -22,6 +24,8 @@ mod mapping;
 mod names;
 mod ops;
 mod parse;
+mod prefixes;
+mod projector;
 mod repeats;
 mod resemblance;
 mod rope;
@@ -33,12 +37,12 @@ mod source_roles;
 mod tensor_rule;
 mod value;
 
-pub use converter::Converter;
+pub use converter::{Converter, Request};
 pub use expectation::Expectation;
 pub use guards::{Guards, Thoroughness};
 pub use inverse::Inverse;
 pub use known_keys::{Need, assumed_value, known, need_of};
-pub use library::Library;
+pub use library::{Family, Library};
+pub use projector::{ProjectorFile, projector_types};
 
-pub const TOKEN_EMBEDDING: &str = "token_embd.weight";
-pub const OUTPUT: &str = "output.weight";
+pub use crate::gguf::{OUTPUT, TOKEN_EMBEDDING};

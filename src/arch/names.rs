@@ -45,6 +45,22 @@ impl<'a> SourceNames<'a> {
         self.actual.contains_key(&bare_name(name, self.base_prefix))
     }
 
+    /// In a pattern, `*` stands for any text.
+    pub fn has_any(&self, pattern: &str) -> bool {
+        let pattern = bare_name(pattern, self.base_prefix);
+        self.actual.keys().any(|name| matches(&pattern, name))
+    }
+
+    /// Counts every tensor as used, except those that match a pattern.
+    pub fn ignore_all_but(&mut self, patterns: &[String]) {
+        let patterns = Vec::from_iter(patterns.iter().map(|it| bare_name(it, self.base_prefix)));
+        for (bare, actual) in &self.actual {
+            if !patterns.iter().any(|pattern| matches(pattern, bare)) {
+                self.unused.remove(actual);
+            }
+        }
+    }
+
     pub fn peek(&self, name: &str) -> Option<Result<Tensor>> {
         Some(
             self.checkpoint

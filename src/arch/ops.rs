@@ -71,6 +71,10 @@ pub fn register(engine: &mut Environment) {
         });
     }
     engine.add_filter("ln", |x: f64| x.ln());
+    engine.add_function("per_channel", move |value: Value| {
+        size::refuse_large([&value])?;
+        per_channel(&value).map_err(failed)
+    });
     engine.add_function("rope_factors", move |settings: Value, size: u64| {
         size::refuse_large([&settings])?;
         rope_factors(&settings, size).map_err(failed)
@@ -82,6 +86,19 @@ pub fn register(engine: &mut Environment) {
             .map(|names| full_attention_period(&names))
             .map_err(failed)
     });
+}
+
+/// A number for each of red, green and blue. transformers also takes one number for all.
+fn per_channel(value: &Value) -> Result<Vec<f64>, Failure> {
+    match number(value)
+        .map(|one| vec![one])
+        .or_else(|_| list(value, number))
+    {
+        Ok(numbers) if matches!(numbers.len(), 1 | 3) => Ok(numbers.repeat(3 / numbers.len())),
+        _ => Err(format!(
+            "{value} is not a number, or a list of one for each of three channels"
+        )),
+    }
 }
 
 /// `n` if every `n`th layer attends fully and the rest slide: most runtimes know no other pattern.

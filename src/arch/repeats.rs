@@ -18,6 +18,8 @@ const INDEX: &str = "{index}";
 pub struct Repeats {
     layers: u64,
     experts: u64,
+    vision_layers: u64,
+    audio_layers: u64,
 }
 
 impl Repeats {
@@ -25,6 +27,8 @@ impl Repeats {
         Ok(Self {
             layers: within_repeat_limit(block_count(metadata), "layers")?,
             experts: within_repeat_limit(count(metadata, "expert_count"), "experts")?,
+            vision_layers: within_repeat_limit(count(metadata, "vision.block_count"), "layers")?,
+            audio_layers: within_repeat_limit(count(metadata, "audio.block_count"), "layers")?,
         })
     }
 
@@ -42,9 +46,14 @@ impl Repeats {
         stated: Option<&Expression>,
         scope: &Scope,
     ) -> Result<Vec<Option<u64>>, Failure> {
+        let count = match pattern.split_once('.') {
+            Some(("v", _)) if self.vision_layers > 0 => self.vision_layers,
+            Some(("a", _)) if self.audio_layers > 0 => self.audio_layers,
+            _ => self.layers,
+        };
         let layers = match stated {
             Some(layers) => list(&scope.evaluate(&layers.0)?, |n| whole_number(n).map(Some))?,
-            None if pattern.contains(LAYER) => (0..self.layers).map(Some).collect(),
+            None if pattern.contains(LAYER) => (0..count).map(Some).collect(),
             None => vec![None],
         };
         within_repeat_limit(layers.len() as u64, "layers").map(|_| layers)

@@ -36,6 +36,8 @@ pub struct Architecture {
     pub files: IndexMap<String, Expression>,
     /// Folders with further weights, by the prefix that rules give their tensors.
     pub weights: IndexMap<String, Expression>,
+    /// Names for the modules that hold a projector's weights, each with the ways it may be spelt.
+    pub prefixes: IndexMap<String, OneOrMore<String>>,
     /// Names for the ids of tokens.
     pub tokens: IndexMap<String, Expression>,
     pub defaults: IndexMap<String, Expression>,
@@ -61,6 +63,8 @@ pub struct Check {
     pub note_if: Option<Expression>,
     /// A Jinja template.
     pub message: String,
+    /// The way out of a refusal, as a whole sentence.
+    pub remedy: Option<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -17,7 +17,7 @@ use super::usage::{is_command, refuse_mistyped_command, refuse_stray_word, wrong
 use super::values::{Presets, output_name, presets};
 use crate::error::Result;
 use crate::gguf::split;
-use crate::job::{self, AdapterOptions, Conversion, OutputName, Source};
+use crate::job::{self, AdapterOptions, Conversion, OutputName, ProjectorChoice, Source};
 use crate::model::Authorship;
 
 const CONTENTS: &str = "Contents";
@@ -52,6 +52,14 @@ pub struct Arguments {
     #[command(flatten)]
     adapters: AdapterFlags,
 
+    /// Write only the projector, which lets llama.cpp read pictures and sound
+    #[arg(long, help_heading = CONTENTS)]
+    #[arg(conflicts_with_all = ["no_mmproj", "vocab_only", "lora_only", "modelfile"])]
+    #[arg(conflicts_with_all = ["imatrix", "calibrated", "prune_layers"])]
+    mmproj: bool,
+    /// Write only the text model of a multimodal one
+    #[arg(long, help_heading = CONTENTS)]
+    no_mmproj: bool,
     /// Write the tokenizer and keys, without tensors
     #[arg(long, help_heading = CONTENTS, conflicts_with_all = ["calibrated", "modelfile"])]
     vocab_only: bool,
@@ -118,6 +126,11 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         authorship: Authorship::read(metadata.as_deref(), model_name, terminal)?,
         names_as_script: arguments.model.is_none(),
         vocab_only: arguments.vocab_only,
+        projector: match (arguments.mmproj, arguments.no_mmproj) {
+            (true, _) => ProjectorChoice::Alone,
+            (_, true) => ProjectorChoice::LeftOut,
+            _ => ProjectorChoice::Beside,
+        },
         adapter_only: None,
         remote: arguments.remote,
     };
@@ -160,6 +173,7 @@ impl Arguments {
             ("--revision", self.revision.is_some()),
             ("--remote", self.remote),
             ("--vocab-only", self.vocab_only),
+            ("--mmproj", self.mmproj),
             ("--pre", self.pre.is_some()),
             ("--model-name", self.model_name.is_some() && !self.lora_only),
             ("--metadata", self.metadata.is_some() && !self.lora_only),

@@ -9,14 +9,26 @@ use crate::plan::Output;
 /// Ollama's limit.
 const MOST_NAME_BYTES: usize = 80;
 
-pub fn in_llama_cpp(model: &Model, output: &Output) -> String {
+pub fn in_llama_cpp(model: &Model, output: &Output, projector: Option<&Path>) -> String {
     let file = quoted(&output.files[0].path);
+    if let Some(projector) = projector {
+        let mode = match model.purpose() {
+            Purpose::Embedding => " --embeddings",
+            Purpose::Ranking => " --reranking",
+            _ => "",
+        };
+        return format!(
+            "llama-server -m {file} --mmproj {}{mode}",
+            quoted(projector)
+        );
+    }
     match model.purpose() {
         Purpose::Chat => format!("llama-cli -m {file}"),
         Purpose::Completion => format!("llama-completion -m {file} -p 'Once upon a time' -n 64"),
         Purpose::Embedding => format!("llama-embedding -m {file} -p 'A sentence.'"),
         Purpose::Ranking => format!("llama-server -m {file} --reranking"),
         Purpose::Adapter => format!("llama-cli -m BASE.gguf --lora {file}"),
+        Purpose::Projector => format!("llama-server -m MODEL.gguf --mmproj {file}"),
         Purpose::Vocabulary => format!("llama-tokenize -m {file} -p 'A sentence.'"),
     }
 }

@@ -15,14 +15,10 @@ const HEADING: &str = "For scripts written for convert_hf_to_gguf.py";
 const TAKES_A_VALUE: &str = "target-model-dir";
 
 /// Each flag of that program that this one lacks, and the way out.
-const LACKING: [(&str, &str); 10] = [
+const LACKING: [(&str, &str); 9] = [
     (
         "bigendian",
         "Leave it out, then swap the file's bytes with gguf-convert-endian, from Python's gguf package.",
-    ),
-    (
-        "mmproj",
-        "Leave it out to get the text model, and make the projector with convert_hf_to_gguf.py.",
     ),
     (
         "mtp",
@@ -101,10 +97,15 @@ pub fn usual_place(source: &Path, remote: bool) -> OutputName {
 /// In that program's layout and on its stream, which is where scripts look.
 pub fn print_supported_models(library: &Library) -> Result<()> {
     let families = library.families()?;
-    let classes = BTreeSet::from_iter(families.iter().flat_map(|family| &family.classes));
-    let list = String::from_iter(classes.iter().map(|class| format!("  - {class}\n")));
+    let [text, projectors] = [false, true].map(|is_projector| {
+        let listed = families
+            .iter()
+            .filter(|it| it.is_projector() == is_projector);
+        let classes = BTreeSet::from_iter(listed.flat_map(|family| &family.classes));
+        String::from_iter(classes.iter().map(|class| format!("\n  - {class}")))
+    });
     terminal::write_err(&format!(
-        "Supported models:\nTEXT models:\n{list}MMPROJ models:"
+        "Supported models:\nTEXT models:{text}\nMMPROJ models:{projectors}"
     ));
     Ok(())
 }

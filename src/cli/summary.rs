@@ -14,9 +14,9 @@ use super::terminal::Terminal;
 use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::gguf::TensorInfo;
-use crate::job::{OutputOptions, Produced, modelfile_path};
+use crate::job::{OutputOptions, Produced, modelfile_path, projector_path};
 use crate::model::size_label;
-use crate::plan::{Output, Plan};
+use crate::plan::Output;
 
 #[derive(Args, Clone, Copy)]
 pub struct Style {
@@ -37,12 +37,14 @@ pub fn show(
 ) -> Result<()> {
     let (seconds, dry_run) = (started.elapsed().as_secs_f64(), output_options.dry_run);
     let modelfile = |output| output_options.modelfile.then(|| modelfile_path(output));
+    let projectors = || produced.projector.iter().flat_map(|plan| &plan.outputs);
     if style.json {
         let outputs = produced.plan.outputs.iter();
         return terminal.print_json(&json!({
             "dry_run": dry_run,
             "seconds": seconds,
             "outputs": Vec::from_iter(outputs.map(|output| output_json(output, modelfile(output)))),
+            "projectors": Vec::from_iter(projectors().map(|output| output_json(output, None))),
             "checks": produced.findings,
         }));
     }
@@ -51,7 +53,8 @@ pub fn show(
     }
     let mut lines = Vec::new();
     let verb = if dry_run { "would write" } else { "wrote" };
-    for output in &produced.plan.outputs {
+    let main = (produced.plan.outputs.iter()).map(|it| (it, output_options.budget, modelfile(it)));
+    for (output, budget, modelfile) in main.chain(projectors().map(|it| (it, None, None))) {
         if dry_run || style.verbose {
             lines.extend(tensor_table(output.tensors()));
         }
@@ -63,8 +66,8 @@ pub fn show(
                 false => format!("{verb} {path}: {size}"),
             });
         }
-        lines.extend(contents(output, output_options.budget));
-        lines.extend(modelfile(output).map(|path| format!("{verb} {}", path.display())));
+        lines.extend(contents(output, budget));
+        lines.extend(modelfile.map(|path| format!("{verb} {}", path.display())));
     }
     match style.verbose {
         true => lines.extend(produced.findings.iter().map(finding_line)),
@@ -75,15 +78,13 @@ pub fn show(
         return Ok(());
     }
     // Not wrapped, so that they can be pasted.
-    terminal.print(
-        &match &commands(&produced.plan, output_options.modelfile)[..] {
-            [] => format!("done in {seconds:.1} s"),
-            commands => format!(
-                "done in {seconds:.1} s; to run it:\n  {}",
-                commands.join("\n  ")
-            ),
-        },
-    )
+    terminal.print(&match &commands(produced, output_options.modelfile)[..] {
+        [] => format!("done in {seconds:.1} s"),
+        commands => format!(
+            "done in {seconds:.1} s; to run it:\n  {}",
+            commands.join("\n  ")
+        ),
+    })
 }
 
 /// Nothing for a vocabulary.
@@ -105,12 +106,13 @@ fn contents(output: &Output, budget: Option<Budget>) -> Option<String> {
 }
 
 /// For the first output, if all of it was written.
-fn commands(plan: &Plan, has_modelfile: bool) -> Vec<String> {
-    let (model, output) = (&plan.model, &plan.outputs[0]);
+fn commands(produced: &Produced, has_modelfile: bool) -> Vec<String> {
+    let (model, output) = (&produced.plan.model, &produced.plan.outputs[0]);
     if !output.is_whole() {
         return Vec::new();
     }
-    let mut commands = vec![next_step::in_llama_cpp(model, output)];
+    let projector = (produced.projector.as_ref()).map(|plan| projector_path(plan, output.preset));
+    let mut commands = vec![next_step::in_llama_cpp(model, output, projector)];
     if has_modelfile {
         commands.extend(next_step::in_ollama(model, output));
     }

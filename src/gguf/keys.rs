@@ -61,3 +61,7 @@ pub mod tokenizer {
     pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
     pub const CHAT_TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
 }
+
+/// The values of `general.type` and `general.architecture` in a projector's file.
+pub const PROJECTOR_TYPE: &str = "mmproj";
+pub const PROJECTOR_ARCHITECTURE: &str = "clip";

@@ -41,6 +41,11 @@ impl Metadata {
         self.text(keys::ARCHITECTURE)
     }
 
+    /// Older projectors have no `general.type`.
+    pub fn is_projector(&self) -> bool {
+        self.architecture() == Some(keys::PROJECTOR_ARCHITECTURE)
+    }
+
     /// A key under the architecture's prefix, such as `block_count`.
     pub fn architecture_key(&self, suffix: &str) -> Option<&Value> {
         self.get(&format!("{}.{suffix}", self.architecture()?))

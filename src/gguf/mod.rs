@@ -3,6 +3,7 @@
 mod input;
 pub mod keys;
 mod metadata;
+mod names;
 mod reader;
 pub mod split;
 mod strings;
@@ -12,6 +13,7 @@ mod value;
 mod writer;
 
 pub use metadata::Metadata;
+pub use names::{OUTPUT, TOKEN_EMBEDDING, split_layer};
 pub use reader::{GgufFile, MAX_NAME_BYTES, MAX_RANK, MAX_ROW_LEN, MAX_TENSORS, open_seekable};
 pub use strings::Strings;
 pub use value::{Array, Value};

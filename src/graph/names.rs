@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display};
 
-pub const EMBEDDING: &str = "token_embd.weight";
-pub const HEAD: &str = "output.weight";
+use crate::gguf::split_layer;
+pub use crate::gguf::{OUTPUT as HEAD, TOKEN_EMBEDDING as EMBEDDING};
 
 /// A matrix: a whole tensor, or one of a stack.
 #[derive(Clone)]
@@ -51,5 +51,5 @@ impl Display for MatrixName {
 
 /// 7 for `blk.7.attn_q.weight`.
 pub fn layer_of(name: &str) -> Option<usize> {
-    name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
+    split_layer(name).map(|(layer, _)| layer as usize)
 }

@@ -139,6 +139,13 @@ impl Network {
 }
 
 fn graph_of(label: &str, metadata: &Metadata) -> Result<&'static Graph> {
+    if metadata.is_projector() {
+        return Err(Error::invalid(
+            label,
+            "it is a projector, which does not run by itself",
+            "Give the text model's file. llama.cpp runs the two together, with --mmproj.",
+        ));
+    }
     let name = metadata.architecture().unwrap_or("(none)");
     models::named(name).ok_or_else(|| unsupported(label, &format!("the architecture {name}")))
 }

@@ -6,6 +6,7 @@ use super::convert::{Conversion, convert_files};
 use super::modelfile::{self, OllamaBase};
 use super::naming::OutputName;
 use super::produce::{OutputOptions, Produced};
+use super::projector::ProjectorChoice;
 use super::source::{Opened, adapter_inputs, local_files, with_adapter_names};
 use super::{gguf_base, naming};
 use crate::arch::Library;
@@ -77,38 +78,39 @@ pub(super) fn export(
     let mut exported = Exported::of(&opened, &conversion.library, ty, vocabulary, reporter)?;
     conversion.authorship.apply(&mut exported.model.metadata);
     let name = PathBuf::from(name + "-LoRA.gguf");
-    let mut plan = output_options.plan(exported.model, &[preset], &name, reporter)?;
-    output_options.check_destinations(&plan, &inputs, reporter)?;
+    let plan = output_options.plan(exported.model, &[preset], &name, reporter)?;
+    let mut produced = Produced::of(plan);
+    output_options.check_destinations(&produced, &inputs, reporter)?;
+    let plan = &produced.plan;
     if plan.outputs.iter().any(|output| output.part_count > 1) {
         let cause = "llama.cpp reads an adapter from one file";
         return Err(Error::invalid("--lora-only", cause, "Do not split it."));
     }
     let mut text = None;
     if options.modelfile {
-        modelfile::refuse_unfit_base(&plan, &exported.base)?;
+        modelfile::refuse_unfit_base(plan, &exported.base)?;
         if !output_options.dry_run {
-            modelfile::check_destinations(&plan, &inputs)?;
+            modelfile::check_destinations(plan, &inputs)?;
         }
         let from = match (&options.ollama_base, &opened) {
             (Some(name), _) => OllamaBase::Named(name.clone()),
             (None, Opened::Gguf(base, _)) => OllamaBase::Files(base.paths().collect()),
-            (None, Opened::Files(_)) => write_base(conversion, &plan, output_options, reporter)?,
+            (None, Opened::Files(_)) => write_base(conversion, plan, output_options, reporter)?,
         };
         text = Some(modelfile::for_adapter(
-            &plan,
+            plan,
             &exported.base,
             &from,
             reporter,
         )?);
     }
-    let mut findings = Vec::new();
     if !output_options.dry_run {
-        findings = output_options.write(&mut plan, &*exported.storage, &inputs, reporter)?;
+        output_options.write(&mut produced, &*exported.storage, &inputs, reporter)?;
         if let Some(text) = text {
-            modelfile::write(&plan.outputs[0], &text)?;
+            modelfile::write(&produced.plan.outputs[0], &text)?;
         }
     }
-    Ok(Produced { plan, findings })
+    Ok(produced)
 }
 
 /// Converts the base model as it is, under its usual name, into the adapter's folder.
@@ -139,6 +141,7 @@ fn write_base(
         authorship: Default::default(),
         names_as_script: false,
         adapter_only: None,
+        projector: ProjectorChoice::LeftOut,
         ..*conversion
     };
     reporter.note(
@@ -177,9 +180,10 @@ impl<'a> Exported<'a> {
                     library,
                     vocab_only: false,
                     vocabulary,
+                    with_projector: false,
                 };
                 let (source, _) = SourceModel::open(files, &options, reporter)?;
-                let base = source.text(&Silent)?;
+                let base = source.main(&Silent)?;
                 let (factors, storage) = source.into_factors()?;
                 (base, factors, Box::new(storage))
             }

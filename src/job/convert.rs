@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::adapter_file::{self, AdapterOptions};
 use super::checks::{accept, check_structure};
 use super::produce::{OutputOptions, Produced};
+use super::projector::{self, ProjectorChoice};
 use super::source::{Source, adapter_inputs, is_on_hub, local_files, with_adapter_names};
 use super::{gguf_base, quantize, script_name};
 use crate::arch::Library;
@@ -12,10 +13,11 @@ use crate::error::Result;
 use crate::gguf::keys;
 use crate::model::{
     Authorship, Model, ModelName, SourceModel, SourceOptions, VocabularyOptions, size_label,
+    warn_of_lost_projector,
 };
 use crate::plan::{Plan, Preset, apply_overrides};
-use crate::report::{Reporter, Silent};
-use crate::source::{Factors, ModelFiles, OpenFiles, Repository, Storage};
+use crate::report::{Recorder, Reporter, Silent};
+use crate::source::{Adapters, Factors, ModelFiles, OpenFiles, Storage};
 use crate::verify::{self, Finding};
 use crate::vocab::SourceTokenizer;
 
@@ -27,6 +29,7 @@ pub struct Conversion {
     /// Choose the usual name as convert_hf_to_gguf.py does.
     pub names_as_script: bool,
     pub vocab_only: bool,
+    pub projector: ProjectorChoice,
     /// Write the adapter instead of the merged model.
     pub adapter_only: Option<AdapterOptions>,
     /// Store no weights from the Hub.
@@ -60,19 +63,13 @@ pub(super) fn convert_files(
     output_options: &OutputOptions,
     reporter: &dyn Reporter,
 ) -> Result<Produced> {
-    let options = SourceOptions {
-        library: &conversion.library,
-        vocab_only: conversion.vocab_only,
-        vocabulary: Some(conversion.vocabulary_options(output_options)),
-    };
-    let (mut source, tokenizer) = SourceModel::open(files, &options, reporter)?;
-    let job = Job {
+    let mut job = Job {
         files,
         conversion,
         output_options,
-        authorship: with_fitting_name(&conversion.authorship, &tokenizer, reporter),
+        authorship: conversion.authorship.clone(),
     };
-    let mut findings = job.check_tokenizer(&source, tokenizer, reporter)?;
+    let (mut source, findings) = job.open(reporter)?;
 
     let mut inputs = local_files(files.repository());
     inputs.extend(files.adapters().into_iter().flat_map(adapter_inputs));
@@ -94,14 +91,15 @@ pub(super) fn convert_files(
         Box::new(fetched)
     };
 
-    let mut plan = job.plan(&source, reporter)?;
+    let mut produced = job.plan(&source, reporter)?;
     drop(source);
-    output_options.check_destinations(&plan, &inputs, reporter)?;
-    findings.extend(job.check_structure(&plan, reporter)?);
+    output_options.check_destinations(&produced, &inputs, reporter)?;
+    let structure = job.check_structure(&produced.plan, reporter)?;
+    (produced.findings).splice(..0, findings.into_iter().chain(structure));
     if !output_options.dry_run {
-        findings.extend(output_options.write(&mut plan, &*weights, &inputs, reporter)?);
+        output_options.write(&mut produced, &*weights, &inputs, reporter)?;
     }
-    Ok(Produced { plan, findings })
+    Ok(produced)
 }
 
 /// What the steps of a conversion share.
@@ -112,18 +110,97 @@ struct Job<'a> {
     authorship: Authorship,
 }
 
-impl Job<'_> {
-    fn plan(&self, source: &SourceModel, reporter: &dyn Reporter) -> Result<Plan> {
-        let mut model = source.text(reporter)?;
-        self.authorship.apply(&mut model.metadata);
-        let mut usual_name = (self.conversion).usual_name(self.files.repository(), &model);
-        if let Some(adapters) = (self.files.adapters()).filter(|_| !self.conversion.vocab_only) {
-            gguf_base::add_factors(&mut model, Factors::default(), adapters, reporter)?;
-            usual_name = with_adapter_names(&usual_name, adapters.paths());
+impl<'a> Job<'a> {
+    /// Maps the source, and checks the text model's tokenizer.
+    fn open(&mut self, reporter: &'a dyn Reporter) -> Result<(SourceModel<'a>, Vec<Finding>)> {
+        let (conversion, library) = (self.conversion, &self.conversion.library);
+        if conversion.projector == ProjectorChoice::Alone {
+            let source = SourceModel::open_projector(self.files, library, reporter)?;
+            return Ok((source, Vec::new()));
         }
-        let presets = presets_for(&model, &self.output_options.presets);
-        self.output_options
-            .plan(model, &presets, &usual_name, reporter)
+        // Of the runs that each write one part, only the first writes the projector.
+        let part = self.output_options.plan_options.only_part;
+        let options = SourceOptions {
+            library,
+            vocab_only: conversion.vocab_only,
+            vocabulary: Some(conversion.vocabulary_options(self.output_options)),
+            with_projector: conversion.projector == ProjectorChoice::Beside
+                && !conversion.vocab_only
+                && part.is_none_or(|part| part.get() == 1),
+        };
+        let (source, tokenizer) = SourceModel::open(self.files, &options, reporter)?;
+        self.authorship = with_fitting_name(&self.authorship, &tokenizer, reporter);
+        let findings = self.check_tokenizer(&source, tokenizer, reporter)?;
+        Ok((source, findings))
+    }
+
+    fn plan(&self, source: &SourceModel, reporter: &dyn Reporter) -> Result<Produced> {
+        let mut model = source.main(reporter)?;
+        self.authorship.apply(&mut model.metadata);
+        let (asked, weight_count) = (&self.output_options.presets, model.weight_count());
+        let is_projector = model.metadata.is_projector();
+        let presets = match is_projector {
+            true => projector::presets_for(&model, asked),
+            false => presets_for(&model, asked),
+        };
+        if let Some(name) = projector::too_coarse(asked).filter(|_| is_projector) {
+            reporter.note(&format!(
+                "a projector stays in 16 bits rather than {name}; Q8_0 is the smallest type that \
+                 suits it"
+            ));
+        }
+        if let Some(adapters) = self.adapters().filter(|_| !is_projector) {
+            gguf_base::add_factors(&mut model, Factors::default(), adapters, reporter)?;
+        }
+        let name = self.usual_name(is_projector, weight_count);
+        let mut produced =
+            Produced::of(self.output_options.plan(model, &presets, &name, reporter)?);
+        if let Some(projector) = source.projector()? {
+            let added = self.add_projector(&mut produced, projector, reporter);
+            added.unwrap_or_else(|cause| warn_of_lost_projector(&cause, reporter));
+        }
+        Ok(produced)
+    }
+
+    fn add_projector(
+        &self,
+        produced: &mut Produced,
+        mut model: Model,
+        reporter: &dyn Reporter,
+    ) -> Result<()> {
+        self.authorship.apply(&mut model.metadata);
+        let name = self.usual_name(true, 0);
+        let (text, messages) = (&produced.plan, Recorder::default());
+        let plan = projector::plan_beside(text, model, &name, self.output_options, &messages)?;
+        produced.findings = self.check_structure(&plan, &messages)?;
+        produced.projector = Some(plan);
+        messages.replay(reporter);
+        Ok(())
+    }
+
+    fn adapters(&self) -> Option<&Adapters<'a>> {
+        (self.files.adapters()).filter(|_| !self.conversion.vocab_only)
+    }
+
+    /// An output's name without a type, should the user have given none. A projector's name has
+    /// no size of its own, so it is the same with and without its text model.
+    fn usual_name(&self, is_projector: bool, weight_count: u64) -> PathBuf {
+        let (conversion, name) = (self.conversion, ModelName::of(self.files.repository()));
+        let stem = if conversion.names_as_script {
+            let size = (!conversion.vocab_only && !is_projector).then(|| size_label(weight_count));
+            script_name::stem(&name.file_stem(0), &conversion.authorship.keys, size)
+        } else {
+            name.file_stem(if is_projector { 0 } else { weight_count })
+        };
+        let kind = if conversion.vocab_only { "-vocab" } else { "" };
+        let mut path = PathBuf::from(format!("{stem}{kind}.gguf"));
+        if let Some(adapters) = self.adapters() {
+            path = with_adapter_names(&path, adapters.paths());
+        }
+        match is_projector {
+            true => projector::named_after(&path),
+            false => path,
+        }
     }
 
     /// Tries the later steps on the headers alone, so that a slip does not cost a download. Only the
@@ -134,9 +211,9 @@ impl Job<'_> {
         inputs: &[PathBuf],
         reporter: &dyn Reporter,
     ) -> Result<()> {
-        let plan = self.plan(source, &Silent)?;
-        (self.output_options).check_destinations(&plan, inputs, reporter)?;
-        self.check_structure(&plan, &Silent).map(drop)
+        let produced = self.plan(source, &Silent)?;
+        (self.output_options).check_destinations(&produced, inputs, reporter)?;
+        self.check_structure(&produced.plan, &Silent).map(drop)
     }
 
     fn check_tokenizer(
@@ -148,7 +225,7 @@ impl Job<'_> {
         if !self.output_options.verify {
             return Ok(Vec::new());
         }
-        let mut keys = source.text(&Silent)?.metadata;
+        let mut keys = source.main(&Silent)?.metadata;
         self.authorship.apply(&mut keys);
         apply_overrides(
             &self.output_options.plan_options.key_overrides,
@@ -178,19 +255,6 @@ impl Conversion {
             forced_pre: self.forced_pre.as_deref(),
             key_overrides: Some(&output_options.plan_options.key_overrides),
         }
-    }
-
-    /// The output's name without a type, should the user have given none.
-    fn usual_name(&self, repository: &dyn Repository, model: &Model) -> PathBuf {
-        let (name, weight_count) = (ModelName::of(repository), model.weight_count());
-        let stem = if self.names_as_script {
-            let size = (!self.vocab_only).then(|| size_label(weight_count));
-            script_name::stem(&name.file_stem(0), &self.authorship.keys, size)
-        } else {
-            name.file_stem(weight_count)
-        };
-        let kind = if self.vocab_only { "-vocab" } else { "" };
-        format!("{stem}{kind}.gguf").into()
     }
 }
 

@@ -25,6 +25,13 @@ pub(super) fn merge(
     if adapters.is_empty() {
         return Ok(model);
     }
+    if model.metadata.is_projector() {
+        return Err(Error::invalid(
+            &model.label,
+            "an adapter cannot be merged into a projector's GGUF file",
+            "Merge it into the base model's folder or Hub id: --model BASE --lora ADAPTER --mmproj.",
+        ));
+    }
     let mut factors = Factors::default();
     if let Some(merged) = merge_into_blanks(&model, adapters, library, reporter)? {
         let whole;
@@ -142,7 +149,7 @@ fn merge_into_blanks(
     library: &Library,
     reporter: &dyn Reporter,
 ) -> Result<Option<MergedBlanks>> {
-    if let Purpose::Adapter | Purpose::Vocabulary = base.purpose() {
+    if let Purpose::Adapter | Purpose::Projector | Purpose::Vocabulary = base.purpose() {
         let remedy = "Name the model that the adapter was trained on.";
         return Err(Error::invalid(
             &base.label,

@@ -96,6 +96,20 @@ fn check_output(
     }
 }
 
+/// The same output name with and without `--mmproj` must not cost the text model.
+pub(super) fn check_projector(plan: &Plan) -> Result<()> {
+    for file in plan.files().filter(|_| plan.model.metadata.is_projector()) {
+        if open_existing(&file.path)?.is_some_and(|existing| !existing.metadata.is_projector()) {
+            return Err(Error::invalid(
+                file.path.display(),
+                "it exists, and is not a projector",
+                "Nothing was written. Choose another output name, or pass --force to replace the file.",
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// `--lora adapters/*` puts the second adapter where the output's folder goes, which would leave
 /// it out of the model.
 pub(super) fn refuse_unused_adapter(folder: &Path, inputs: &[PathBuf]) -> Result<()> {
@@ -147,7 +161,10 @@ fn open_existing(path: &Path) -> Result<Option<GgufFile>> {
 }
 
 fn kind(metadata: &Metadata) -> &str {
-    metadata.text(keys::TYPE).unwrap_or("model")
+    match metadata.is_projector() {
+        true => keys::PROJECTOR_TYPE,
+        false => metadata.text(keys::TYPE).unwrap_or("model"),
+    }
 }
 
 /// A projector or an adapter may carry its model's name, so the name cannot tell them apart.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::checks::{accept, reopen_output};
 use super::naming::OutputName;
-use super::{calibration, modelfile, overwrite, types_file};
+use super::{calibration, modelfile, overwrite, projector, types_file};
 use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::model::Model;
@@ -35,7 +35,24 @@ pub struct OutputOptions {
 
 pub struct Produced {
     pub plan: Plan,
+    /// The one that goes with a text model.
+    pub projector: Option<Plan>,
     pub findings: Vec<Finding>,
+}
+
+impl Produced {
+    /// Before anything is checked or written.
+    pub(super) fn of(plan: Plan) -> Self {
+        Self {
+            plan,
+            projector: None,
+            findings: Vec::new(),
+        }
+    }
+
+    pub fn plans(&self) -> impl Iterator<Item = &Plan> {
+        [&self.plan].into_iter().chain(&self.projector)
+    }
 }
 
 impl OutputOptions {
@@ -54,6 +71,7 @@ impl OutputOptions {
         let targets = name.targets(usual_name, presets, None);
         let plan = Plan::new(model, &targets, options, reporter)?;
         calibration::refuse_if_idle(&plan)?;
+        projector::refuse_unloadable(&plan)?;
         for output in &plan.outputs {
             output.report_fallbacks(reporter);
         }
@@ -63,10 +81,11 @@ impl OutputOptions {
     /// Refuses files that cannot be written as asked, or that would replace `inputs`. Makes room.
     pub(super) fn check_destinations(
         &self,
-        plan: &Plan,
+        produced: &Produced,
         inputs: &[PathBuf],
         reporter: &dyn Reporter,
     ) -> Result<()> {
+        let (plan, files) = (&produced.plan, || produced.plans().flat_map(Plan::files));
         if self.modelfile {
             modelfile::refuse_unfit(plan)?;
         }
@@ -77,11 +96,12 @@ impl OutputOptions {
             return Ok(());
         }
         let inputs = self.with_own_inputs(inputs);
-        for file in plan.files() {
+        for file in files() {
             pipeline::refuse_unsafe_destination(&file.path, &inputs)?;
         }
         if !self.force {
             overwrite::check_plan(plan, &inputs, None)?;
+            produced.plans().try_for_each(overwrite::check_projector)?;
         }
         if self.budget.is_some() {
             types_file::check_destination(plan, &inputs)?;
@@ -89,7 +109,7 @@ impl OutputOptions {
         if self.modelfile {
             modelfile::check_destinations(plan, &inputs)?;
         }
-        let sizes = plan.files().map(|file| (&*file.path, file.layout.file_len));
+        let sizes = files().map(|file| (&*file.path, file.layout.file_len));
         pipeline::make_room(sizes, reporter)
     }
 
@@ -107,52 +127,56 @@ impl OutputOptions {
     /// No file gets its name until all are written and have passed.
     pub(super) fn write(
         &self,
-        plan: &mut Plan,
+        produced: &mut Produced,
         storage: &dyn Storage,
         inputs: &[PathBuf],
         reporter: &dyn Reporter,
-    ) -> Result<Vec<Finding>> {
+    ) -> Result<()> {
         let budget = self.budget;
-        let calibration = calibration::prepare(plan, storage, self, reporter)?;
+        let calibration = calibration::prepare(&mut produced.plan, storage, self, reporter)?;
         if budget.is_some() {
             // Other types mean other sizes, and perhaps other parts.
-            self.check_destinations(plan, inputs, reporter)?;
+            self.check_destinations(produced, inputs, reporter)?;
         }
+        let plan = &produced.plan;
         let first_files = || plan.outputs.iter().map(|output| &*output.files[0].path);
         let _locks = pipeline::lock_split_outputs(first_files())?;
         if !self.force {
             let inputs = self.with_own_inputs(inputs);
             overwrite::check_plan(plan, &inputs, Some((storage, self.threads)))?;
         }
-        let writer = Writer::create(plan)?;
+        let writers: Vec<Writer> = (produced.plans().map(Writer::create)).collect::<Result<_>>()?;
         if let Some(calibration) = calibration {
-            calibration.run(&plan.model, &writer)?;
+            calibration.run(&plan.model, &writers[0])?;
         }
-        let pending = writer.finish(storage, self.threads, reporter)?;
-        let findings = self.check_written(plan, &pending, storage, reporter)?;
+        let pending = Writer::finish_all(writers, storage, self.threads, reporter)?;
+        let findings = self.check_written(produced, &pending, storage, reporter)?;
         PendingFile::commit_all(pending)?;
         pipeline::note_stale_files(first_files(), inputs, reporter);
         if budget.is_some() {
             types_file::save(plan, reporter)?;
         }
         if self.modelfile {
-            modelfile::save(plan, reporter)?;
+            modelfile::save(plan, produced.projector.as_ref(), reporter)?;
         }
-        Ok(findings)
+        produced.findings.extend(findings);
+        Ok(())
     }
 
-    /// `pending` is in the order of `Plan::files`.
+    /// `pending` is in the order of the plans' files.
     fn check_written(
         &self,
-        plan: &Plan,
+        produced: &Produced,
         mut pending: &[PendingFile],
         storage: &dyn Storage,
         reporter: &dyn Reporter,
     ) -> Result<Vec<Finding>> {
-        let (model, threads) = (&plan.model, self.threads);
-        let original = Some(Original { model, storage });
-        let mut findings = Vec::new();
-        for output in &plan.outputs {
+        let (mut findings, threads) = (Vec::new(), self.threads);
+        let outputs = produced
+            .plans()
+            .flat_map(|plan| (plan.outputs.iter()).map(|output| (&plan.model, output)));
+        for (model, output) in outputs {
+            let original = Some(Original { model, storage });
             let written = reopen_output(output, pending)?;
             pending = &pending[output.files.len()..];
             if self.verify && output.tensors().next().is_some() {

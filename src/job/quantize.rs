@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::checks::{accept, check_structure};
 use super::produce::{OutputOptions, Produced};
 use super::source::{Source, adapter_inputs, with_adapter_names};
-use super::{gguf_base, naming};
+use super::{gguf_base, naming, projector};
 use crate::arch::Library;
 use crate::error::Result;
 use crate::model::Model;
@@ -30,22 +30,28 @@ pub fn quantize(
         true => vec![usual_preset(&model)],
         false => output_options.presets.clone(),
     };
-    let mut plan = output_options.plan(model, &presets, &usual_name, reporter)?;
-    output_options.check_destinations(&plan, &inputs, reporter)?;
+    if let Some(name) = projector::too_coarse(&presets).filter(|_| model.metadata.is_projector()) {
+        reporter.warn(&format!(
+            "{} is a projector, which sees or hears much worse in {name}; Q8_0 is the smallest \
+             type that suits it",
+            input.display()
+        ));
+    }
+    let mut produced = Produced::of(output_options.plan(model, &presets, &usual_name, reporter)?);
+    output_options.check_destinations(&produced, &inputs, reporter)?;
 
-    let mut findings = Vec::new();
     if output_options.verify {
-        findings = check_structure(&plan, library)?;
+        let mut findings = check_structure(&produced.plan, library)?;
         // The input's own faults are passed on, as llama-quantize would, but not in silence.
         for finding in findings.iter_mut().filter(|f| f.outcome == Outcome::Failed) {
             finding.outcome = Outcome::Warned;
         }
-        findings = accept(findings, &input.display(), reporter)?;
+        produced.findings = accept(findings, &input.display(), reporter)?;
     }
     if !output_options.dry_run {
-        findings.extend(output_options.write(&mut plan, &gguf, &inputs, reporter)?);
+        output_options.write(&mut produced, &gguf, &inputs, reporter)?;
     }
-    Ok(Produced { plan, findings })
+    Ok(produced)
 }
 
 /// Its own 16-bit type, unless that would only widen tensors that are quantized already.

@@ -57,14 +57,15 @@ impl Runnable {
             library,
             vocab_only: false,
             vocabulary: Some(Default::default()),
+            with_projector: false,
         };
         let (mut source, _) = SourceModel::open(&files, &options, reporter)?;
-        let outline = source.text(&Silent)?;
+        let outline = source.main(&Silent)?;
         Network::require_graph(&outline.label, &outline.metadata)?;
         let prepared = prepare(&outline)?;
         let files = source.fetch_weights()?;
         let runnable = Self {
-            model: source.text(&Silent)?,
+            model: source.main(&Silent)?,
             inputs: files.paths().cloned().collect(),
             storage: Box::new(files),
         };

@@ -62,6 +62,7 @@ fn unsuitability(file: &GgufFile) -> Option<&str> {
                 .is_some_and(|ty| ty.is_quantized()));
     match file.metadata.text(keys::TYPE) {
         _ if part > 0 => Some("a later part"),
+        _ if file.metadata.is_projector() => Some(keys::PROJECTOR_TYPE),
         Some(kind) if kind != "model" => Some(kind),
         _ if is_quantized => Some("quantized"),
         _ if file.tensors.is_empty() && parts == 1 => Some("no tensors"),

@@ -49,9 +49,9 @@ pub fn verify(
 
     let mut findings = verify::check_structure(metadata, &shapes, library)?;
     findings.extend(verify::check_container(&file));
-    let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
     let is_adapter = metadata.text(keys::TYPE) == Some("adapter");
-    if !is_adapter {
+    if !is_adapter && !metadata.is_projector() {
+        let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
         findings.extend(verify::check_tokenizer(
             metadata,
             !shapes.is_empty(),
@@ -59,7 +59,6 @@ pub fn verify(
             text,
         ));
     }
-    drop(tokenizer);
     if shapes.is_empty() {
         return Ok(Verdict {
             findings,
@@ -69,6 +68,7 @@ pub fn verify(
 
     let read = |opened| match is_adapter {
         true => original_adapter(opened, library, path, reporter),
+        false if metadata.is_projector() => original_projector(opened, library, reporter),
         false => original_model(opened, library, reporter),
     };
     let source = opened.as_ref().map(read).transpose()?;
@@ -107,14 +107,28 @@ fn original_model<'a>(
         library,
         vocab_only: false,
         vocabulary: None,
+        with_projector: false,
     };
     let (mut source, _) = SourceModel::open(files, &options, reporter)?;
     let weights = source.fetch_weights()?;
-    let mut model = source.text(&Silent)?;
+    let mut model = source.main(&Silent)?;
     if let Some(adapters) = files.adapters() {
         gguf_base::add_factors(&mut model, Factors::default(), adapters, &Silent)?;
     }
     Ok((model, Box::new(weights)))
+}
+
+fn original_projector<'a>(
+    opened: &'a Opened<'a>,
+    library: &Library,
+    reporter: &'a dyn Reporter,
+) -> Result<Readable<'a>> {
+    let Opened::Files(files) = opened else {
+        return original_model(opened, library, reporter);
+    };
+    let mut source = SourceModel::open_projector(files, library, reporter)?;
+    let weights = source.fetch_weights()?;
+    Ok((source.main(&Silent)?, Box::new(weights)))
 }
 
 fn original_adapter<'a>(

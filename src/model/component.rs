@@ -53,6 +53,9 @@ impl Component {
             self.keys.architecture().unwrap_or_default(),
         );
         metadata.extend(general_keys(repository, weight_count, reporter)?);
+        if metadata.is_projector() {
+            metadata.set(keys::TYPE, keys::PROJECTOR_TYPE);
+        }
         metadata.extend(self.keys.clone());
         Ok(Model::from_checkpoint(
             repository.label(),

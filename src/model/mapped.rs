@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::projector_types::fixed_projector_type;
 use super::roles::is_quantizable;
 use crate::gguf::{Metadata, keys, split};
 use crate::quant::{self, TensorType};
@@ -35,8 +36,11 @@ impl Model {
         let plain_type = [TensorType::F32, TensorType::F16, TensorType::BF16]
             .into_iter()
             .max_by_key(|&ty| stored_weights(ty));
+        let is_projector = metadata.is_projector();
         let tensors = tensors.into_iter().map(|(name, data)| {
+            let fixed = fixed_projector_type(&name, data.shape()).filter(|_| is_projector);
             let own_type = match data.origin().map(|stored| stored.ty) {
+                _ if let Some(fixed) = fixed => fixed,
                 // The runtime wants norms, biases and the like in f32.
                 _ if !is_quantizable(&name, data.shape()) => TensorType::F32,
                 _ if let Some(lossless) = data.lossless_type() => lossless,

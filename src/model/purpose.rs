@@ -13,6 +13,7 @@ pub enum Purpose {
     Embedding,
     Ranking,
     Adapter,
+    Projector,
     Vocabulary,
 }
 
@@ -26,6 +27,8 @@ impl Model {
             || metadata.architecture() == Some("t5encoder");
         if metadata.text(keys::TYPE) == Some("adapter") {
             Purpose::Adapter
+        } else if metadata.is_projector() {
+            Purpose::Projector
         } else if self.tensors.is_empty() {
             Purpose::Vocabulary
         } else if pooling == Some(RANK_POOLING) {

@@ -69,9 +69,3 @@ pub fn is_quantizable(name: &str, shape: &[u64]) -> bool {
         && !matches!(name, "position_embd.weight" | "token_types.weight")
         && !NEVER_QUANTIZED.split(' ').any(|part| name.contains(part))
 }
-
-/// `blk.7.attn_q.weight` gives 7 and `attn_q.weight`.
-pub fn split_layer(name: &str) -> Option<(u64, &str)> {
-    let (layer, rest) = name.strip_prefix("blk.")?.split_once('.')?;
-    Some((layer.parse().ok()?, rest))
-}

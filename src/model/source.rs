@@ -2,12 +2,14 @@
 
 use super::component::Component;
 use super::mapped::Model;
+use super::projector::{self, warn_of_lost_projector};
 use super::text::{TextSource, VocabularyOptions};
-use crate::arch::{Converter, Library, Thoroughness};
-use crate::error::Result;
-use crate::report::Reporter;
+use crate::arch::{Converter, Library, ProjectorFile, Request, Thoroughness};
+use crate::error::{Error, Result};
+use crate::report::{Recorder, Reporter, Silent};
 use crate::source::{
-    Changes, Checkpoint, Config, Factors, ModelFiles, OpenFiles, Repository, Streamed, save,
+    Changes, Checkpoint, Config, Factors, ModelFiles, OpenFiles, Repository, Storage, Streamed,
+    save,
 };
 use crate::vocab::SourceTokenizer;
 
@@ -17,6 +19,8 @@ pub struct SourceOptions<'a> {
     pub vocab_only: bool,
     /// `None` leaves the vocabulary's keys out.
     pub vocabulary: Option<VocabularyOptions<'a>>,
+    /// Map the projector too, if the model has one.
+    pub with_projector: bool,
 }
 
 pub struct SourceModel<'a> {
@@ -26,7 +30,10 @@ pub struct SourceModel<'a> {
     checkpoint: Option<Checkpoint<'a>>,
     /// What adapters did to it.
     changes: Changes,
-    text: Component,
+    /// The text model, unless only the projector is wanted.
+    main: Component,
+    /// The one that goes with the text model.
+    projector: Option<Component>,
 }
 
 impl<'a> SourceModel<'a> {
@@ -41,16 +48,19 @@ impl<'a> SourceModel<'a> {
             save::refuse_ungathered_files(repository)?;
         }
         let config = Config::read(repository)?;
+        let projector_file = ProjectorFile::find(options.library, &config)?;
+        let request = Request {
+            vocab_only,
+            with_projector: options.with_projector,
+            projector_tensors: projector_file.iter().flat_map(|it| it.tensors()).collect(),
+        };
         let mut converter =
-            Converter::new(options.library, repository, &config, vocab_only, reporter)?;
+            Converter::new(options.library, repository, &config, &request, reporter)?;
         let open = || Checkpoint::open(repository, &config, reporter);
         let mut checkpoint = (!vocab_only).then(open).transpose()?;
         let (mut changes, mut embedding_rows) = (Changes::default(), None);
         if let Some(checkpoint) = &mut checkpoint {
-            save::unwrap(checkpoint, &converter.save_rules(), reporter)?;
-            if let Some(adapters) = files.adapters() {
-                changes = adapters.merge_into(checkpoint, &converter.base_model(), reporter)?;
-            }
+            changes = restore_and_merge(files, checkpoint, &converter, reporter)?;
             embedding_rows = converter.fit(repository, checkpoint, reporter)?;
         }
         let tokenizer = SourceTokenizer::open(repository)?;
@@ -61,19 +71,86 @@ impl<'a> SourceModel<'a> {
             tokenizer: &tokenizer,
             reporter,
         };
-        let source = Self {
-            text: text.component(converter, options.vocabulary)?,
+        let mut source = Self {
+            main: text.component(converter, options.vocabulary)?,
+            projector: None,
             repository,
             reporter,
             checkpoint,
             changes,
         };
+        if options.with_projector && (projector_file.is_some() || config.has_media()) {
+            let mapped = source.add_projector(projector_file, &config, &tokenizer);
+            mapped.unwrap_or_else(|cause| warn_of_lost_projector(&cause, reporter));
+        }
         Ok((source, tokenizer))
     }
 
+    /// As `open`, for the projector alone. The text model need not be one that converts.
+    pub fn open_projector(
+        files: &'a ModelFiles<'a>,
+        library: &Library,
+        reporter: &'a dyn Reporter,
+    ) -> Result<Self> {
+        let repository = files.repository();
+        save::refuse_ungathered_files(repository)?;
+        let config = Config::read(repository)?;
+        let file = ProjectorFile::find(library, &config)?;
+        let file = file.ok_or_else(|| projector::unknown(&config))?;
+        let converter = file.converter(repository, &config, reporter)?;
+        let mut checkpoint = Checkpoint::open(repository, &config, reporter)?;
+        // A save is recognized by its text model, so that both kinds of run read it alike.
+        let text = Converter::new(library, repository, &config, &Request::default(), &Silent);
+        let guide = text.as_ref().unwrap_or(&converter);
+        let changes = restore_and_merge(files, &mut checkpoint, guide, reporter)?;
+        if !file.has_weights_in(&checkpoint)? {
+            return Err(projector::not_saved(&checkpoint));
+        }
+        Ok(Self {
+            main: projector::component(converter, repository, &mut checkpoint, None, reporter)?,
+            projector: None,
+            repository,
+            reporter,
+            checkpoint: Some(checkpoint),
+            changes,
+        })
+    }
+
+    fn add_projector(
+        &mut self,
+        file: Option<ProjectorFile>,
+        config: &Config,
+        tokenizer: &SourceTokenizer,
+    ) -> Result<()> {
+        let file = file.ok_or_else(|| projector::unknown(config))?;
+        let checkpoint = self.checkpoint.as_mut().expect("the weights are wanted");
+        if !file.has_weights_in(checkpoint)? {
+            return Err(projector::not_saved(checkpoint));
+        }
+        // What is said of a projector matters only if it is written.
+        let (repository, messages) = (self.repository, Recorder::default());
+        let converter = file.converter(repository, config, &messages)?;
+        let mapped = projector::component(
+            converter,
+            repository,
+            checkpoint,
+            Some(tokenizer),
+            &messages,
+        )?;
+        self.projector = Some(mapped);
+        messages.replay(self.reporter);
+        Ok(())
+    }
+
     /// Until the weights have been fetched, streamed or sampled, it may hold a head that is tied.
-    pub fn text(&self, reporter: &dyn Reporter) -> Result<Model> {
-        self.text.model(self.repository, reporter)
+    pub fn main(&self, reporter: &dyn Reporter) -> Result<Model> {
+        self.main.model(self.repository, reporter)
+    }
+
+    /// The one that goes with the text model, if that was wanted and it converts.
+    pub fn projector(&self) -> Result<Option<Model>> {
+        let model = |projector: &Component| projector.model(self.repository, &Silent);
+        self.projector.as_ref().map(model).transpose()
     }
 
     /// Downloads the weights if need be, and makes the decisions that depend on their values.
@@ -84,34 +161,67 @@ impl<'a> SourceModel<'a> {
             .map(Checkpoint::fetch)
             .transpose()?;
         let files = files.unwrap_or_default();
-        (self.text).check_values(&files, Thoroughness::Whole, self.reporter)?;
+        self.check_values(&files, Thoroughness::Whole)?;
         Ok(files)
     }
 
     /// As `fetch_weights`, but weights on the Hub are read as they are needed, and never stored.
     pub fn stream_weights(&mut self) -> Result<Streamed<'a>> {
         let stream = self.stream(true);
-        (self.text).check_values(&stream, Thoroughness::Whole, self.reporter)?;
+        self.check_values(&stream, Thoroughness::Whole)?;
         Ok(stream)
     }
 
     /// Makes those decisions from samples, without a download.
     pub fn sample_weights(&mut self) -> Result<()> {
-        (self.checkpoint.iter()).try_for_each(|checkpoint| {
-            (self.text).check_values(checkpoint, Thoroughness::Sampled, self.reporter)
-        })
+        let checkpoint = self.checkpoint.take();
+        (checkpoint.iter()).try_for_each(|it| self.check_values(it, Thoroughness::Sampled))
+    }
+
+    fn check_values(&mut self, storage: &dyn Storage, thoroughness: Thoroughness) -> Result<()> {
+        (self.main).check_values(storage, thoroughness, self.reporter)?;
+        let Some(projector) = &mut self.projector else {
+            return Ok(());
+        };
+        match projector.check_values(storage, thoroughness, self.reporter) {
+            Err(cause @ (Error::Invalid { .. } | Error::Several(_))) => {
+                warn_of_lost_projector(&cause, self.reporter);
+                self.projector = None;
+                Ok(())
+            }
+            checked => checked,
+        }
     }
 
     /// What the adapters change, as factors, and where their values are read from.
     pub fn into_factors(mut self) -> Result<(Factors, Streamed<'a>)> {
         let storage = self.stream(false);
-        let factors = (self.changes).into_factors(&self.text.tensors, &storage, self.reporter)?;
+        let factors = (self.changes).into_factors(&self.main.tensors, &storage, self.reporter)?;
         Ok((factors, storage))
     }
 
     fn stream(&mut self, keeps_samples: bool) -> Streamed<'a> {
         let checkpoint = self.checkpoint.take().expect("the weights are wanted");
-        let sampled = self.text.tensors.values().filter(|_| keeps_samples);
-        Streamed::new(self.repository, checkpoint, sampled)
+        let components = [&self.main].into_iter().chain(&self.projector);
+        let tensors = components.flat_map(|component| component.tensors.values());
+        Streamed::new(
+            self.repository,
+            checkpoint,
+            tensors.filter(|_| keeps_samples),
+        )
+    }
+}
+
+/// Undoes what a trainer's save added, and merges the adapters.
+fn restore_and_merge<'a>(
+    files: &'a ModelFiles<'a>,
+    checkpoint: &mut Checkpoint<'a>,
+    converter: &Converter,
+    reporter: &dyn Reporter,
+) -> Result<Changes> {
+    save::unwrap(checkpoint, &converter.save_rules(), reporter)?;
+    match files.adapters() {
+        Some(adapters) => adapters.merge_into(checkpoint, &converter.base_model(), reporter),
+        None => Ok(Changes::default()),
     }
 }

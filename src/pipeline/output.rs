@@ -90,10 +90,10 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
 /// Runs `work` while the disk takes what it has written so far, so that little is left to wait
 /// for at the end. On success the files are on the disk.
 pub(super) fn while_flushing(
-    files: &[PendingFile],
+    files: &[&PendingFile],
     work: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let flush = || files.iter().try_for_each(PendingFile::flush);
+    let flush = || files.iter().try_for_each(|file| file.flush());
     let (working, done) = mpsc::channel::<()>();
     thread::scope(|scope| {
         let flusher = scope.spawn(move || {

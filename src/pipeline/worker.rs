@@ -1,5 +1,6 @@
 //! One thread's work: a range of rows, from the source to each file that holds it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::output::PendingFile;
@@ -20,6 +21,7 @@ pub struct Destination<'a> {
 }
 
 pub struct Job<'a> {
+    pub plan: &'a Plan,
     /// An index into the model's tensors.
     pub tensor: usize,
     pub expert: u64,
@@ -28,11 +30,20 @@ pub struct Job<'a> {
     pub destinations: &'a [Destination<'a>],
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    pub fn source(&self) -> &'a ModelTensor {
+        &self.plan.model.tensors[self.tensor]
+    }
+
     pub fn byte_len(&self) -> u64 {
         let len = self.weights.end - self.weights.start;
         (self.destinations.iter().map(|to| to.info.ty.bytes_for(len))).sum()
     }
+}
+
+/// Presets share many types, and each is encoded once. The result is sorted.
+pub fn distinct(types: impl Iterator<Item = TensorType>) -> Vec<TensorType> {
+    Vec::from_iter(BTreeSet::from_iter(types))
 }
 
 /// Divides one of a tensor's matrices among jobs of `step` weights.
@@ -43,7 +54,6 @@ pub fn row_ranges(expert: u64, matrix_len: u64, step: u64) -> impl Iterator<Item
 }
 
 pub struct Worker<'a> {
-    plan: &'a Plan,
     reader: Reader<'a>,
     reporter: &'a dyn Reporter,
     values: Vec<f32>,
@@ -52,9 +62,8 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(plan: &'a Plan, storage: &'a dyn Storage, reporter: &'a dyn Reporter) -> Self {
+    pub fn new(storage: &'a dyn Storage, reporter: &'a dyn Reporter) -> Self {
         Self {
-            plan,
             reader: Reader::new(storage),
             reporter,
             values: Vec::new(),
@@ -63,27 +72,19 @@ impl<'a> Worker<'a> {
     }
 
     pub fn run(&mut self, job: &Job) -> Result<()> {
-        let tensor = &self.plan.model.tensors[job.tensor];
-        let importance = self.plan.importance(job.tensor, job.expert)?;
+        let importance = job.plan.importance(job.tensor, job.expert)?;
         let Range { start, end } = job.weights;
-        // Presets share many types, and each is encoded once.
-        let mut types: Vec<TensorType> = job.destinations.iter().map(|to| to.info.ty).collect();
-        types.sort();
-        types.dedup();
+        let types = distinct(job.destinations.iter().map(|to| to.info.ty));
         self.encoded
             .resize_with(self.encoded.len().max(types.len()), Vec::new);
         for (ty, bytes) in types.iter().zip(&mut self.encoded) {
             bytes.resize(ty.bytes_for(end - start) as usize, 0);
         }
 
-        let row_len = tensor.data.row_len();
-        let step = BATCH_LEN.next_multiple_of(row_len);
-        let encode = |ty, values: &[f32], out: &mut [u8]| {
-            quant::encode(ty, values, row_len as usize, importance.as_deref(), out)
-        };
+        let step = BATCH_LEN.next_multiple_of(job.source().data.row_len());
         for first in (start..end).step_by(step as usize) {
             let batch = first..end.min(first + step);
-            self.encode_batch(tensor, batch, start, &types, encode)?;
+            self.encode_batch(job, batch, &types, importance.as_deref())?;
         }
 
         for Destination { file, info } in job.destinations {
@@ -96,12 +97,12 @@ impl<'a> Worker<'a> {
 
     fn encode_batch(
         &mut self,
-        tensor: &ModelTensor,
+        job: &Job,
         batch: Range<u64>,
-        job_start: u64,
         types: &[TensorType],
-        encode: impl Fn(TensorType, &[f32], &mut [u8]) -> Result<(), CodecError>,
+        importance: Option<&[f32]>,
     ) -> Result<()> {
+        let (tensor, job_start) = (job.source(), job.weights.start);
         let count = (batch.end - batch.start) as usize;
         let place = |ty: TensorType| {
             ty.bytes_for(batch.start - job_start) as usize
@@ -116,7 +117,7 @@ impl<'a> Worker<'a> {
             // A type that cannot be decoded is copied unseen; planning lets it become nothing else.
             let decoded = quant::decode(stored.ty, bytes, &mut self.values).is_ok();
             if decoded && !quant::all_finite(&self.values) {
-                return Err(self.refusal(tensor, batch.start, stored.ty, CodecError::NotFinite));
+                return Err(self.refusal(job, batch.start, stored.ty, CodecError::NotFinite));
             }
         } else {
             self.reader
@@ -128,54 +129,48 @@ impl<'a> Worker<'a> {
             .filter(|(slot, _)| Some(*slot) != copied)
         {
             let out = &mut self.encoded[slot][place(ty)];
-            encode(ty, &self.values, out)
-                .map_err(|error| self.refusal(tensor, batch.start, ty, error))?;
+            let row_len = tensor.data.row_len() as usize;
+            quant::encode(ty, &self.values, row_len, importance, out)
+                .map_err(|error| self.refusal(job, batch.start, ty, error))?;
         }
         Ok(())
     }
 
     /// `self.values` holds the batch from `start` on.
-    fn refusal(
-        &self,
-        tensor: &ModelTensor,
-        start: u64,
-        ty: TensorType,
-        error: CodecError,
-    ) -> Error {
+    fn refusal(&self, job: &Job, start: u64, ty: TensorType, error: CodecError) -> Error {
         let by_magnitude = |a: &(u64, &f32), b: &(u64, &f32)| a.1.abs().total_cmp(&b.1.abs());
         let (position, value) = (start..)
             .zip(&self.values)
             .max_by(by_magnitude)
             .unwrap_or((0, &0.0));
+        let (tensor, model) = (job.source(), &job.plan.model);
         let name = &tensor.name;
         let subject = match tensor.data.origin_of(position) {
             Some(stored) if stored.name == *name => self.reader.describe(stored),
             Some(stored) => format!("{} ({name})", self.reader.describe(stored)),
-            None => format!("{}: tensor {name}", self.plan.model.label),
+            None => format!("{}: tensor {name}", model.label),
         };
-        match error {
-            CodecError::NotFinite => Error::invalid(
-                subject,
-                if value.is_nan() {
-                    "it holds NaN"
-                } else {
-                    "it holds infinity"
-                },
+        let (cause, remedy) = match error {
+            CodecError::NotFinite => (
+                format!(
+                    "it holds {}",
+                    if value.is_nan() { "NaN" } else { "infinity" }
+                ),
                 "The weights are damaged. Download them again, or use an earlier checkpoint.",
             ),
-            CodecError::Overflow => Error::invalid(
-                subject,
+            CodecError::Overflow => (
                 format!("the value {value:e} is past the range of {ty}"),
                 match ty {
                     TensorType::BF16 => "Use the type f32.",
                     _ => "Use the type bf16, which has the range of f32.",
                 },
             ),
-            CodecError::Unsupported => Error::invalid(
-                subject,
-                format!("{ty} cannot be encoded"),
-                "Choose another type.",
-            ),
-        }
+            CodecError::Unsupported => (format!("{ty} cannot be encoded"), "Choose another type."),
+        };
+        let other_way = match model.metadata.is_projector() {
+            true => " The text model converts without it, with --no-mmproj.",
+            false => "",
+        };
+        Error::invalid(subject, cause, format!("{remedy}{other_way}"))
     }
 }

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
 use super::output::{self, PendingFile};
-use super::worker::{Destination, Job, Worker, row_ranges};
+use super::worker::{Destination, Job, Worker, distinct, row_ranges};
 use crate::error::Result;
 use crate::gguf::TensorInfo;
 use crate::parallel;
@@ -50,10 +50,7 @@ impl<'a> Writer<'a> {
 
     /// The types that one of the model's tensors is wanted in, each once.
     pub fn types(&self, tensor: usize) -> Vec<TensorType> {
-        let mut types = Vec::from_iter(self.places[tensor].iter().map(|(_, info)| info.ty));
-        types.sort();
-        types.dedup();
-        types
+        distinct(self.places[tensor].iter().map(|(_, info)| info.ty))
     }
 
     /// Takes the finished blocks of a tensor's weights from the flat position `start` on.
@@ -66,41 +63,56 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Encodes and writes each tensor that it has not been handed whole.
-    pub fn finish(
-        self,
+    /// Encodes and writes each tensor that the writers have not been handed whole. They share one
+    /// pass over the source. Returns the files of all of them, in their order.
+    pub fn finish_all(
+        writers: Vec<Self>,
         storage: &dyn Storage,
         threads: NonZeroUsize,
         reporter: &dyn Reporter,
     ) -> Result<Vec<PendingFile>> {
-        let (plan, files) = (self.plan, self.files);
-        let received = self.received.into_inner().expect("no holder panics");
-        let remaining = |(tensor, places): (usize, &Vec<(usize, &'a TensorInfo)>)| {
-            let len = plan.model.tensors[tensor].data.len();
-            let is_open = |ty: TensorType| received.get(&(tensor, ty)) != Some(&ty.bytes_for(len));
-            let places = places.iter().filter(|(_, info)| is_open(info.ty));
-            Vec::from_iter(places.map(|&(file, info)| Destination {
-                file: &files[file],
-                info,
-            }))
-        };
-        let destinations = Vec::from_iter(self.places.iter().enumerate().map(remaining));
-        let jobs = jobs(plan, &destinations);
+        let destinations = Vec::from_iter(writers.iter().map(Self::remaining));
+        let each = writers.iter().zip(&destinations);
+        let mut jobs = Vec::from_iter(each.flat_map(|(writer, to)| jobs(writer.plan, to)));
+        // In the order of the source's bytes, so that a stream need not go back.
+        jobs.sort_by_cached_key(|job| job.source().data.source_order(job.weights.start));
 
         reporter.start("writing", jobs.iter().map(Job::byte_len).sum());
-        let new_worker = || Worker::new(plan, storage, reporter);
+        let files = Vec::from_iter(writers.iter().flat_map(|writer| &writer.files));
         let result = output::while_flushing(&files, || {
-            parallel::for_each(threads, &jobs, new_worker, Worker::run)?;
+            parallel::for_each(
+                threads,
+                &jobs,
+                || Worker::new(storage, reporter),
+                Worker::run,
+            )?;
             storage.finish_reading()
         });
         reporter.finish();
-        result.map(|()| files)
+        result?;
+        Ok(writers.into_iter().flat_map(|it| it.files).collect())
+    }
+
+    /// For each of the model's tensors, the places that still lack it.
+    fn remaining(&self) -> Vec<Vec<Destination<'_>>> {
+        let received = self.received.lock().expect("no holder panics");
+        let mut remaining = Vec::new();
+        for (tensor, places) in self.places.iter().enumerate() {
+            let len = self.plan.model.tensors[tensor].data.len();
+            let is_open = |ty: TensorType| received.get(&(tensor, ty)) != Some(&ty.bytes_for(len));
+            let places = places.iter().filter(|(_, info)| is_open(info.ty));
+            remaining.push(Vec::from_iter(places.map(|&(file, info)| Destination {
+                file: &self.files[file],
+                info,
+            })));
+        }
+        remaining
     }
 }
 
-/// In the order of the source's bytes, so that a stream need not go back. A job stays within one
-/// matrix, since each expert has its own importance and its own place in the source.
-fn jobs<'a>(plan: &Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
+/// A job stays within one matrix, since each expert has its own importance and its own place in the
+/// source.
+fn jobs<'a>(plan: &'a Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
     let mut jobs = Vec::new();
     for (index, (tensor, destinations)) in plan.model.tensors.iter().zip(destinations).enumerate() {
         if destinations.is_empty() || tensor.data.len() == 0 {
@@ -116,6 +128,7 @@ fn jobs<'a>(plan: &Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
         let step = JOB_LEN.next_multiple_of(tensor.data.row_len());
         for expert in 0..matrices {
             jobs.extend(row_ranges(expert, matrix_len, step).map(|weights| Job {
+                plan,
                 tensor: index,
                 expert,
                 weights,
@@ -123,8 +136,5 @@ fn jobs<'a>(plan: &Plan, destinations: &'a [Vec<Destination>]) -> Vec<Job<'a>> {
             }));
         }
     }
-    jobs.sort_by_cached_key(|job| {
-        (plan.model.tensors[job.tensor].data).source_order(job.weights.start)
-    });
     jobs
 }

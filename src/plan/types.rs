@@ -8,7 +8,7 @@ use super::conditions::{Place, Traits};
 use super::preset::Preset;
 use crate::arch::OUTPUT;
 use crate::error::abridged;
-use crate::model::{Model, ModelTensor, Role, is_quantizable, split_layer};
+use crate::model::{Model, ModelTensor, Role, fixed_projector_type, is_quantizable, split_layer};
 use crate::quant::TensorType::{self, *};
 use crate::report::Reporter;
 
@@ -48,8 +48,12 @@ pub fn choose(
         value_count: roles().filter(|&role| role == Role::AttnV).count() as u64,
         seen: HashMap::new(),
     };
+    let is_projector = model.metadata.is_projector();
     let choices = model.tensors.iter().map(|tensor| {
-        let wanted = chooser.wanted_type(tensor).unwrap_or(tensor.own_type);
+        let is_fixed =
+            is_projector && fixed_projector_type(&tensor.name, tensor.data.shape()).is_some();
+        let chosen = (!is_fixed).then(|| chooser.wanted_type(tensor));
+        let wanted = chosen.flatten().unwrap_or(tensor.own_type);
         let ty = fitting_type(wanted, tensor.data.row_len());
         let fell_back = ty != wanted;
         Choice { ty, fell_back }

@@ -92,6 +92,10 @@ fn same(found: &Value, wanted: &Value) -> bool {
         {
             by_layer.iter().all(|value| same(&value, one))
         }
+        (Value::Array(found), Value::Array(wanted)) => {
+            found.len() == wanted.len()
+                && (found.iter().zip(wanted.iter())).all(|(a, b)| same(&a, &b))
+        }
         (Value::F32(a), Value::F32(b)) => (a - b).abs() <= 1e-5 * b.abs(),
         _ => found == wanted || found.as_u64().is_some_and(|n| Some(n) == wanted.as_u64()),
     }

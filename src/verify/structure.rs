@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexSet;
 
 use super::{Finding, Objections, Outcome, Shapes, findings, loadable, squeezed};
-use crate::arch::{Expectation, Library};
+use crate::arch::{Expectation, Library, projector_types};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
 use crate::model::split_layer;
@@ -38,7 +38,8 @@ pub fn check_structure(
     if tensors.is_empty() {
         return alone(Outcome::NotChecked, "the file has no tensors".into());
     }
-    if let Some(kind) = metadata.text(keys::TYPE).filter(|&kind| kind != "model") {
+    let is_other = |&kind: &&str| kind != "model" && !metadata.is_projector();
+    if let Some(kind) = metadata.text(keys::TYPE).filter(is_other) {
         return alone(
             Outcome::NotChecked,
             format!("the file is of the type {kind}, not a model"),
@@ -56,7 +57,11 @@ pub fn check_structure(
         .iter()
         .map(|expected| Faults::find(expected, metadata, tensors));
     let faults = judged.min_by_key(Faults::distance);
-    let undescribed = faults.is_none().then_some(architecture);
+    let described = match metadata.is_projector() {
+        true => format!("the projector {}", projector_types(metadata).join(" with ")),
+        false => architecture.into(),
+    };
+    let undescribed = faults.is_none().then_some(&described);
     let faults = faults.unwrap_or_default();
 
     let mut missing_keys = IndexSet::<String>::from_iter(faults.missing_keys);
@@ -82,10 +87,7 @@ pub fn check_structure(
         "no architecture file describes",
         &faults.unknown,
     );
-    let passed = format!(
-        "{} tensors and their keys fit {architecture}",
-        tensors.len()
-    );
+    let passed = format!("{} tensors and their keys fit {described}", tensors.len());
     Ok(objections.into_findings(CHECK, passed))
 }
 

@@ -23,6 +23,7 @@ type TensorNames<'a> = &'a dyn Fn() -> Option<Vec<String>>;
 pub fn choose(
     library: &Library,
     config: &Config,
+    scope: Scope,
     tensor_names: TensorNames,
     reporter: &dyn Reporter,
 ) -> Result<(Architecture, Scope)> {
@@ -30,7 +31,7 @@ pub fn choose(
         library,
         config,
         class: Class::parse(config.class().unwrap_or_default()),
-        scope: Scope::of(config),
+        scope,
         tensor_names: LazyCell::new(tensor_names),
         reporter,
     };
@@ -211,7 +212,9 @@ impl<'a> Chooser<'a> {
             file.drop.entry((*part).into()).or_default();
         }
         file.base_prefix.get_or_insert(TEXT_MODEL_PREFIX.into());
+        let is_text_only = self.scope.get("is_text_only") == Some(&true.into());
         match default_type {
+            Some(_) if !is_text_only => {}
             Some(_) => (self.reporter)
                 .note("converting the text model; the parts for images and sound are left out"),
             None => self.reporter.warn(&format!(

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{self, Path, PathBuf};
 
+use super::projector::projector_path;
 use crate::error::{Error, Result};
 use crate::gguf::{Metadata, keys};
 use crate::model::{Model, Purpose};
@@ -112,11 +113,24 @@ pub(super) fn check_destinations(plan: &Plan, inputs: &[PathBuf]) -> Result<()> 
     Ok(())
 }
 
-pub(super) fn save(plan: &Plan, reporter: &dyn Reporter) -> Result<()> {
+pub(super) fn save(plan: &Plan, projector: Option<&Plan>, reporter: &dyn Reporter) -> Result<()> {
     let settings = settings(&plan.model, &plan.outputs, reporter);
+    // Naming a projector that Ollama cannot load would cost the text model too.
+    let obstacle = projector.and_then(|it| support::projector_obstacle(&plan.model, &it.model));
+    if let Some(cause) = &obstacle {
+        reporter.warn(&format!(
+            "Ollama 0.24 {cause}, so the Modelfile names the projector only in a comment. For a \
+             later release, take the # off that line"
+        ));
+    }
+    let comment = if obstacle.is_some() { "# " } else { "" };
     plan.outputs.iter().try_for_each(|output| {
-        let from = reference(&output.files[0].path, 1, output)?;
-        write(output, &format!("FROM {from}\n{settings}"))
+        let mut from = format!("FROM {}\n", reference(&output.files[0].path, 1, output)?);
+        if let Some(projector) = projector {
+            let file = reference(projector_path(projector, output.preset), 1, output)?;
+            from += &format!("{comment}FROM {file}\n");
+        }
+        write(output, &(from + &settings))
     })
 }
 

@@ -1,6 +1,7 @@
 //! What Ollama can run. Release 0.24 has an engine of its own for some architectures, and an
 //! older copy of llama.cpp for the rest. Later releases run llama.cpp's server for all of them.
 
+use crate::arch::projector_types;
 use crate::gguf::Value;
 use crate::model::{Model, Purpose};
 use crate::plan::Output;
@@ -14,6 +15,9 @@ const ON_ITS_OWN_ENGINE: &str = "bert deepseek2 gemma3 gemma3n gemma4 gpt-oss lf
 const EMBEDDERS_ON_ITS_ENGINE: &str = "bert gemma3 nomic-bert qwen3";
 /// What its copy of llama.cpp lacks.
 const NEWER_THAN_ITS_LLAMA_CPP: &str = "cohere2moe gemma4 modern-bert qwen35 qwen35moe";
+/// The projectors for pictures that its copy of llama.cpp has.
+const ITS_PROJECTORS: &str = "cogvlm gemma3 glm4v idefics3 internvl janus_pro kimivl lfm2 \
+    lightonocr llama4 mlp pixtral qwen2.5vl_merger qwen2vl_merger qwen3vl_merger";
 const NEWER_TYPES: [TensorType; 2] = [TensorType::NVFP4, TensorType::Q1_0];
 
 fn is_among(model: &Model, architectures: &str) -> bool {
@@ -32,7 +36,7 @@ pub fn obstacle(model: &Model) -> Option<&'static str> {
     let pooling = model.metadata.architecture_key("pooling_type");
     let is_pooled = pooling.and_then(Value::as_u64) > Some(0);
     Some(match model.purpose() {
-        Purpose::Adapter | Purpose::Vocabulary => "it is not a whole model",
+        Purpose::Adapter | Purpose::Projector | Purpose::Vocabulary => "it is not a whole model",
         Purpose::Ranking => "Ollama does not run rerankers",
         _ if is_among(model, "t5") => "Ollama does not run encoder-decoder models such as T5",
         Purpose::Embedding if !is_pooled => "Ollama embeds only with a pooling type",
@@ -91,6 +95,17 @@ fn unsupported_variant(model: &Model) -> Option<String> {
         _ => return None,
     };
     Some(format!("{} {variant}", model.metadata.architecture()?))
+}
+
+/// Why 0.24 cannot load the two together. Given a projector, it always runs its copy of llama.cpp.
+pub fn projector_obstacle(text: &Model, projector: &Model) -> Option<String> {
+    let is_known = |name: &&str| ITS_PROJECTORS.split(' ').any(|known| known == *name);
+    if is_among(text, NEWER_THAN_ITS_LLAMA_CPP) {
+        let name = text.metadata.architecture().unwrap_or_default();
+        return Some(format!("cannot run {name} with a projector file"));
+    }
+    let unknown = (projector_types(&projector.metadata).into_iter()).find(|name| !is_known(name));
+    unknown.map(|name| format!("cannot run a projector of the type {name}"))
 }
 
 pub fn adapter_warning(base: &Model) -> Option<String> {

@@ -16,6 +16,10 @@ use crate::source::{OpenFiles, Reader, Storage, Tensor};
 pub const USE_THE_FOLDER: &str =
     "Merge it into the base model's folder or Hub id instead: --model BASE --lora ADAPTER.";
 
+/// llama.cpp applies no adapter to a projector.
+pub(super) const TOWER_ADVICE: &str = "If they belong to a vision or audio tower, merge them into \
+    the projector with --model BASE --lora ADAPTER --mmproj";
+
 #[derive(Default)]
 pub struct Changes {
     pub(super) label: String,
@@ -81,8 +85,8 @@ impl Changes {
         }
         if !unused.is_empty() {
             unused.sort_by(|_, one, _, other| one.module.cmp(&other.module));
-            reporter.note(&format!(
-                "the model's GGUF has no {}, so their factors are left out",
+            reporter.warn(&format!(
+                "the model's GGUF has no {}, so their factors are left out. {TOWER_ADVICE}",
                 abridged(unused.values().map(|update| &update.module))
             ));
         }

@@ -12,7 +12,7 @@ use crate::source::{OpenFiles, ShapeError, Tensor};
 
 pub const MERGE_INSTEAD: &str = "Leave out --lora-only, to merge the adapter into the model.";
 /// The runtime looks up a token's row in its `lora_a`, so its factors are the other way round.
-pub const EMBEDDING: &str = "token_embd.weight";
+pub const EMBEDDING: &str = crate::gguf::TOKEN_EMBEDDING;
 /// The tensors that llama.cpp applies an adapter to. It loads factors for others, and ignores them.
 const ADAPTABLE: &str = "token_embd output attn_q attn_k attn_v attn_qkv attn_output attn_o \
     attn_gate cross_attn_q cross_attn_k cross_attn_v cross_attn_o ffn_gate ffn_up ffn_down \

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Adapter;
+use super::changes::TOWER_ADVICE;
 use super::expert_weights::ExpertWeights;
 use super::experts::{experts_of, spread};
 use super::names::Names;
@@ -88,8 +89,8 @@ impl<'a> Adapter<'a> {
         save::note_critics(&critics, reporter);
         if !left_out.is_empty() {
             let names = abridged(left_out);
-            reporter.note(&format!(
-                "{names} are left out, as the GGUF base lacks that part"
+            reporter.warn(&format!(
+                "{names} are left out, as the GGUF base lacks that part. {TOWER_ADVICE}"
             ));
         }
         Ok(weights)

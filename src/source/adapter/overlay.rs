@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Adapters;
 use crate::error::{Error, Result, abridged};
 use crate::report::Reporter;
-use crate::source::Repository;
+use crate::source::{Repository, processor};
 
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const TEMPLATE_AS_JSON: &str = "chat_template.json";
@@ -22,6 +22,8 @@ enum Group {
     SpecialTokens,
     Templates,
     Generation,
+    Processor,
+    Preprocessor,
     /// What sentence-transformers puts around a model.
     Modules,
 }
@@ -37,6 +39,8 @@ impl Group {
             "chat_template.jinja" | TEMPLATE_AS_JSON => Self::Templates,
             _ if name.starts_with("additional_chat_templates/") => Self::Templates,
             "generation_config.json" => Self::Generation,
+            processor::NESTED => Self::Processor,
+            processor::PLAIN => Self::Preprocessor,
             MODULES | "config_sentence_transformers.json" => Self::Modules,
             "sentence_bert_config.json" => Self::Modules,
             _ if is_in_a_module(name) => Self::Modules,
@@ -99,6 +103,9 @@ impl<'a> Overlay<'a> {
         }
         if taken.contains(&Group::Settings) {
             taken.push(Group::SpecialTokens);
+        }
+        if taken.contains(&Group::Preprocessor) {
+            taken.push(Group::Processor);
         }
         if has_template_in_settings(own)? {
             taken.push(Group::Templates);

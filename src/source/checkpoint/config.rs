@@ -65,6 +65,12 @@ impl Config {
         text_of(&self.settings, "model_type")
     }
 
+    /// Whether it describes a tower for pictures or sound.
+    pub fn has_media(&self) -> bool {
+        let is_stated = |name: &&str| self.settings.get(*name).is_some_and(Value::is_object);
+        ["vision_config", "audio_config"].iter().any(is_stated)
+    }
+
     /// Whether the model's own Python files define a class of this name.
     pub fn has_own_code_for(&self, class: &str) -> bool {
         let paths = self.settings.get("auto_map").and_then(Value::as_object);

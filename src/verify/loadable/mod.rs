@@ -5,6 +5,7 @@ mod assertions;
 mod container;
 mod hyperparameters;
 mod older_builds;
+mod projector;
 mod shapes;
 
 pub use container::check_container;
@@ -21,7 +22,7 @@ const COMMON_KEYS: [&str; 3] = ["block_count", "context_length", "embedding_leng
 /// The keys that llama.cpp cannot do without, beyond those that an architecture file shows.
 pub fn required_keys(architecture: &str) -> impl Iterator<Item = String> {
     let (common, own): (&[&str], &[&str]) = match architecture {
-        // A projector, from before `general.type` said so.
+        // A projector's keys depend on its towers.
         "clip" => (&[], &[]),
         "cohere2" | "granite" | "granitemoe" => (&COMMON_KEYS, &["logit_scale"]),
         "cohere2moe" => (&COMMON_KEYS, &["logit_scale", "leading_dense_block_count"]),
@@ -43,10 +44,14 @@ pub fn check_keys(
 ) -> Vec<String> {
     let architecture = metadata.architecture().unwrap_or_default();
     // An architecture that is not known here may give the same keys other meanings.
-    let is_modelled = has_graph(architecture);
+    let is_modelled = has_graph(architecture) || metadata.is_projector();
     let unreadable = unreadable_keys(metadata, is_modelled);
     objections.add(Outcome::Failed, "bad key:", &unreadable);
     if !unreadable.is_empty() {
+        return Vec::new();
+    }
+    if metadata.is_projector() {
+        projector::check_projector_keys(metadata, tensors, objections);
         return Vec::new();
     }
     let hyperparameters = Hyperparameters::of(metadata);

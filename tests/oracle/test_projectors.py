@@ -1,0 +1,56 @@
+"""Each projector's file, judged by llama.cpp's embedding against transformers'."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+from judges import MAX_EMBEDDING_ERROR, ROOT, convert
+from projector_cases import all_projector_cases
+
+CASES = all_projector_cases()
+FAMILIES = sorted({case.split("-")[0] for case in CASES})
+
+
+def convert_both(folder, *options):
+    """The text file and its projector."""
+    done = convert("--model", folder, folder / "text.gguf", "--json", *options)
+    projectors = json.loads(done.stdout)["projectors"]
+    assert projectors, done.stderr
+    return folder / "text.gguf", Path(projectors[0]["files"][0]["path"])
+
+
+def test_every_projector_has_a_case():
+    paths = ROOT.glob("arch/projectors/*.toml")
+    files = {path.stem: tomllib.loads(path.read_text()) for path in paths}
+    proven = {name for name, file in files.items() if "classes" in file and "unproven" not in file}
+    assert proven == set(FAMILIES)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_embedding_matches(case, tmp_path):
+    wanted = CASES[case].build(tmp_path)
+    text, projector = convert_both(tmp_path, "--outtype", "f32")
+    error = CASES[case].error(wanted, text, projector)
+    print(f"{case}: {error:.5f}")
+    assert error < MAX_EMBEDDING_ERROR
+    checked = convert("verify", projector, "--model", tmp_path, "--json").stdout
+    assert "no architecture file describes" not in checked
+
+
+@pytest.mark.parametrize("case", FAMILIES)
+def test_smaller_types_run(case, tmp_path):
+    """llama.cpp aborts on a tensor in a type that its operation lacks."""
+    wanted = CASES[case].build(tmp_path)
+    text, _ = convert_both(tmp_path, "--outtype", "f32")
+    convert("--model", tmp_path, tmp_path / "p.gguf", "--mmproj", "--outtype", "F16,BF16,Q8_0")
+    for name in ["F16", "BF16", "Q8_0"]:
+        # Unrelated outputs differ by 1.4.
+        assert CASES[case].error(wanted, text, tmp_path / f"p-{name}.gguf") < 0.15, name
+
+
+def test_a_lost_mean_shows(tmp_path):
+    wanted = CASES["idefics3"].build(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text('{"max_image_size": {"longest_edge": 32}}')
+    files = convert_both(tmp_path, "--outtype", "f32")
+    assert CASES["idefics3"].error(wanted, *files) > 10 * MAX_EMBEDDING_ERROR
