@@ -183,7 +183,6 @@ fn slips_and_lacking_flags_are_named() {
     let workspace = workspace();
     for (line, message) in [
         ("model --bigendian", "--bigendian is not supported"),
-        ("--mmproj model", "--mmproj is not supported"),
         (
             "model --target-model-dir other",
             "--target-model-dir is not supported",

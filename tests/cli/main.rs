@@ -40,6 +40,7 @@ mod modelfile;
 mod outputs;
 mod packed;
 mod pickle;
+mod projector;
 mod quantize;
 #[cfg(feature = "hub")]
 mod remote;

@@ -178,7 +178,7 @@ fn the_text_model_of_a_multimodal_one_converts() {
         &inside(llava, text.clone(), "vision_tower"),
         &TinyModel::llama(),
     )
-    .says(&["text model"]);
+    .says(&["the projector is left out"]);
 
     let novel = json!({"architectures": ["OwlForConditionalGeneration"], "model_type": "owl"});
     same(

@@ -116,4 +116,4 @@ def test_damaged_mxfp4_is_refused(cause, tmp_path):
 def test_what_the_runtime_would_not_follow_is_named(case, settings, status, words, tmp_path):
     CASES[case].build(tmp_path)
     edit_config(tmp_path, **settings)
-    assert words in convert("--model", tmp_path, "--dry-run", status=status).stderr
+    assert words in convert("--model", tmp_path, "--dry-run", "--no-mmproj", status=status).stderr

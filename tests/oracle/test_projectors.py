@@ -4,8 +4,10 @@ import json
 import tomllib
 from pathlib import Path
 
+import peft
 import pytest
-from judges import MAX_EMBEDDING_ERROR, ROOT, convert
+import torch
+from judges import MAX_EMBEDDING_ERROR, ROOT, convert, relative_error
 from projector_cases import all_projector_cases
 
 CASES = all_projector_cases()
@@ -54,3 +56,20 @@ def test_a_lost_mean_shows(tmp_path):
     (tmp_path / "preprocessor_config.json").write_text('{"max_image_size": {"longest_edge": 32}}')
     files = convert_both(tmp_path, "--outtype", "f32")
     assert CASES["idefics3"].error(wanted, *files) > 10 * MAX_EMBEDDING_ERROR
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_for_the_tower_is_merged_into_the_projector(tmp_path):
+    case = CASES["idefics3"]
+    plain = case.build(tmp_path)
+    settings = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=32)
+    tuned = peft.get_peft_model(case.make(), settings)
+    tuned.save_pretrained(tmp_path / "tune")
+    with torch.no_grad():
+        wanted = case.features(tuned.merge_and_unload(), case.processor(), case.media)[0].numpy()
+    assert relative_error(plain, wanted) > 10 * MAX_EMBEDDING_ERROR
+    adapter = ["--lora", tmp_path / "tune"]
+    text, projector = convert_both(tmp_path, "--outtype", "f32", *adapter)
+    assert case.error(wanted, text, projector) < MAX_EMBEDDING_ERROR
+    convert("verify", projector, "--model", tmp_path, *adapter)
+    convert("verify", projector, "--model", tmp_path, status=1)

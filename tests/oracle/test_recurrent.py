@@ -36,7 +36,7 @@ SAID = [
 def planned(case, settings, folder, status=0):
     CASES[case].build(folder)
     edit_config(folder, **settings)
-    return convert("--model", folder, "--dry-run", status=status).stderr
+    return convert("--model", folder, "--dry-run", "--no-mmproj", status=status).stderr
 
 
 @pytest.mark.parametrize(("case", "settings", "words"), REFUSED)

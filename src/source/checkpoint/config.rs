@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::shards;
 use crate::error::{Error, Result};
 use crate::source::Repository;
+use crate::source::save::class::contained_text_type;
 use crate::text::JsonObject;
 
 const FILE: &str = "config.json";
@@ -68,7 +69,12 @@ impl Config {
     /// Whether it describes a tower for pictures or sound.
     pub fn has_media(&self) -> bool {
         let is_stated = |name: &&str| self.settings.get(*name).is_some_and(Value::is_object);
-        ["vision_config", "audio_config"].iter().any(is_stated)
+        let is_container = self
+            .outer_type
+            .as_deref()
+            .and_then(contained_text_type)
+            .is_some();
+        is_container || ["vision_config", "audio_config"].iter().any(is_stated)
     }
 
     /// Whether the model's own Python files define a class of this name.

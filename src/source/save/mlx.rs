@@ -69,6 +69,7 @@ pub fn restore(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Report
     let changes = [
         (restore_names(checkpoint, rules), "renamed tensors"),
         (has_convolutions, "transposed convolutions"),
+        (restore_patches(checkpoint)?, "transposed patch embeddings"),
         (has_norms, "norms with 1 added"),
         (restore_gpt2(checkpoint, rules)?, "transposed matrices"),
         (join_splits(checkpoint, rules)?, "split matrices"),
@@ -121,6 +122,18 @@ fn restore_convolutions(checkpoint: &mut Checkpoint, rules: &Rules) -> Result<bo
     });
     replace(checkpoint, &names, |tensor| {
         tensor.reshape(vec![tensor.shape()[0], 1, tensor.shape()[1]])
+    })
+}
+
+/// MLX has a picture's three channels last, and transformers has them after the outputs.
+fn restore_patches(checkpoint: &mut Checkpoint) -> Result<bool> {
+    let names = checkpoint.names_where(|name| {
+        let has_channels_last = matches!(*checkpoint.shape(name), [_, side, _, .., 3] if side != 3);
+        has_channels_last && (name.contains("patch_embed") || name.contains("patch_conv"))
+    });
+    replace(checkpoint, &names, |kernel| {
+        let last = kernel.shape().len() - 1;
+        kernel.permute(&Vec::from_iter([0, last].into_iter().chain(1..last)))
     })
 }
 
