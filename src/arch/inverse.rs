@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 use indexmap::IndexMap;
 
 use super::expectation::recover_settings;
+use super::known_keys::{Need, need_of};
 use super::repeats::{Repeats, in_layer, nth};
 use super::schema::{Architecture, TensorRule, WhenTied};
 use super::scope::Scope;
@@ -51,7 +52,13 @@ impl Inverse {
             .into_iter()
             .filter_map(|file| Self::new(file, metadata, tensors));
         let mut all = Vec::from_iter(all);
-        all.sort_by_key(|inverse| std::cmp::Reverse(inverse.origins.len()));
+        // GLM-4V has GLM-4's tensors in another order of rows, which only one more key shows.
+        let key_fit = |inverse: &Self| -> i64 {
+            let required = (inverse.file.keys.keys()).filter(|key| need_of(key) == Need::Required);
+            let fit = |key: &String| metadata.architecture_key(key).map_or(-1, |_| 1);
+            required.map(fit).sum()
+        };
+        all.sort_by_key(|inverse| std::cmp::Reverse((inverse.origins.len(), key_fit(inverse))));
         Ok(all)
     }
 

@@ -27,6 +27,11 @@ const OPS: &[(&str, Op)] = &[
         let [axis, start, end] = exactly(arguments)?;
         as_tensor(x)?.slice(axis as usize, start, end)
     }),
+    ("pick", |x, arguments| {
+        let ([index], tensor) = (exactly(arguments)?, as_tensor(x)?);
+        let part = tensor.slice(0, index, index.saturating_add(1))?;
+        part.reshape(tensor.shape()[1..].to_vec())
+    }),
     ("permute", |x, order| {
         let order: Vec<usize> = numbers(order)?.iter().map(|&axis| axis as usize).collect();
         as_tensor(x)?.permute(&order)
@@ -59,6 +64,10 @@ const OPS: &[(&str, Op)] = &[
     ("rotary", |x, arguments| {
         let [heads] = exactly(arguments)?;
         rotary(&as_tensor(x)?, heads)
+    }),
+    ("regroup", |x, arguments| {
+        let [heads, outer, inner, run] = exactly(arguments)?;
+        regroup(&as_tensor(x)?, heads, [outer, inner, run])
     }),
 ];
 
@@ -119,6 +128,24 @@ fn rotary(tensor: &Tensor, heads: u64) -> Result<Tensor, ShapeError> {
     by_halves
         .permute(&[0, 2, 1, 3])?
         .reshape(tensor.shape().to_vec())
+}
+
+/// Reads the first rows of each head as a table of `outer` by `inner` runs, and transposes it.
+/// A head's other rows, which a partial rope leaves alone, stay where they are.
+fn regroup(tensor: &Tensor, heads: u64, table: [u64; 3]) -> Result<Tensor, ShapeError> {
+    let [outer, inner, run] = table;
+    let rows = tensor.shape().first().copied().unwrap_or(1);
+    let (head_rows, row_len) = (rows.checked_div(heads).unwrap_or(0), tensor.len() / rows);
+    let by_head = tensor.reshape(vec![heads, head_rows, row_len])?;
+    let moved_rows = outer.saturating_mul(inner).saturating_mul(run);
+    let mut moved = (by_head.slice(1, 0, moved_rows)?)
+        .reshape(vec![heads, outer, inner, run * row_len])?
+        .permute(&[0, 2, 1, 3])?
+        .reshape(vec![heads, moved_rows, row_len])?;
+    if moved_rows < head_rows {
+        moved = Tensor::concat(vec![moved, by_head.slice(1, moved_rows, head_rows)?], 1)?;
+    }
+    moved.reshape(tensor.shape().to_vec())
 }
 
 /// `x`, which is a tensor or a list of them, followed by the tensors in `more`.

@@ -118,6 +118,8 @@ fn kind_of(rope: &Fields) -> Result<&'static str, Failure> {
         Some("su" | "yarn") if rope.contains_key("long_factor") => Ok("longrope"),
         // `mrope` says only that `mrope_section` is there.
         None | Some("mrope") => Ok("default"),
+        // Hunyuan's name for a dynamic rope that has sections.
+        Some("xdrope") => Ok("dynamic"),
         Some(kind) => (TYPES.iter().copied().find(|&known| known == kind)).ok_or_else(|| {
             let known = TYPES.join(", ");
             format!("the rope type \"{kind}\" is unknown; the known ones are {known}")

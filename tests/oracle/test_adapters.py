@@ -43,6 +43,7 @@ EXPORTED = {
     "interleaved-qkv": ("gptneox", LINEAR),
     "grouped-qkv": ("falcon", LINEAR),
     "split-gate": ("glm4", LINEAR),
+    "partly-reordered-rows": ("glm4v", QV),
     "reordered-columns": ("qwen35", LINEAR),
     "one-row": ("qwen35moe", {"target_modules": ["shared_expert_gate", "in_proj_z"]}),
     "gemma": ("gemma3", LINEAR),

@@ -75,6 +75,7 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("nomic-bert", &bert::NOMIC_BERT),
     ("olmo2", &olmo::OLMO2),
     ("olmoe", &olmo::OLMOE),
+    ("paddleocr", &qwen::QWEN2VL),
     ("phi2", &phi::PHI2),
     ("phi3", &phi::PHI3),
     ("qwen2", &qwen::QWEN2),

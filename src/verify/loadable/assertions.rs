@@ -8,7 +8,7 @@ use crate::vocab::continues_prompts;
 #[rustfmt::skip]
 const FULLY_ROTARY: &[&str] = &[
     "arcee", "cohere2moe", "exaone4", "falcon", "granite", "granitemoe", "llama", "llama4", "mistral3",
-    "olmo2", "olmoe", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe",
+    "olmo2", "olmoe", "paddleocr", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe",
     "smollm3", "starcoder2",
 ];
 const NEVER_ROTARY: &[&str] = &[
