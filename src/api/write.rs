@@ -55,9 +55,8 @@ impl Options {
 
     fn source(&self, location: &Path) -> Source {
         Source {
-            location: location.into(),
-            revision: self.revision.clone(),
             adapters: self.adapters.clone(),
+            ..Source::new(location.into(), self.revision.clone())
         }
     }
 }
@@ -106,6 +105,8 @@ pub fn convert(
     let conversion = Conversion {
         source: options.source(source.as_ref()),
         library: Library::open(&[]).map_err(Error)?,
+        only_own_template: false,
+        fuses_experts: false,
         forced_pre: None,
         authorship: Default::default(),
         names_as_script: false,

@@ -182,6 +182,12 @@ impl Converter {
         !self.file.tokens.is_empty()
     }
 
+    /// False if the file writes the tokenizer model `none`.
+    pub fn has_vocabulary(&self) -> bool {
+        let rule = self.file.keys.get(gguf::keys::tokenizer::MODEL);
+        rule.is_none_or(|rule| rule.value.0.trim() != "'none'")
+    }
+
     pub fn pre_tokenizer(&self) -> Option<String> {
         self.file.pre_tokenizer.clone()
     }

@@ -47,6 +47,9 @@ pub struct Arguments {
     /// Stream the weights from the Hub instead of storing them
     #[arg(long, help_heading = SOURCE, conflicts_with = "calibrated")]
     remote: bool,
+    /// Read params.json and consolidated.safetensors, even if transformers' files are there too
+    #[arg(long, help_heading = SOURCE)]
+    mistral_format: bool,
     #[command(flatten)]
     library: LibraryOption,
     #[command(flatten)]
@@ -80,6 +83,15 @@ pub struct Arguments {
     /// Force this pre-tokenizer name
     #[arg(long, value_name = "NAME", help_heading = CONTENTS)]
     pre: Option<String>,
+    /// Write no chat template for a Mistral model that has none of its own
+    #[arg(long, help_heading = CONTENTS)]
+    disable_mistral_community_chat_template: bool,
+    /// Join the gate and up matrices of experts, for the architectures that allow it
+    #[arg(long, help_heading = CONTENTS, conflicts_with = "lora_only")]
+    fuse_gate_up_exps: bool,
+    /// Write the weights that were published in FP8 as Q8_0, whatever the type of the rest
+    #[arg(long, help_heading = CONTENTS, conflicts_with = "lora_only")]
+    fp8_as_q8: bool,
 
     #[command(flatten)]
     options: OutputFlags,
@@ -114,6 +126,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         location,
         revision: arguments.revision.clone(),
         adapters: arguments.adapters.0.clone(),
+        mistral_format: arguments.mistral_format,
     };
     if source.is_gguf() && !source.adapters.is_empty() {
         arguments.refuse_flags_for_folders();
@@ -123,6 +136,8 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         source,
         library: arguments.library.open()?,
         forced_pre: arguments.pre,
+        only_own_template: arguments.disable_mistral_community_chat_template,
+        fuses_experts: arguments.fuse_gate_up_exps,
         authorship: Authorship::read(metadata.as_deref(), model_name, terminal)?,
         names_as_script: arguments.model.is_none(),
         vocab_only: arguments.vocab_only,
@@ -138,6 +153,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let presets = arguments.outtype.map_or(Vec::new(), |presets| presets.0);
     let mut output_options = arguments.options.output_options(presets, name)?;
     output_options.other_inputs.extend(metadata);
+    output_options.plan_options.types.fp8_as_q8 = arguments.fp8_as_q8;
     // The merge warns of a quantized base.
     output_options.plan_options.allow_requantize = conversion.source.is_gguf();
     conversion.adapter_only = arguments.lora_only.then(|| AdapterOptions {
@@ -174,6 +190,9 @@ impl Arguments {
             ("--remote", self.remote),
             ("--vocab-only", self.vocab_only),
             ("--mmproj", self.mmproj),
+            ("--mistral-format", self.mistral_format),
+            ("--fuse-gate-up-exps", self.fuse_gate_up_exps),
+            ("--fp8-as-q8", self.fp8_as_q8),
             ("--pre", self.pre.is_some()),
             ("--model-name", self.model_name.is_some() && !self.lora_only),
             ("--metadata", self.metadata.is_some() && !self.lora_only),

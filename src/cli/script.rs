@@ -15,7 +15,7 @@ const HEADING: &str = "For scripts written for convert_hf_to_gguf.py";
 const TAKES_A_VALUE: &str = "target-model-dir";
 
 /// Each flag of that program that this one lacks, and the way out.
-const LACKING: [(&str, &str); 9] = [
+const LACKING: [(&str, &str); 4] = [
     (
         "bigendian",
         "Leave it out, then swap the file's bytes with gguf-convert-endian, from Python's gguf package.",
@@ -26,26 +26,6 @@ const LACKING: [(&str, &str); 9] = [
     ),
     ("dspark", "Make the draft with convert_hf_to_gguf.py."),
     (TAKES_A_VALUE, "Make the draft with convert_hf_to_gguf.py."),
-    (
-        "mistral-format",
-        "Leave it out, and give the model in transformers' format, with config.json.",
-    ),
-    (
-        "disable-mistral-community-chat-template",
-        "Leave it out: only the model's own template is ever written.",
-    ),
-    (
-        "sentence-transformers-dense-modules",
-        "Leave it out to get embeddings without the Dense modules, or use convert_hf_to_gguf.py.",
-    ),
-    (
-        "fuse-gate-up-exps",
-        "Leave it out: llama.cpp gives the same results from separate tensors.",
-    ),
-    (
-        "fp8-as-q8",
-        "Use --outtype Q8_0, or --tensor-type REGEX=Q8_0 for some tensors.",
-    ),
 ];
 
 #[derive(Args)]
@@ -59,6 +39,9 @@ pub struct ScriptFlags {
     /// Does nothing: tensors are always read as they are needed
     #[arg(long, help_heading = HEADING)]
     no_lazy: bool,
+    /// Does nothing: Dense modules are always written where llama.cpp can run them
+    #[arg(long, help_heading = HEADING)]
+    sentence_transformers_dense_modules: bool,
     /// Does nothing: prediction layers are always left out
     #[arg(long, alias = "no-mtp", help_heading = HEADING)]
     no_nextn: bool,

@@ -72,6 +72,7 @@ impl TypeFlags {
             output_type: self.output_tensor_type,
             patterns,
             like,
+            fp8_as_q8: false,
             pure: self.pure,
         })
     }

@@ -40,9 +40,8 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         wrong_usage("an adapter needs its base model: add --model SOURCE");
     }
     let source = arguments.model.map(|location| Source {
-        location,
-        revision,
         adapters,
+        ..Source::new(location, revision)
     });
     let text = arguments.text.as_deref().map(text::read_text).transpose()?;
     let verdict = job::verify(

@@ -25,6 +25,10 @@ pub struct Conversion {
     pub source: Source,
     pub library: Library,
     pub forced_pre: Option<String>,
+    /// Write no chat template unless the model has its own.
+    pub only_own_template: bool,
+    /// Join the gate and up matrices of routed experts.
+    pub fuses_experts: bool,
     pub authorship: Authorship,
     /// Choose the usual name as convert_hf_to_gguf.py does.
     pub names_as_script: bool,
@@ -128,8 +132,13 @@ impl<'a> Job<'a> {
                 && !conversion.vocab_only
                 && part.is_none_or(|part| part.get() == 1),
         };
-        let (source, tokenizer) = SourceModel::open(self.files, &options, reporter)?;
-        self.authorship = with_fitting_name(&self.authorship, &tokenizer, reporter);
+        let (mut source, tokenizer) = SourceModel::open(self.files, &options, reporter)?;
+        if conversion.fuses_experts {
+            source.fuse_experts()?;
+        }
+        if let Some(tokenizer) = &tokenizer {
+            self.authorship = with_fitting_name(&self.authorship, tokenizer, reporter);
+        }
         let findings = self.check_tokenizer(&source, tokenizer, reporter)?;
         Ok((source, findings))
     }
@@ -219,7 +228,7 @@ impl<'a> Job<'a> {
     fn check_tokenizer(
         &self,
         source: &SourceModel,
-        tokenizer: SourceTokenizer,
+        tokenizer: Option<SourceTokenizer>,
         reporter: &dyn Reporter,
     ) -> Result<Vec<Finding>> {
         if !self.output_options.verify {
@@ -233,7 +242,7 @@ impl<'a> Job<'a> {
             &Silent,
         )?;
         let has_tensors = !self.conversion.vocab_only;
-        let findings = verify::check_tokenizer(&keys, has_tensors, Some(&tokenizer), None);
+        let findings = verify::check_tokenizer(&keys, has_tensors, tokenizer.as_ref(), None);
         accept(findings, &self.files.repository().label(), reporter)
     }
 
@@ -253,6 +262,7 @@ impl Conversion {
     ) -> VocabularyOptions<'a> {
         VocabularyOptions {
             forced_pre: self.forced_pre.as_deref(),
+            only_own_template: self.only_own_template,
             key_overrides: Some(&output_options.plan_options.key_overrides),
         }
     }

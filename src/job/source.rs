@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::error::Result;
 use crate::gguf::split;
 use crate::report::Reporter;
+use crate::source::save::mistral;
 use crate::source::{AdapterChoice, Adapters, GgufModel, ModelFiles, Repository, open_repository};
 
 #[derive(Clone)]
@@ -13,6 +14,8 @@ pub struct Source {
     pub location: PathBuf,
     pub revision: Option<String>,
     pub adapters: Vec<AdapterChoice>,
+    /// Read Mistral's own files, even if those for transformers are there too.
+    pub mistral_format: bool,
 }
 
 pub(super) enum Opened<'a> {
@@ -26,6 +29,7 @@ impl Source {
             location,
             revision,
             adapters: Vec::new(),
+            mistral_format: false,
         }
     }
 
@@ -34,7 +38,10 @@ impl Source {
     }
 
     pub(super) fn open<'a>(&self, reporter: &'a dyn Reporter) -> Result<ModelFiles<'a>> {
-        let model = open_repository(&self.location, self.revision.as_deref(), reporter)?;
+        let mut model = open_repository(&self.location, self.revision.as_deref(), reporter)?;
+        if self.mistral_format {
+            model = mistral::alone(model)?;
+        }
         ModelFiles::open(model, &self.adapters, reporter)
     }
 
@@ -98,7 +105,7 @@ fn with_its_adapters(repository: &dyn Repository) -> impl Iterator<Item = &dyn R
 
 /// The files of the folders that a conversion may read; none for what is on the Hub.
 pub(super) fn local_files(repository: &dyn Repository) -> Vec<PathBuf> {
-    const ENDINGS: [&str; 7] = [
+    const ENDINGS: [&str; 9] = [
         ".safetensors",
         ".bin",
         ".json",
@@ -106,6 +113,8 @@ pub(super) fn local_files(repository: &dyn Repository) -> Vec<PathBuf> {
         ".model",
         ".txt",
         ".md",
+        ".jsonl",
+        ".tiktoken",
     ];
     let files = with_its_adapters(repository).flat_map(|part| {
         let names = part.files().keys();

@@ -9,7 +9,7 @@ use super::source::{Opened, Source};
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::keys;
-use crate::model::{Model, SourceModel, SourceOptions};
+use crate::model::{Model, SourceModel, SourceOptions, expert_halves};
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
 use crate::source::{Factors, GgufModel, Storage};
@@ -51,6 +51,7 @@ pub fn verify(
     findings.extend(verify::check_container(&file));
     let is_adapter = metadata.text(keys::TYPE) == Some("adapter");
     if !is_adapter && !metadata.is_projector() {
+        let repository = repository.filter(|_| !verify::has_no_vocabulary(metadata));
         let tokenizer = repository.map(SourceTokenizer::open).transpose()?;
         findings.extend(verify::check_tokenizer(
             metadata,
@@ -66,10 +67,12 @@ pub fn verify(
         });
     }
 
+    let architecture = metadata.architecture().unwrap_or_default();
+    let is_fused = (shapes.keys()).any(|name| expert_halves(architecture, name).is_some());
     let read = |opened| match is_adapter {
         true => original_adapter(opened, library, path, reporter),
         false if metadata.is_projector() => original_projector(opened, library, reporter),
-        false => original_model(opened, library, reporter),
+        false => original_model(opened, library, is_fused, reporter),
     };
     let source = opened.as_ref().map(read).transpose()?;
     let original = source.as_ref().map(|(model, storage)| Original {
@@ -94,6 +97,7 @@ type Readable<'a> = (Model, Box<dyn Storage + 'a>);
 fn original_model<'a>(
     opened: &'a Opened<'a>,
     library: &Library,
+    fuses_experts: bool,
     reporter: &'a dyn Reporter,
 ) -> Result<Readable<'a>> {
     let files = match opened {
@@ -110,6 +114,9 @@ fn original_model<'a>(
         with_projector: false,
     };
     let (mut source, _) = SourceModel::open(files, &options, reporter)?;
+    if fuses_experts {
+        source.fuse_experts()?;
+    }
     let weights = source.fetch_weights()?;
     let mut model = source.main(&Silent)?;
     if let Some(adapters) = files.adapters() {
@@ -124,7 +131,7 @@ fn original_projector<'a>(
     reporter: &'a dyn Reporter,
 ) -> Result<Readable<'a>> {
     let Opened::Files(files) = opened else {
-        return original_model(opened, library, reporter);
+        return original_model(opened, library, false, reporter);
     };
     let mut source = SourceModel::open_projector(files, library, reporter)?;
     let weights = source.fetch_weights()?;

@@ -5,6 +5,7 @@
 
 mod authorship;
 mod component;
+mod fused_experts;
 mod general;
 mod mapped;
 mod name;
@@ -18,6 +19,7 @@ mod text;
 
 pub use crate::gguf::split_layer;
 pub use authorship::Authorship;
+pub use fused_experts::expert_halves;
 pub use mapped::{Model, ModelTensor};
 pub use name::{ModelName, size_label};
 pub use projector::warn_of_lost_projector;

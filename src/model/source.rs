@@ -37,12 +37,13 @@ pub struct SourceModel<'a> {
 }
 
 impl<'a> SourceModel<'a> {
-    /// Reads the small files and the weights' headers, but no weights.
+    /// Reads the small files and the weights' headers, but no weights. There is no tokenizer for a
+    /// model that reads no text.
     pub fn open(
         files: &'a ModelFiles<'a>,
         options: &SourceOptions,
         reporter: &'a dyn Reporter,
-    ) -> Result<(Self, SourceTokenizer)> {
+    ) -> Result<(Self, Option<SourceTokenizer>)> {
         let (repository, vocab_only) = (files.repository(), options.vocab_only);
         if !vocab_only {
             save::refuse_ungathered_files(repository)?;
@@ -63,12 +64,13 @@ impl<'a> SourceModel<'a> {
             changes = restore_and_merge(files, checkpoint, &converter, reporter)?;
             embedding_rows = converter.fit(repository, checkpoint, reporter)?;
         }
-        let tokenizer = SourceTokenizer::open(repository)?;
+        let open = || SourceTokenizer::open(repository);
+        let tokenizer = converter.has_vocabulary().then(open).transpose()?;
         let text = TextSource {
             repository,
             checkpoint: checkpoint.as_ref(),
             embedding_rows,
-            tokenizer: &tokenizer,
+            tokenizer: tokenizer.as_ref(),
             reporter,
         };
         let mut source = Self {
@@ -80,7 +82,7 @@ impl<'a> SourceModel<'a> {
             changes,
         };
         if options.with_projector && (projector_file.is_some() || config.has_media()) {
-            let mapped = source.add_projector(projector_file, &config, &tokenizer);
+            let mapped = source.add_projector(projector_file, &config, tokenizer.as_ref());
             mapped.unwrap_or_else(|cause| warn_of_lost_projector(&cause, reporter));
         }
         Ok((source, tokenizer))
@@ -120,7 +122,7 @@ impl<'a> SourceModel<'a> {
         &mut self,
         file: Option<ProjectorFile>,
         config: &Config,
-        tokenizer: &SourceTokenizer,
+        tokenizer: Option<&SourceTokenizer>,
     ) -> Result<()> {
         let file = file.ok_or_else(|| projector::unknown(config))?;
         let checkpoint = self.checkpoint.as_mut().expect("the weights are wanted");
@@ -130,16 +132,14 @@ impl<'a> SourceModel<'a> {
         // What is said of a projector matters only if it is written.
         let (repository, messages) = (self.repository, Recorder::default());
         let converter = file.converter(repository, config, &messages)?;
-        let mapped = projector::component(
-            converter,
-            repository,
-            checkpoint,
-            Some(tokenizer),
-            &messages,
-        )?;
+        let mapped = projector::component(converter, repository, checkpoint, tokenizer, &messages)?;
         self.projector = Some(mapped);
         messages.replay(self.reporter);
         Ok(())
+    }
+
+    pub fn fuse_experts(&mut self) -> Result<()> {
+        self.main.fuse_experts(self.repository.label())
     }
 
     /// Until the weights have been fetched, streamed or sampled, it may hold a head that is tied.

@@ -13,6 +13,8 @@ use crate::vocab::{self, SourceTokenizer};
 #[derive(Clone, Copy, Default)]
 pub struct VocabularyOptions<'a> {
     pub forced_pre: Option<&'a str>,
+    /// Write no chat template unless the model has its own.
+    pub only_own_template: bool,
     /// The user's keys. They can make the model an embedder, which keeps an appended end token.
     pub key_overrides: Option<&'a Metadata>,
 }
@@ -21,7 +23,7 @@ pub(super) struct TextSource<'a> {
     pub repository: &'a dyn Repository,
     pub checkpoint: Option<&'a Checkpoint<'a>>,
     pub embedding_rows: Option<u64>,
-    pub tokenizer: &'a SourceTokenizer,
+    pub tokenizer: Option<&'a SourceTokenizer>,
     pub reporter: &'a dyn Reporter,
 }
 
@@ -33,17 +35,19 @@ impl TextSource<'_> {
         options: Option<VocabularyOptions>,
     ) -> Result<Component> {
         let mut problems = Problems::default();
-        let vocabulary =
-            options.and_then(|it| problems.keep(self.vocabulary(&mut converter, it.forced_pre)));
+        let wanted = self.tokenizer.zip(options);
+        let vocabulary = wanted.and_then(|(tokenizer, options)| {
+            problems.keep(self.vocabulary(&mut converter, tokenizer, options))
+        });
         let mut vocabulary = vocabulary.unwrap_or_default();
         let component = problems.keep(self.map(&mut converter, &vocabulary));
         problems.into_result()?;
         let mut component = component.expect("there was no problem");
 
-        if let Some(options) = options {
+        if let Some((tokenizer, options)) = wanted {
             let mut keys = component.keys.clone();
             keys.extend(options.key_overrides.cloned().unwrap_or_default());
-            (self.tokenizer).leave_prompts_open(&keys, &mut vocabulary, self.reporter);
+            tokenizer.leave_prompts_open(&keys, &mut vocabulary, self.reporter);
         }
         // Last, so that an architecture file can correct the vocabulary's keys.
         vocabulary.extend(component.keys);
@@ -51,14 +55,20 @@ impl TextSource<'_> {
         Ok(component)
     }
 
-    fn vocabulary(&self, converter: &mut Converter, forced_pre: Option<&str>) -> Result<Metadata> {
+    fn vocabulary(
+        &self,
+        converter: &mut Converter,
+        tokenizer: &SourceTokenizer,
+        options: VocabularyOptions,
+    ) -> Result<Metadata> {
         let request = vocab::Request {
             embedding_rows: self.embedding_rows,
-            forced_pre,
+            forced_pre: options.forced_pre,
+            only_own_template: options.only_own_template,
             architectures_pre: converter.pre_tokenizer(),
         };
-        let mut vocabulary = vocab::metadata(self.tokenizer, &request, self.reporter)?;
-        let name = (self.tokenizer).fit_model_name(&ModelName::of(self.repository).title());
+        let mut vocabulary = vocab::metadata(tokenizer, &request, self.reporter)?;
+        let name = tokenizer.fit_model_name(&ModelName::of(self.repository).title());
         vocabulary.set(keys::NAME, name);
         if let Some(Value::Array(tokens)) = vocabulary.get(keys::tokenizer::TOKENS) {
             converter.set_vocabulary_size(tokens.len() as u64);
@@ -67,8 +77,11 @@ impl TextSource<'_> {
     }
 
     fn map(&self, converter: &mut Converter, vocabulary: &Metadata) -> Result<Component> {
-        converter.find_tokens(|text| self.tokenizer.encoder.encode(text))?;
-        let (mut keys, template) = (converter.metadata()?, self.tokenizer.chat_template());
+        if let Some(tokenizer) = self.tokenizer {
+            converter.find_tokens(|text| tokenizer.encoder.encode(text))?;
+        }
+        let mut keys = converter.metadata()?;
+        let template = self.tokenizer.and_then(SourceTokenizer::chat_template);
         rerank_prompt::add(
             &mut keys,
             vocabulary,

@@ -96,6 +96,7 @@ impl Plan {
             let output = problems.keep(plan.output(target, &choices, options));
             if output.is_some() {
                 types::report_packed(&plan.model, &choices, reporter);
+                types::report_recent_types(&choices, reporter);
             }
             plan.outputs.extend(output);
         }

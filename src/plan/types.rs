@@ -22,6 +22,8 @@ pub struct TypeOptions {
     pub patterns: Vec<(Regex, TensorType)>,
     /// The types of another file's tensors.
     pub like: HashMap<String, TensorType>,
+    /// Give Q8_0 to the weights that are decoded from 8-bit floats.
+    pub fp8_as_q8: bool,
     /// Leave out the preset's rules.
     pub pure: bool,
 }
@@ -75,6 +77,10 @@ fn is_tied(model: &Model) -> bool {
     model.tensors.iter().all(|tensor| tensor.name != OUTPUT)
 }
 
+fn is_fp8(tensor: &ModelTensor) -> bool {
+    tensor.data.origin().is_some_and(|stored| stored.is_fp8)
+}
+
 impl TypeOptions {
     fn may_change(&self, ModelTensor { name, data, .. }: &ModelTensor) -> bool {
         is_quantizable(name, data.shape()) && !(self.leave_output && name == OUTPUT)
@@ -92,7 +98,9 @@ impl TypeOptions {
         let as_head = self
             .output_type
             .filter(|_| is_tied && role == Role::TokenEmbd);
-        (by_role.or_else(by_name).or(self.like.get(name).copied())).or(as_head)
+        let as_published = (self.fp8_as_q8 && is_fp8(tensor)).then_some(Q8_0);
+        let by_option = by_role.or_else(by_name).or(self.like.get(name).copied());
+        by_option.or(as_head).or(as_published)
     }
 }
 
@@ -112,6 +120,13 @@ pub fn report_idle_options(model: &Model, options: &TypeOptions, reporter: &dyn 
                 "the pattern `{pattern}` matches no tensor that can be quantized"
             ));
         }
+    }
+    if options.fp8_as_q8
+        && !names.is_empty()
+        && !model.metadata.is_projector()
+        && !model.tensors.iter().any(is_fp8)
+    {
+        reporter.note("--fp8-as-q8 changes nothing, since no weights are in FP8");
     }
     let unlisted: Vec<_> = names
         .iter()
@@ -133,6 +148,15 @@ pub fn report_packed(model: &Model, choices: &[Choice], reporter: &dyn Reporter)
             "{} tensors stay {ty}, as published, without loss; use --tensor-type to change them",
             1 + kept.count()
         ));
+    }
+}
+
+pub fn report_recent_types(choices: &[Choice], reporter: &dyn Reporter) {
+    if choices.iter().any(|choice| choice.ty == Q2_0) {
+        reporter.warn(
+            "the type Q2_0 needs a recent runtime: llama.cpp up to build 9222 (May 2026) refuses \
+             the file",
+        );
     }
 }
 
@@ -200,7 +224,7 @@ fn fits(ty: TensorType, row_len: u64) -> bool {
 fn fitting_type(wanted: TensorType, row_len: u64) -> TensorType {
     let stand_in = match wanted {
         IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S | IQ4_XS => IQ4_NL,
-        Q2_K | Q3_K | TQ1_0 | TQ2_0 | Q1_0 => Q4_0,
+        Q2_K | Q3_K | TQ1_0 | TQ2_0 | Q1_0 | Q2_0 => Q4_0,
         Q4_K => Q5_0,
         Q5_K => Q5_1,
         Q6_K => Q8_0,

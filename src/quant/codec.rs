@@ -66,6 +66,7 @@ impl<S: Simd> Codec<S> {
             TQ1_0 => Self::tiled::<scalar::tq1_0::Block>(),
             TQ2_0 => Self::tiled::<scalar::tq2_0::Block>(),
             Q1_0 => Self::tiled::<scalar::q1_0::Block>(),
+            Q2_0 => Self::tiled::<scalar::q2_0::Block>(),
             MXFP4 => Self::new(mxfp4::encode, scalar::decode::<S, mxfp4::Block>),
             IQ1_S => codebook!(IQ1_S),
             IQ1_M => codebook!(IQ1_M),
@@ -79,7 +80,7 @@ impl<S: Simd> Codec<S> {
             I16 => read_only!(i16),
             I32 => read_only!(i32),
             I64 => read_only!(i64),
-            Q8_1 | Q8_K | NVFP4 | Q2_0 => Self::NONE,
+            Q8_1 | Q8_K | NVFP4 => Self::NONE,
         }
     }
 

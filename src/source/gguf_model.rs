@@ -81,6 +81,7 @@ impl GgufModel {
         self.parts.iter().enumerate().flat_map(|(file, part)| {
             part.tensors.iter().map(move |info| {
                 let stored = Stored {
+                    is_fp8: false,
                     name: info.name.clone(),
                     ty: info.ty,
                     file,

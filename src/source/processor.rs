@@ -6,6 +6,7 @@
 use serde_json::Value;
 
 use super::Repository;
+use super::save::mistral;
 use crate::error::{Result, abridged};
 use crate::report::Reporter;
 use crate::text::JsonObject;
@@ -24,8 +25,13 @@ pub struct Processor {
 
 impl Processor {
     pub fn read(repository: &dyn Repository, reporter: &dyn Reporter) -> Result<Self> {
-        let own = repository.json_object(NESTED)?.unwrap_or_default();
         let plain = repository.json_object(PLAIN)?;
+        let own = match repository.json_object(NESTED)? {
+            None if plain.is_none() && mistral::is_in(repository) => {
+                mistral::read_processor(repository)?
+            }
+            own => own.unwrap_or_default(),
+        };
         let part = |names: &[&str], class_key: &str| {
             let Some(nested) = names.iter().find_map(|name| own.get(*name)?.as_object()) else {
                 return plain.clone();

@@ -1,6 +1,7 @@
 //! Ids back to text.
 
 use super::byte_bpe::byte_spelt;
+use super::rwkv::unescaped;
 use super::{Kind, Result, SPACE_MARK, TokenId, TokenType, Vocabulary, refused};
 
 /// Applied one after another where a vocabulary cleans spaces.
@@ -22,10 +23,13 @@ impl Vocabulary {
     pub fn piece(&self, id: TokenId) -> Option<Vec<u8>> {
         let text = self.text(id)?;
         Some(match self.token_type(id)? {
+            _ if self.kind() == Kind::Rwkv => unescaped(text),
+            TokenType::Byte => vec![byte_named(text)],
+            _ if self.kind() == Kind::Plamo => text.to_vec(),
+            TokenType::Normal if self.kind() == Kind::WhitespaceBpe => bytes_spelt(text),
             TokenType::Control | TokenType::Unknown | TokenType::UserDefined => text.to_vec(),
             TokenType::Normal if self.kind() == Kind::ByteBpe => bytes_spelt(text),
             TokenType::Normal => replace(text, SPACE_MARK, " "),
-            TokenType::Byte => vec![byte_named(text)],
             TokenType::Unused | TokenType::Undefined => Vec::new(),
         })
     }

@@ -7,6 +7,9 @@ pub enum Kind {
     SentencePiece,
     WordPiece,
     Unigram,
+    WhitespaceBpe,
+    Rwkv,
+    Plamo,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,8 +11,10 @@ mod decode;
 mod kinds;
 mod markers;
 mod merge;
+mod plamo;
 mod pre_tokenizers;
 mod roles;
+mod rwkv;
 mod sentencepiece;
 mod sentencepiece_bpe;
 mod settings;
@@ -24,6 +26,7 @@ mod tests;
 mod unicode;
 mod unigram;
 mod vocabulary;
+mod whitespace_bpe;
 mod wordpiece;
 
 use std::fmt::Display;
@@ -118,7 +121,6 @@ pub fn load(metadata: &Metadata) -> Result<Box<dyn Tokenizer>> {
 }
 
 impl Vocabulary {
-    /// Fails only with [`TokenizerError::NotModelled`].
     pub fn into_tokenizer(self) -> Result<Box<dyn Tokenizer>> {
         if let Some(rule) = self.pre_tokenizer() {
             rule.require_modelled()?;
@@ -134,6 +136,9 @@ impl Vocabulary {
             Kind::SentencePiece => Box::new(sentencepiece::SentencePiece(self)),
             Kind::WordPiece => Box::new(wordpiece::WordPiece::new(self)),
             Kind::Unigram => Box::new(unigram::Unigram::new(self)),
+            Kind::WhitespaceBpe => Box::new(whitespace_bpe::WhitespaceBpe(self)),
+            Kind::Rwkv => Box::new(rwkv::Rwkv::new(self)),
+            Kind::Plamo => Box::new(plamo::Plamo::new(self)?),
         })
     }
 }

@@ -61,6 +61,8 @@ impl Roles {
             Kind::SentencePiece => [Some(1), Some(2), Some(0), None],
             Kind::WordPiece => [Some(101), None, Some(100), Some(102)],
             Kind::Unigram => [None, Some(1), Some(2), None],
+            Kind::Plamo => [Some(1), Some(2), Some(0), None],
+            Kind::Rwkv => [None; 4],
             _ if stored.model == "gemma4" => [None; 4],
             _ if has(Flag::NoDefaultBos) => [None, Some(11), None, None],
             _ => [Some(11), Some(11), None, None],

@@ -88,7 +88,8 @@ impl Settings {
         for (role, key) in key::INFILL_IDS.into_iter().enumerate().chain(older_keys) {
             infill[role] = id(key)?.or(infill[role]);
         }
-        let lowercase = flag(key::LOWERCASE)?.unwrap_or(true);
+        let usually_lowers = metadata.text(key::MODEL) != Some("whitespace");
+        let lowercase = flag(key::LOWERCASE)?.unwrap_or(usually_lowers);
         let model_name = text(metadata, keys::NAME)?.unwrap_or_default();
         Ok(Self {
             bos: id(key::BOS_ID)?,

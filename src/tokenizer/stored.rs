@@ -45,9 +45,9 @@ impl Stored {
         })?;
 
         let listed = match rule {
-            None => None,
+            None if kind != Kind::WhitespaceBpe => None,
             Some(rule) if rule.has(Flag::MergesOptional) => strings(metadata, key::MERGES)?,
-            Some(_) => Some(required(key::MERGES, strings(metadata, key::MERGES)?)?),
+            _ => Some(required(key::MERGES, strings(metadata, key::MERGES)?)?),
         };
         let mut merges = StringTable::new(listed.map_or(0, Strings::len));
         for merge in listed.into_iter().flat_map(Strings::iter) {

@@ -259,7 +259,7 @@ fn refusals_name_their_cause() {
 fn what_is_not_modelled_gives_no_ids() {
     for error in [
         failure(byte_bpe(), key::PRE, "whitespace"),
-        failure(byte_bpe(), key::MODEL, "rwkv"),
+        failure(byte_bpe(), key::MODEL, "hybriddna"),
         failure(sentencepiece(), key::PREPEND_SCHEME, "first"),
     ] {
         assert!(matches!(error, TokenizerError::NotModelled(_)), "{error}");

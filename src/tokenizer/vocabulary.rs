@@ -14,13 +14,11 @@ use crate::gguf::Metadata;
 use crate::gguf::keys::tokenizer as key;
 
 /// The other values of `tokenizer.ggml.model` that llama.cpp loads.
-const UNMODELLED_MODELS: [&str; 8] = [
+const UNMODELLED_MODELS: [&str; 6] = [
     "hybriddna",
     "no_vocab",
     "none",
-    "plamo2",
     "plamo3",
-    "rwkv",
     "test",
     "whitespace",
 ];
@@ -46,6 +44,9 @@ impl Vocabulary {
             "llama" => (Kind::SentencePiece, None),
             "bert" => (Kind::WordPiece, None),
             "t5" => (Kind::Unigram, None),
+            "whitespace" if name == Some(model.clone()) => (Kind::WhitespaceBpe, None),
+            "rwkv" => (Kind::Rwkv, None),
+            "plamo2" => (Kind::Plamo, None),
             other if UNMODELLED_MODELS.contains(&other) => {
                 let cause = format!("the tokenizer model {other:?} is not modelled");
                 return Err(TokenizerError::NotModelled(cause));
@@ -143,7 +144,8 @@ impl Vocabulary {
         };
         let roles = &self.roles;
         Ok(match self.kind {
-            // llama.cpp does not look at the flags of this kind.
+            // llama.cpp does not look at the flags of these kinds.
+            Kind::Rwkv | Kind::Plamo => (None, None),
             Kind::WordPiece => (
                 added(true, roles.bos, key::BOS_ID)?,
                 added(true, roles.separator, key::SEPARATOR_ID)?,

@@ -9,7 +9,7 @@ mod weights;
 pub use correspondence::check_correspondence;
 pub use loadable::check_container;
 pub use structure::check_structure;
-pub use tokenizer::check_tokenizer;
+pub use tokenizer::{check_tokenizer, has_no_vocabulary};
 pub use weights::{Coverage, Original, TensorError, check_weights};
 
 /// A file's tensors, by name.

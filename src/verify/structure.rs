@@ -8,7 +8,7 @@ use super::{Finding, Objections, Outcome, Shapes, findings, loadable, squeezed};
 use crate::arch::{Expectation, Library, projector_types};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
-use crate::model::split_layer;
+use crate::model::{expert_halves, split_layer};
 
 const CHECK: &str = "structure";
 /// What the names of a stack of layers begin with, and the key that counts them.
@@ -52,7 +52,10 @@ pub fn check_structure(
     (objections.0).extend(miscounts.map(|detail| (Outcome::Failed, detail)));
 
     // Several files may describe one runtime architecture; the closest one is the judge.
-    let expectations = Expectation::all_for(metadata, library)?;
+    let mut expectations = Expectation::all_for(metadata, library)?;
+    for expected in &mut expectations {
+        fuse_experts(expected, architecture, tensors);
+    }
     let judged = expectations
         .iter()
         .map(|expected| Faults::find(expected, metadata, tensors));
@@ -89,6 +92,21 @@ pub fn check_structure(
     );
     let passed = format!("{} tensors and their keys fit {described}", tensors.len());
     Ok(objections.into_findings(CHECK, passed))
+}
+
+/// Expects experts to be fused in the layers where the file has them so.
+fn fuse_experts(expected: &mut Expectation, architecture: &str, tensors: &Shapes) {
+    for &name in tensors.keys() {
+        if let Some([gate, up]) = expert_halves(architecture, name)
+            && let Some(mut fused) = expected.tensors.shift_remove(&gate)
+        {
+            expected.tensors.shift_remove(&up);
+            if let Some([_, rows, _]) = fused.shape.as_deref_mut() {
+                *rows *= 2;
+            }
+            expected.tensors.insert(name.into(), fused);
+        }
+    }
 }
 
 /// Holds for any architecture, described or not. Only T5 has more than the one stack.

@@ -122,7 +122,7 @@ impl Comparison<'_> {
     fn rewritten(&self, text: &str) -> String {
         let source = self.source;
         let adds_space = source.adds_space();
-        if matches!(source.kind, Kind::ByteLevelBpe | Kind::WordPiece) {
+        if !source.kind.marks_spaces() {
             let text = source.normalize(text);
             let space = if adds_space && !text.starts_with(' ') {
                 " "

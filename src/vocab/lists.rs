@@ -23,13 +23,17 @@ pub fn vocabulary_keys(source: &SourceTokenizer, kind: Kind, pre: &str, count: u
     types.resize(count, TokenType::Unused as i32);
     metadata.set(keys::TOKEN_TYPES, types);
     match kind {
-        Kind::ByteLevelBpe | Kind::SentencePieceBpe => {
+        Kind::ByteLevelBpe | Kind::SentencePieceBpe | Kind::WhitespaceBpe => {
             metadata.set(
                 keys::MERGES,
                 Strings::from_iter(source.merges_within(count)),
             );
+            if kind == Kind::WhitespaceBpe {
+                metadata.set(keys::LOWERCASE, encoder.spell("A") == "a");
+            }
         }
-        Kind::SentencePiece | Kind::Unigram => {
+        Kind::Rwkv => {}
+        Kind::SentencePiece | Kind::Unigram | Kind::Plamo => {
             metadata.set(keys::SCORES, scores(encoder, count));
             metadata.set(keys::ADD_SPACE_PREFIX, encoder.adds_space());
             if kind == Kind::Unigram {

@@ -26,6 +26,7 @@ pub use source::SourceTokenizer;
 
 use crate::error::{Error, Result, abridged};
 use crate::gguf::Metadata;
+use crate::gguf::keys::tokenizer as keys;
 use crate::report::Reporter;
 use files::MAX_TOKENS;
 
@@ -37,6 +38,8 @@ pub struct Request<'a> {
     pub forced_pre: Option<&'a str>,
     /// The name that the architecture gives to SentencePiece-style merges.
     pub architectures_pre: Option<String>,
+    /// Write no chat template unless the model has its own.
+    pub only_own_template: bool,
 }
 
 /// Every `tokenizer.*` key.
@@ -66,7 +69,31 @@ pub fn metadata(
     let mut metadata = vocabulary_keys(source, identity.kind, &identity.name, count);
     roles::write_roles(source, count, &mut metadata, reporter)?;
     source.templates.write(&mut metadata);
+    if source.chat_template().is_none() && !request.only_own_template {
+        supply_template(source, &mut metadata, reporter);
+    }
     Ok(metadata)
+}
+
+/// Mistral keeps the form of a conversation in its library, and publishes some models without one.
+fn supply_template(source: &SourceTokenizer, metadata: &mut Metadata, reporter: &dyn Reporter) {
+    let Some(version) = source.encoder.mistral_version else {
+        return;
+    };
+    let absence = "the model has no chat template";
+    match files::mistral_template(version) {
+        Some(template) => {
+            metadata.set(keys::CHAT_TEMPLATE, template);
+            reporter.note(&format!(
+                "{absence}, so the file gets one for version {version} of Mistral's tokenizers. \
+                 It has no tool calls; for those, add a chat_template.jinja"
+            ));
+        }
+        None => reporter.warn(&format!(
+            "{absence}, and none is built in for version {version} of Mistral's tokenizers; \
+             to chat with it, add a chat_template.jinja"
+        )),
+    }
 }
 
 /// A runtime needs one token for each row of the embedding.

@@ -6,7 +6,7 @@ use tokenizers::decoders::byte_level::ByteLevel;
 use unicode_general_category::get_general_category;
 
 use super::encoder::{Encoder, Kind};
-use super::files::SPACE_MARK;
+use super::files::{SPACE_MARK, rwkv_bytes};
 use super::tokens::TokenList;
 
 /// Short, so that a difference is easy to see, and plainest first.
@@ -104,6 +104,7 @@ fn text_of(kind: Kind, token: &[u8]) -> Option<String> {
         .filter(|text| text.len() <= LONGEST_TOKEN_BYTES)?;
     let text = match kind {
         Kind::ByteLevelBpe => ByteLevel::default().decode(vec![token.to_owned()]).ok()?,
+        Kind::Rwkv => String::from_utf8(rwkv_bytes(token)?).ok()?,
         _ => token.replace(SPACE_MARK, " "),
     };
     let is_usable = !text.is_empty() && !text.contains(['\0', char::REPLACEMENT_CHARACTER]);

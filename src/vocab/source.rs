@@ -39,7 +39,7 @@ impl SourceTokenizer {
             tokens: TokenList::new(&encoder),
             templates: Templates::read(repository, &encoder.settings)?,
             generation_config: repository.json_object(GENERATION)?.unwrap_or_default(),
-            config: match repository.has("config.json") {
+            config: match Config::is_in(repository) {
                 true => Config::read(repository)?.settings,
                 false => JsonObject::new(),
             },
@@ -128,6 +128,7 @@ impl SourceTokenizer {
                 .filter_map(|role| self.encoder.named_id(role)),
         );
         stops.extend(if_meant(of_model));
+        stops.extend(self.encoder.turn_end);
         let stops = stops.into_iter().filter(|&id| self.encoder.has_id(id));
         IndexSet::<u32>::from_iter(stops).into_iter().collect()
     }

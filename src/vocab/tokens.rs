@@ -104,15 +104,16 @@ fn repeated(source: &Encoder, texts: &Strings, with_nul: &[u32]) -> Vec<u32> {
 
 fn entry(source: &Encoder, id: u32) -> (String, TokenType) {
     let kind = source.kind;
-    let marks_spaces = !matches!(kind, Kind::ByteLevelBpe | Kind::WordPiece);
+    let marks_spaces = kind.marks_spaces();
+    let has_byte_tokens = marks_spaces || kind == Kind::Plamo;
     let in_model = source.engine.get_model().id_to_token(id);
     let added = source.added_tokens.get(&id);
     let Some(text) = added.map(|token| &token.content).or(in_model.as_ref()) else {
         return (String::new(), TokenType::Unused);
     };
     let ty = match added {
-        _ if marks_spaces && source.unknown_id == Some(id) => TokenType::Unknown,
-        _ if marks_spaces && is_byte_token(text) => TokenType::Byte,
+        _ if has_byte_tokens && source.unknown_id == Some(id) => TokenType::Unknown,
+        _ if has_byte_tokens && is_byte_token(text) => TokenType::Byte,
         Some(_) if SHOWN_IN_REPLIES.contains(&text.as_str()) => TokenType::UserDefined,
         Some(token) if is_control(token) => TokenType::Control,
         Some(token) if marks_spaces && text.contains(SPACE_MARK) => {

@@ -20,6 +20,8 @@ from judges import (
 from models import TEXT, logit_error, save, tiny_model, to_f32
 
 PRESETS = re.findall(r"^\[(\w+)\]", (ROOT / "src/plan/presets.toml").read_text(), re.MULTILINE)
+# test_newer_presets.py has this one.
+PRESETS.remove("Q2_0")
 WIDE = {"hidden_size": 256, "intermediate_size": 256}
 EXPERTS = WIDE | {"head_dim": 64, "moe_intermediate_size": 256, "num_experts_per_tok": 2}
 IDS = list(range(1, 17))

@@ -18,7 +18,7 @@ const NEWER_THAN_ITS_LLAMA_CPP: &str = "cohere2moe gemma4 modern-bert qwen35 qwe
 /// The projectors for pictures that its copy of llama.cpp has.
 const ITS_PROJECTORS: &str = "cogvlm gemma3 glm4v idefics3 internvl janus_pro kimivl lfm2 \
     lightonocr llama4 mlp pixtral qwen2.5vl_merger qwen2vl_merger qwen3vl_merger";
-const NEWER_TYPES: [TensorType; 2] = [TensorType::NVFP4, TensorType::Q1_0];
+const NEWER_TYPES: [TensorType; 3] = [TensorType::NVFP4, TensorType::Q1_0, TensorType::Q2_0];
 
 fn is_among(model: &Model, architectures: &str) -> bool {
     (architectures.split(' ')).any(|name| model.metadata.architecture() == Some(name))

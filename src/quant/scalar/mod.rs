@@ -5,6 +5,7 @@ pub mod iq4_xs;
 mod k_header;
 pub mod mxfp4;
 pub mod q1_0;
+pub mod q2_0;
 pub mod q2_k;
 pub mod q3_k;
 pub mod q4_0_q5_0;

@@ -48,7 +48,7 @@ fn relative_error(ty: TensorType, rows: Rows) -> f64 {
 fn error_bound(ty: TensorType) -> f64 {
     match ty {
         // These are for weights that are ternary already.
-        TQ1_0 | TQ2_0 => 0.7,
+        TQ1_0 | TQ2_0 | Q2_0 => 0.7,
         _ => (8.0 * 0.25f64.powf(ty.bits_per_weight().min(10.0))).min(0.5),
     }
 }
@@ -228,7 +228,7 @@ fn importance_of_any_size_leaves_the_weights_recognisable() {
             assert!(error < 1.0, "{ty}, unweighted: {error}");
             let error = relative_error(ty, rows(&values, Some(importance)));
             // These ignore importance, and are too coarse to promise anything for a few weights.
-            let exempt = matches!(ty, TQ1_0 | TQ2_0 | Q1_0);
+            let exempt = matches!(ty, TQ1_0 | TQ2_0 | Q1_0 | Q2_0);
             assert!(
                 exempt || error < error_bound(ty).sqrt(),
                 "{ty}, weighted: {error}"

@@ -33,6 +33,8 @@ impl Group {
         Some(match name {
             "tokenizer.json" | "tokenizer.model" | "spiece.model" => Self::Vocabulary,
             "vocab.json" | "merges.txt" | "vocab.txt" => Self::Vocabulary,
+            "tekken.json" | "tiktoken.model" | "tokenizer.jsonl" => Self::Vocabulary,
+            _ if name.ends_with(".tiktoken") && !name.contains('/') => Self::Vocabulary,
             "added_tokens.json" => Self::AddedTokens,
             TOKENIZER_CONFIG => Self::Settings,
             "special_tokens_map.json" => Self::SpecialTokens,

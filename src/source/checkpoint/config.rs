@@ -6,6 +6,7 @@ use super::shards;
 use crate::error::{Error, Result};
 use crate::source::Repository;
 use crate::source::save::class::contained_text_type;
+use crate::source::save::mistral;
 use crate::text::JsonObject;
 
 const FILE: &str = "config.json";
@@ -23,10 +24,18 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn is_in(repository: &dyn Repository) -> bool {
+        repository.has(FILE) || mistral::is_in(repository)
+    }
+
     pub fn read(repository: &dyn Repository) -> Result<Self> {
         // Every use of a model starts here, so no parser meets a pointer first.
         shards::refuse_lfs_pointers(repository)?;
-        let Some(mut settings) = repository.json_object(FILE)? else {
+        let (file, settings) = match mistral::is_in(repository) {
+            true => (mistral::PARAMS, Some(mistral::read_config(repository)?)),
+            false => (FILE, repository.json_object(FILE)?),
+        };
+        let Some(mut settings) = settings else {
             return Err(Error::invalid(
                 repository.label(),
                 "it has no config.json",
@@ -49,7 +58,7 @@ impl Config {
             settings.extend(text);
         }
         Ok(Self {
-            label: repository.describe(FILE),
+            label: repository.describe(file),
             settings,
             outer_type,
             text_class,

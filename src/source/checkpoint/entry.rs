@@ -61,6 +61,7 @@ impl Entry {
         Stored {
             name: self.name.clone(),
             ty,
+            is_fp8: matches!(self.dtype, Dtype::F8_E4M3 | Dtype::F8_E5M2),
             file: self.file,
             offset: self.offset,
         }

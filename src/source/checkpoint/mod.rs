@@ -18,6 +18,7 @@ use self::entry::{Entries, Entry};
 pub use self::shards::{ADAPTER_FILES, refuse_lfs_pointers};
 pub use self::streamed::Streamed;
 use super::repository::Repository;
+use super::save::mistral;
 use super::tensor::{Storage, Tensor};
 use crate::error::{Error, Problems, Result};
 use crate::platform;
@@ -64,6 +65,9 @@ impl<'a> Checkpoint<'a> {
             checkpoint.computed =
                 packed::unpack_all(&*scheme, &mut entries, &checkpoint, reporter)?;
             checkpoint.entries = entries;
+        }
+        if mistral::is_in(repository) {
+            mistral::restore(&mut checkpoint, config)?;
         }
         Ok(checkpoint)
     }

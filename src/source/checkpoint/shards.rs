@@ -228,7 +228,9 @@ pub fn refuse_lfs_pointers(repository: &dyn Repository) -> Result<()> {
     for (name, &len) in repository.files() {
         let is_input = name.ends_with(".safetensors")
             || (is_pickle_of_weights(name) && !has_safetensors)
-            || name.starts_with("tokenizer.");
+            || name.starts_with("tokenizer.")
+            || name.contains("tiktoken")
+            || name == "tekken.json";
         let pointer_sized = (LFS_SIGNATURE.len() as u64..LFS_MAX_BYTES).contains(&len);
         if is_input && pointer_sized && !name.contains('/') {
             let mut start = [0; LFS_SIGNATURE.len()];

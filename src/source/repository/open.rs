@@ -6,7 +6,7 @@ use super::folder::Folder;
 use super::{Repository, hub_id};
 use crate::error::{Error, Result};
 use crate::report::Reporter;
-use crate::source::save::with_transformer_at_top;
+use crate::source::save::{mistral, with_transformer_at_top};
 
 /// Opens `source` as a folder if it is one, and otherwise as a Hub id.
 pub fn open_repository<'a>(
@@ -14,7 +14,8 @@ pub fn open_repository<'a>(
     revision: Option<&str>,
     reporter: &'a dyn Reporter,
 ) -> Result<Box<dyn Repository + 'a>> {
-    with_transformer_at_top(open_as_saved(source, revision, reporter)?)
+    let saved = open_as_saved(source, revision, reporter)?;
+    mistral::if_no_other(with_transformer_at_top(saved)?)
 }
 
 fn open_as_saved<'a>(

@@ -2,6 +2,7 @@
 //! files need to know only the forms that transformers writes.
 //!
 //! - `subfolder`: finds the model in an older sentence-transformers folder.
+//! - `mistral`: reads Mistral's own format as transformers'.
 //! - `class`: finds the model's class.
 //! - `ungathered`: refuses a training checkpoint that is still split among its devices.
 //! - `wrappers`: removes training wrappers from names, and drops the heads that only training uses.
@@ -11,7 +12,9 @@
 
 pub mod class;
 mod experts;
+pub mod mistral;
 mod mlx;
+mod relisted;
 mod rules;
 mod subfolder;
 mod ungathered;

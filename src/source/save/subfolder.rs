@@ -2,10 +2,10 @@
 //! which `modules.json` names.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::relisted::Relisted;
 use crate::error::Result;
 use crate::source::Repository;
 use crate::text;
@@ -31,14 +31,6 @@ impl Group {
     }
 }
 
-/// A repository that also lists one subfolder's files at its top.
-struct Lifted<'a> {
-    inner: Box<dyn Repository + 'a>,
-    /// From names at the top to the paths in the subfolder.
-    paths: BTreeMap<String, String>,
-    files: BTreeMap<String, u64>,
-}
-
 /// `repository` as newer versions would have saved it. Any other comes back as it is.
 pub fn with_transformer_at_top<'a>(
     repository: Box<dyn Repository + 'a>,
@@ -55,11 +47,7 @@ pub fn with_transformer_at_top<'a>(
     let mut files = listed.clone();
     files.retain(|name, _| Group::of(name).is_none_or(|group| !groups.contains(&group)));
     files.extend((paths.iter()).map(|(name, path)| (name.clone(), listed[path])));
-    Ok(Box::new(Lifted {
-        inner: repository,
-        paths,
-        files,
-    }))
+    Ok(Box::new(Relisted::new(repository, paths, files)))
 }
 
 /// The first module's folder, with a `/` at its end, if the model's weights are in it.
@@ -74,48 +62,4 @@ fn transformer_folder(repository: &dyn Repository) -> Result<Option<String>> {
     let path = modules[0]["path"].as_str().unwrap_or_default();
     let path = path.trim_start_matches("./").trim_end_matches('/');
     Ok(folders.contains(&path).then(|| format!("{path}/")))
-}
-
-impl Lifted<'_> {
-    fn path<'b>(&'b self, name: &'b str) -> &'b str {
-        self.paths.get(name).map_or(name, String::as_str)
-    }
-}
-
-impl Repository for Lifted<'_> {
-    fn label(&self) -> &str {
-        self.inner.label()
-    }
-
-    fn hub_id(&self) -> Option<&str> {
-        self.inner.hub_id()
-    }
-
-    fn folder(&self) -> Option<&Path> {
-        self.inner.folder()
-    }
-
-    fn files(&self) -> &BTreeMap<String, u64> {
-        &self.files
-    }
-
-    fn fetch(&self, name: &str) -> Result<PathBuf> {
-        self.inner.fetch(self.path(name))
-    }
-
-    fn read_at(&self, name: &str, buffer: &mut [u8], offset: u64) -> Result<()> {
-        self.inner.read_at(self.path(name), buffer, offset)
-    }
-
-    fn describe(&self, name: &str) -> String {
-        self.inner.describe(self.path(name))
-    }
-
-    fn start_streaming(&self) {
-        self.inner.start_streaming();
-    }
-
-    fn check_streamed(&self) -> Result<()> {
-        self.inner.check_streamed()
-    }
 }

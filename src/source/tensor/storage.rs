@@ -27,6 +27,8 @@ pub trait Storage: Sync {
 pub struct Stored {
     pub name: String,
     pub ty: TensorType,
+    /// Whether its bytes, which `ty` then calls I8, are 8-bit floats.
+    pub is_fp8: bool,
     /// An index that the `Storage` understands.
     pub file: usize,
     pub offset: u64,

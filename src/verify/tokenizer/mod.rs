@@ -24,6 +24,9 @@ pub fn check_tokenizer(
     let mut all = Vec::new();
     let mut record = |check, verdicts: Vec<Verdict>| all.extend(findings(check, verdicts));
     match tokenizer::load(file) {
+        _ if has_no_vocabulary(file) => {
+            record("tokenizer", vec![without_vocabulary(file)]);
+        }
         Ok(runtime) => {
             let subject = Subject::new(file, &*runtime, source);
             record("vocabulary", vec![tokens::check(&subject, has_tensors)]);
@@ -39,6 +42,29 @@ pub fn check_tokenizer(
     }
     record("runtimes", runtimes::check(file));
     all
+}
+
+pub fn has_no_vocabulary(file: &Metadata) -> bool {
+    matches!(file.text(keys::MODEL), Some("none" | "no_vocab"))
+}
+
+/// Only the models that turn codes or embeddings into sound can do without one.
+fn without_vocabulary(file: &Metadata) -> Verdict {
+    let reads_no_text = match file.architecture() {
+        Some("lfm2") => file.architecture_key("embedding_length_out").is_some(),
+        other => other == Some("wavtokenizer-dec"),
+    };
+    if reads_no_text {
+        return (
+            Outcome::Passed,
+            "the model reads no text, and has none".into(),
+        );
+    }
+    let detail = format!(
+        "{} says that there is no vocabulary, so llama.cpp aborts on any text",
+        keys::MODEL
+    );
+    (Outcome::Failed, detail)
 }
 
 fn unloadable(file: &Metadata, error: TokenizerError) -> Verdict {

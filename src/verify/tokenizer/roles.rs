@@ -44,8 +44,11 @@ pub fn check_frame(subject: &Subject, has_tensors: bool) -> Verdict {
     if frame == expected {
         return (Outcome::Passed, format!("{detail}, as the source does"));
     }
-    let cannot_be_written =
-        expected.before.len().max(expected.after.len()) > 1 || vocabulary.kind() == Kind::WordPiece;
+    let cannot_be_written = expected.before.len().max(expected.after.len()) > 1
+        || matches!(
+            vocabulary.kind(),
+            Kind::WordPiece | Kind::Rwkv | Kind::Plamo
+        );
     // llama.cpp drops a template's own BOS when it adds one, so chat prompts come out the same.
     let template = subject.file.text(keys::CHAT_TEMPLATE).unwrap_or_default();
     let template_has_bos = frame.after == expected.after && template.contains("bos_token");
@@ -112,6 +115,7 @@ fn stop_at_text(subject: &Subject, wanted: &[u32]) -> Option<Verdict> {
         let listed = [
             source.configured_ids("eos").concat(),
             source.encoder.frame().after,
+            wanted.to_vec(),
         ]
         .concat();
         (texts.iter()).any(|id| !source.encoder.is_added(*id) && !listed.contains(id))

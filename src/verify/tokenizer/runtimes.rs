@@ -41,7 +41,11 @@ pub fn check(file: &Metadata) -> Vec<Verdict> {
         ));
     }
     let is_off = |key| file.get(key) == Some(&Value::Bool(false));
-    if is_off(keys::LOWERCASE) || is_off(keys::STRIP_ACCENTS) {
+    if file.text(keys::MODEL) == Some("whitespace") {
+        warnings.push(format!(
+            "the tokenizer model `whitespace` needs a recent runtime: {OLDER} refuses the file"
+        ));
+    } else if is_off(keys::LOWERCASE) || is_off(keys::STRIP_ACCENTS) {
         warnings.push(format!(
             "keeping capitals or accents needs a recent runtime: {OLDER} reads \"Zoë\" as \"zoe\""
         ));

@@ -30,7 +30,8 @@ pub fn check(subject: &Subject, has_tensors: bool) -> Verdict {
         return (Outcome::Failed, cause);
     }
     if let Some(Value::Array(Array::String(merges))) = subject.file.get(keys::MERGES)
-        && vocabulary.pre_tokenizer().is_some()
+        && (vocabulary.pre_tokenizer().is_some() || vocabulary.kind() == Kind::WhitespaceBpe)
+        && !source.encoder.has_ranks
         && let Some(cause) = other_merge(
             merges.iter().filter(|merge| !merge.contains(&0)),
             source.merges_within(count),

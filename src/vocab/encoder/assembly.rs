@@ -2,12 +2,15 @@
 
 use serde_json::{Value, json};
 use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::wordlevel::WordLevel;
 use tokenizers::models::wordpiece::WordPiece;
 use tokenizers::{
-    AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper, Result, Tokenizer,
+    AddedToken, ModelWrapper, NormalizerWrapper, OffsetType, PreTokenizer, PreTokenizerWrapper,
+    Result, Token, Tokenizer,
 };
 
 use super::charsmap;
+use super::matching::Matcher;
 use super::unigram::PieceScores;
 use crate::gguf::Strings;
 use crate::vocab::files::{MAX_TOKENS, Model};
@@ -21,13 +24,24 @@ pub struct MergeList {
     pub ids: Vec<[u32; 3]>,
 }
 
+/// What turns words into ids.
+pub enum Algorithm {
+    /// The engine's own model.
+    Engine,
+    // With these, that model only maps tokens to ids.
+    Unigram(PieceScores),
+    Rwkv(Matcher),
+    Plamo(Matcher),
+}
+
 pub fn assemble(
     model: Model,
+    scores: &[f32],
     normalizer: &[Value],
     pre_tokenizer: &[Value],
     added_tokens: impl Iterator<Item = AddedToken>,
-) -> Result<(Tokenizer, MergeList, Option<PieceScores>)> {
-    let (model, merges, unigram) = build_model(model)?;
+) -> Result<(Tokenizer, MergeList, Algorithm)> {
+    let (model, merges, algorithm) = build_model(model, scores)?;
     let mut engine = Tokenizer::new(model);
     if !charsmap::all_are_sound(normalizer) {
         return Err("its character map is damaged".into());
@@ -41,7 +55,23 @@ pub fn assemble(
         .map_err(|error| format!("its pre-tokenizer cannot be read: {error}"))?;
     engine.with_pre_tokenizer(Some(pre_tokenizer));
     add_tokens(&mut engine, added_tokens)?;
-    Ok((engine, merges, unigram))
+    Ok((engine, merges, algorithm))
+}
+
+/// Runs the engine with `tokenize` in place of its model.
+pub fn encode_words(
+    engine: &Tokenizer,
+    text: &str,
+    tokenize: impl Fn(&str) -> Result<Vec<Token>>,
+) -> Result<Vec<u32>> {
+    let added = engine.get_added_vocabulary();
+    let mut words = added.extract_and_normalize(engine.get_normalizer(), text);
+    if let Some(pre_tokenizer) = engine.get_pre_tokenizer() {
+        pre_tokenizer.pre_tokenize(&mut words)?;
+    }
+    words.tokenize(|word| tokenize(word.get()))?;
+    let encoding = words.into_encoding(None, 0, OffsetType::None)?;
+    Ok(encoding.get_ids().to_vec())
 }
 
 /// Adds each token once. It is special if any of its mentions says so.
@@ -55,8 +85,8 @@ fn add_tokens(engine: &mut Tokenizer, tokens: impl Iterator<Item = AddedToken>) 
     engine.add_tokens(distinct.into_values()).map(drop)
 }
 
-fn build_model(model: Model) -> Result<(ModelWrapper, MergeList, Option<PieceScores>)> {
-    let (mut list, mut unigram) = (MergeList::default(), None);
+fn build_model(model: Model, scores: &[f32]) -> Result<(ModelWrapper, MergeList, Algorithm)> {
+    let (mut list, mut algorithm) = (MergeList::default(), Algorithm::Engine);
     let model = match model {
         Model::Bpe {
             vocab,
@@ -96,11 +126,24 @@ fn build_model(model: Model) -> Result<(ModelWrapper, MergeList, Option<PieceSco
             byte_fallback,
         } => {
             let (scores, ids) = PieceScores::new(pieces, unknown, byte_fallback)?;
-            unigram = Some(scores);
+            algorithm = Algorithm::Unigram(scores);
             ids.into()
         }
+        Model::Rwkv(vocab) => {
+            algorithm = Algorithm::Rwkv(Matcher::longest_first(&vocab));
+            id_table(vocab)?
+        }
+        Model::Plamo(vocab) => {
+            algorithm = Algorithm::Plamo(Matcher::best_path(&vocab, scores));
+            id_table(vocab)?
+        }
     };
-    Ok((model, list, unigram))
+    Ok((model, list, algorithm))
+}
+
+fn id_table(vocab: Vocab) -> Result<ModelWrapper> {
+    check_ids(&vocab)?;
+    Ok(WordLevel::builder().vocab(vocab).build()?.into())
 }
 
 fn check_ids(vocab: &Vocab) -> Result<()> {

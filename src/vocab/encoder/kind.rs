@@ -1,9 +1,8 @@
 //! Which of a GGUF file's algorithms a tokenizer is.
 
-use tokenizers::ModelWrapper;
+use tokenizers::{Model, ModelWrapper};
 
-use super::assembly::MergeList;
-use super::unigram::PieceScores;
+use super::assembly::{Algorithm, MergeList};
 use crate::vocab::files::SPACE_MARK;
 
 /// How byte-level BPE spells a space.
@@ -19,6 +18,12 @@ pub enum Kind {
     SentencePiece,
     WordPiece,
     Unigram,
+    /// Merges within words of raw text. No token stands for a space.
+    WhitespaceBpe,
+    /// The longest token at each step.
+    Rwkv,
+    /// Unigram over raw text, with byte fallback.
+    Plamo,
 }
 
 impl Kind {
@@ -28,12 +33,23 @@ impl Kind {
         model: &ModelWrapper,
         spelling: &str,
         merges: &MergeList,
-        unigram: Option<&PieceScores>,
+        algorithm: &Algorithm,
+        drops_whitespace: bool,
         has_sentencepiece_model: bool,
     ) -> Option<Self> {
+        let unigram = match algorithm {
+            Algorithm::Engine => None,
+            Algorithm::Unigram(model) => Some(model),
+            Algorithm::Rwkv(_) => return Some(Self::Rwkv),
+            Algorithm::Plamo(_) => return Some(Self::Plamo),
+        };
+        let has_space = model.token_to_id(&BYTE_LEVEL_SPACE.to_string()).is_some();
         Some(match model {
             ModelWrapper::WordPiece(_) => Self::WordPiece,
             ModelWrapper::BPE(_) if spelling.contains(BYTE_LEVEL_SPACE) => Self::ByteLevelBpe,
+            ModelWrapper::BPE(_) if drops_whitespace && spelling == "ab" && !has_space => {
+                Self::WhitespaceBpe
+            }
             _ if !spelling.contains(SPACE_MARK) => return None,
             // llama.cpp's Unigram has no byte fallback, so it would lose every line break.
             _ if unigram.is_some_and(|model| model.byte_fallback) => Self::SentencePiece,
@@ -52,10 +68,21 @@ impl Kind {
             Self::SentencePiece => "llama",
             Self::WordPiece => "bert",
             Self::Unigram => "t5",
+            Self::WhitespaceBpe => "whitespace",
+            Self::Rwkv => "rwkv",
+            Self::Plamo => "plamo2",
         }
     }
 
-    /// Whether a file has merges, and with them a split rule that goes by name.
+    /// Whether its tokens spell a space `▁`.
+    pub fn marks_spaces(self) -> bool {
+        matches!(
+            self,
+            Self::SentencePieceBpe | Self::SentencePiece | Self::Unigram
+        )
+    }
+
+    /// Whether a file has merges, and with them a choice of split rules that go by name.
     pub fn has_merges(self) -> bool {
         matches!(self, Self::ByteLevelBpe | Self::SentencePieceBpe)
     }

@@ -3,6 +3,7 @@
 mod assembly;
 mod charsmap;
 mod kind;
+mod matching;
 mod panics;
 mod unigram;
 
@@ -20,15 +21,14 @@ pub(super) use panics::catching;
 use super::files::{self, Definition, Frame, SPACE_MARK, Settings};
 use crate::error::Result;
 use crate::source::Repository;
-use assembly::MergeList;
+use assembly::{Algorithm, MergeList};
 use kind::BYTE_LEVEL_SPACE;
-use unigram::PieceScores;
 
 pub struct Encoder {
     /// What messages call the file with the vocabulary.
     pub(super) file: String,
     pub(super) engine: Tokenizer,
-    unigram: Option<PieceScores>,
+    algorithm: Algorithm,
     /// The kind to write, unless a pre-tokenizer name calls for merges.
     pub(super) kind: Kind,
     pub(super) merges: MergeList,
@@ -44,11 +44,15 @@ pub struct Encoder {
     pub(super) settings: Settings,
     pub(super) has_sentencepiece_model: bool,
     has_tokenizer_json: bool,
+    /// The merges were derived from ranks, which other converters do in other ways.
+    pub has_ranks: bool,
+    pub(super) turn_end: Option<u32>,
+    pub(super) mistral_version: Option<u32>,
 }
 
 impl Encoder {
     pub(super) fn open(repository: &dyn Repository) -> Result<Self> {
-        let settings = Settings::read(repository)?;
+        let mut settings = Settings::read(repository)?;
         let Definition {
             file,
             model,
@@ -57,14 +61,20 @@ impl Encoder {
             added_tokens,
             frame,
             scores,
-        } = files::read(repository, &settings)?;
+            has_ranks,
+            turn_end,
+            mistral_version,
+        } = files::read(repository, &mut settings)?;
         let unknown = model.unknown_token().map(str::to_owned);
         let named = settings.special_tokens().into_iter();
         let added_tokens =
             (added_tokens.into_iter()).chain(named.map(|text| AddedToken::from(text, true)));
-        let (engine, merges, unigram) =
-            catching(|| assembly::assemble(model, &normalizer, &pre_tokenizer, added_tokens))
-                .map_err(|cause| files::damaged(&file, cause))?;
+        let assemble = || {
+            let scores = scores.as_deref().unwrap_or_default();
+            assembly::assemble(model, scores, &normalizer, &pre_tokenizer, added_tokens)
+        };
+        let (engine, merges, algorithm) =
+            catching(assemble).map_err(|cause| files::damaged(&file, cause))?;
         let has_sentencepiece_model = files::has_sentencepiece_model(repository);
         let spelling =
             catching(|| Ok(spell(&engine, "a b"))).map_err(|cause| files::damaged(&file, cause))?;
@@ -72,7 +82,10 @@ impl Encoder {
             engine.get_model(),
             &spelling,
             &merges,
-            unigram.as_ref(),
+            &algorithm,
+            pre_tokenizer
+                .iter()
+                .any(|step| step["type"] == "Whitespace"),
             has_sentencepiece_model,
         )
         .ok_or_else(|| files::unsupported(&file, "it spells a space neither as `Ġ` nor as `▁`"))?;
@@ -86,21 +99,29 @@ impl Encoder {
             token_count: token_count(&engine, &added_tokens),
             added_tokens,
             engine,
-            unigram,
+            algorithm,
             normalizer,
             pre_tokenizer,
             processor_frame: frame,
             settings,
             has_sentencepiece_model,
             has_tokenizer_json: files::has_tokenizer_json(repository),
+            has_ranks,
+            turn_end,
+            mistral_version,
         })
     }
 
     /// The ids of `text` alone, with markers read as markers.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let ids = catching(|| match &self.unigram {
-            Some(unigram) => unigram.encode(&self.engine, text),
-            None => (self.engine.encode_fast(text, false)).map(|found| found.get_ids().to_vec()),
+        let ids = catching(|| match &self.algorithm {
+            Algorithm::Unigram(unigram) => unigram.encode(&self.engine, text),
+            Algorithm::Rwkv(matcher) | Algorithm::Plamo(matcher) => {
+                matcher.encode(&self.engine, text)
+            }
+            Algorithm::Engine => {
+                (self.engine.encode_fast(text, false)).map(|found| found.get_ids().to_vec())
+            }
         });
         ids.map_err(|cause| files::damaged(&self.file, format!("cannot encode: {cause}")))
     }

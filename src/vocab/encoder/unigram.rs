@@ -5,8 +5,9 @@ use indexmap::IndexMap;
 use tokenizers::models::bpe::Vocab;
 use tokenizers::models::unigram::Unigram;
 use tokenizers::models::wordlevel::WordLevel;
-use tokenizers::{Model, OffsetType, PreTokenizer, Result, Token, Tokenizer};
+use tokenizers::{Model, Result, Token, Tokenizer};
 
+use super::assembly::encode_words;
 use crate::vocab::files::padding;
 
 pub struct PieceScores {
@@ -50,14 +51,7 @@ impl PieceScores {
     }
 
     pub fn encode(&self, engine: &Tokenizer, text: &str) -> Result<Vec<u32>> {
-        let added = engine.get_added_vocabulary();
-        let mut words = added.extract_and_normalize(engine.get_normalizer(), text);
-        if let Some(pre_tokenizer) = engine.get_pre_tokenizer() {
-            pre_tokenizer.pre_tokenize(&mut words)?;
-        }
-        words.tokenize(|word| self.tokenize(engine.get_model(), word.get()))?;
-        let encoding = words.into_encoding(None, 0, OffsetType::None)?;
-        Ok(encoding.get_ids().to_vec())
+        encode_words(engine, text, |word| self.tokenize(engine.get_model(), word))
     }
 
     fn tokenize(&self, all: &impl Model, word: &str) -> Result<Vec<Token>> {

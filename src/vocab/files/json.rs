@@ -62,13 +62,12 @@ pub fn read(repository: &dyn Repository, settings: &Settings) -> Result<Definiti
         _ => None,
     };
     Ok(Definition {
-        model,
         normalizer: steps(parsed.normalizer, "normalizers"),
         pre_tokenizer: steps(parsed.pre_tokenizer, "pretokenizers"),
         added_tokens: added_tokens.collect(),
         frame,
         scores,
-        file,
+        ..Definition::new(file, model)
     })
 }
 

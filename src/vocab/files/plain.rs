@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 use tokenizers::AddedToken;
 use tokenizers::models::bpe::Vocab;
 
-use super::{BpeOptions, Definition, Frame, Model, Settings, damaged};
+use super::{
+    BpeOptions, Definition, Frame, Model, Settings, class_name, damaged, isolating, patterns,
+};
 use crate::error::Result;
 use crate::source::Repository;
 
 pub const BPE_FILES: [&str; 2] = ["vocab.json", "merges.txt"];
 pub const WORD_PIECE_FILE: &str = "vocab.txt";
-
-const QWEN2_PATTERN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 pub fn read_bpe(repository: &dyn Repository, settings: &Settings) -> Result<Definition> {
     let [vocab_name, merges_name] = BPE_FILES;
@@ -38,50 +38,57 @@ pub fn read_bpe(repository: &dyn Repository, settings: &Settings) -> Result<Defi
 
     let class = class_name(repository, settings)?;
     let is_qwen = class.starts_with("qwen");
-    let mut normalizer = Vec::new();
-    let mut pre_tokenizer = Vec::new();
-    if is_qwen {
-        normalizer.push(json!({"type": "NFC"}));
-        pre_tokenizer.push(json!({
-            "type": "Split",
-            "pattern": {"Regex": QWEN2_PATTERN},
-            "behavior": "Isolated",
-            "invert": false,
-        }));
-    }
-    pre_tokenizer.push(json!({
-        "type": "ByteLevel",
-        "add_prefix_space": settings.flag("add_prefix_space") == Some(true),
-        "trim_offsets": false,
-        "use_regex": !is_qwen,
-    }));
+    let normalizer = Vec::from_iter(is_qwen.then(|| json!({"type": "NFC"})));
+    let pre_tokenizer = split_into_bytes(
+        is_qwen.then_some(patterns::QWEN2),
+        settings.flag("add_prefix_space") == Some(true),
+    );
     let (specials, frame) = if class.starts_with("roberta") || class.starts_with("bart") {
         let frame = frame(&vocab, settings, "<s>", "</s>");
         (&["<s>", "</s>", "<unk>", "<pad>", "<mask>"][..], frame)
     } else {
         (&["<|endoftext|>"][..], Frame::default())
     };
+    let added_tokens = place_added_tokens(&mut vocab, settings, specials);
+    let model = Model::Bpe {
+        vocab,
+        merges,
+        options: BpeOptions::default(),
+    };
     Ok(Definition {
-        file,
-        added_tokens: place_added_tokens(&mut vocab, settings, specials),
-        model: Model::Bpe {
-            vocab,
-            merges,
-            options: BpeOptions::default(),
-        },
+        added_tokens,
         normalizer,
         pre_tokenizer,
         frame,
-        scores: None,
+        ..Definition::new(file, model)
     })
+}
+
+/// The pre-tokenizer of byte-level BPE. Without a `pattern`, it splits as GPT-2 does.
+pub fn split_into_bytes(pattern: Option<&str>, adds_space: bool) -> Vec<Value> {
+    let to_bytes = json!({
+        "type": "ByteLevel",
+        "add_prefix_space": adds_space,
+        "trim_offsets": false,
+        "use_regex": pattern.is_none(),
+    });
+    (pattern.map(isolating).into_iter())
+        .chain([to_bytes])
+        .collect()
 }
 
 pub fn read_word_piece(repository: &dyn Repository, settings: &Settings) -> Result<Definition> {
     let lines = repository.text(WORD_PIECE_FILE)?.unwrap_or_default();
     let mut vocab: Vocab = lines.lines().map(str::to_owned).zip(0..).collect();
     let specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"];
+    let added_tokens = place_added_tokens(&mut vocab, settings, &specials);
+    let frame = frame(&vocab, settings, "[CLS]", "[SEP]");
+    let model = Model::WordPiece {
+        vocab,
+        unknown: settings.token("unk_token").unwrap_or("[UNK]").to_owned(),
+        max_word_chars: 100,
+    };
     Ok(Definition {
-        file: repository.describe(WORD_PIECE_FILE),
         normalizer: vec![json!({
             "type": "BertNormalizer",
             "clean_text": true,
@@ -90,23 +97,10 @@ pub fn read_word_piece(repository: &dyn Repository, settings: &Settings) -> Resu
             "lowercase": settings.flag("do_lower_case").unwrap_or(true),
         })],
         pre_tokenizer: vec![json!({"type": "BertPreTokenizer"})],
-        added_tokens: place_added_tokens(&mut vocab, settings, &specials),
-        frame: frame(&vocab, settings, "[CLS]", "[SEP]"),
-        model: Model::WordPiece {
-            vocab,
-            unknown: settings.token("unk_token").unwrap_or("[UNK]").to_owned(),
-            max_word_chars: 100,
-        },
-        scores: None,
+        added_tokens,
+        frame,
+        ..Definition::new(repository.describe(WORD_PIECE_FILE), model)
     })
-}
-
-/// In lower case: the tokenizer class, or else the model type from which transformers picks it.
-fn class_name(repository: &dyn Repository, settings: &Settings) -> Result<String> {
-    let config = repository.json_object("config.json")?.unwrap_or_default();
-    let names = [settings.get("tokenizer_class"), config.get("model_type")];
-    let name = names.into_iter().flatten().find_map(Value::as_str);
-    Ok(name.unwrap_or_default().to_lowercase())
 }
 
 /// Gives the added tokens their stated ids. Returns them, with the class's own special tokens.

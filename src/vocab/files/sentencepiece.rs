@@ -1,5 +1,7 @@
 //! `tokenizer.model`: SentencePiece's own file.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
 use serde_json::{Value, json};
@@ -7,14 +9,18 @@ use tokenizers::AddedToken;
 use tokenizers::models::bpe::{Merges, Vocab};
 
 use super::{
-    BpeOptions, Definition, Frame, MAX_TOKENS, Model, SPACE_MARK, Settings, damaged, padding,
-    unsupported,
+    BpeOptions, Definition, Frame, MAX_TOKENS, Model, SPACE_MARK, Settings, class_name, damaged,
+    padding, unsupported,
 };
 use crate::error::{Error, Result};
 use crate::source::Repository;
-use crate::text;
+use crate::source::save::mistral::sentencepiece_version;
 
 pub const FILES: [&str; 2] = ["tokenizer.model", "spiece.model"];
+
+/// ChatGLM's code numbers these after the pieces. ChatGLM 2 has only the first five.
+const CHATGLM_TOKENS: &str =
+    "[MASK] [gMASK] [sMASK] sop eop <|system|> <|user|> <|assistant|> <|observation|>";
 
 // Field numbers, defaults and enum values are those of sentencepiece_model.proto.
 const NORMAL: i32 = 1;
@@ -67,18 +73,33 @@ struct NormalizerSpec {
     remove_extra_whitespaces: bool,
 }
 
-pub fn read(repository: &dyn Repository, name: &str, settings: &Settings) -> Result<Definition> {
+/// One of the usual names, or else the latest of Mistral's, such as `tokenizer.model.v3`.
+pub fn file_in(repository: &dyn Repository) -> Option<&str> {
+    let names = repository.files().keys().map(String::as_str);
+    let versions = names.filter_map(|name| Some((sentencepiece_version(name)?, name)));
+    let usual = FILES.into_iter().find(|name| repository.has(name));
+    usual.or(versions.max().map(|(_, name)| name))
+}
+
+pub fn read(
+    repository: &dyn Repository,
+    name: &str,
+    bytes: &[u8],
+    settings: &Settings,
+) -> Result<Definition> {
     let file = repository.describe(name);
-    let bytes = text::read_bytes(&repository.fetch(name)?)?;
-    let proto = ModelProto::decode(bytes.as_slice()).ok();
+    let proto = ModelProto::decode(bytes).ok();
     let Some(mut proto) = proto.filter(|proto| !proto.pieces.is_empty()) else {
         return Err(Error::invalid(
             file,
-            "not a SentencePiece model",
-            "Download it again. If it is a tiktoken file, add the model's tokenizer.json.",
+            "neither a SentencePiece model nor a tiktoken file",
+            "Download it again, or add the model's tokenizer.json.",
         ));
     };
-    let added_tokens = place_added_tokens(&mut proto.pieces, settings, &file)?;
+    let own_tokens = chatglm_tokens(repository, settings, proto.pieces.len() as u32)?;
+    let is_chatglm = !own_tokens.is_empty();
+    let added = settings.numbered_tokens_over(own_tokens);
+    let added_tokens = place_added_tokens(&mut proto.pieces, added, settings, &file)?;
     let (pieces, trainer) = (proto.pieces, proto.trainer);
     let unknown = pieces.iter().position(|piece| piece.role == UNKNOWN);
     let scores = pieces.iter().map(|piece| piece.score).collect();
@@ -110,6 +131,8 @@ pub fn read(repository: &dyn Repository, name: &str, settings: &Settings) -> Res
     let is_like_t5 = trainer.model_type == UNIGRAM && !trainer.byte_fallback;
     if is_like_t5 {
         frame.after = ids(trainer.eos_id);
+    } else if is_chatglm {
+        frame.before = Vec::from_iter(["[gMASK]", "sop"].iter().filter_map(|it| model.id(it)));
     } else {
         frame.before = ids(trainer.bos_id);
     }
@@ -125,24 +148,45 @@ pub fn read(repository: &dyn Repository, name: &str, settings: &Settings) -> Res
         normalizer.push(replace(" ", SPACE_MARK));
     }
     Ok(Definition {
-        file,
-        model,
         normalizer,
         pre_tokenizer,
         added_tokens,
         frame,
         scores: Some(scores),
+        mistral_version: sentencepiece_version(name),
+        ..Definition::new(file, model)
     })
+}
+
+/// Empty for any other class.
+fn chatglm_tokens(
+    repository: &dyn Repository,
+    settings: &Settings,
+    first_id: u32,
+) -> Result<Vec<(u32, String)>> {
+    if !matches!(
+        &*class_name(repository, settings)?,
+        "chatglmtokenizer" | "chatglm"
+    ) {
+        return Ok(Vec::new());
+    }
+    let origin = settings.get("name_or_path").and_then(Value::as_str);
+    let is_second = origin.is_some_and(|name| name.to_lowercase().contains("chatglm2"));
+    let tokens = (first_id..).zip(CHATGLM_TOKENS.split(' '));
+    let tokens = tokens.take(if is_second { 5 } else { usize::MAX });
+    // No prompt has `eop`, and as a token llama.cpp would cut it out of `people`.
+    let tokens = tokens.filter(|(_, text)| *text != "eop");
+    Ok(tokens.map(|(id, text)| (id, text.to_owned())).collect())
 }
 
 /// Gives the added tokens their stated ids, over a placeholder piece or past the last one.
 /// Returns them, with the pieces that SentencePiece itself keeps whole.
 fn place_added_tokens(
     pieces: &mut Vec<Piece>,
+    mut added: BTreeMap<u32, AddedToken>,
     settings: &Settings,
     file: &str,
 ) -> Result<Vec<AddedToken>> {
-    let mut added = settings.numbered_tokens();
     // T5's sentinels are numbered down from the end.
     let sentinels = settings.get("extra_ids").and_then(Value::as_u64);
     let sentinels = (0..sentinels.unwrap_or(0).min(MAX_TOKENS as u64)).rev();

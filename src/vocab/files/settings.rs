@@ -1,6 +1,6 @@
 //! The small configuration files that stand beside a vocabulary.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 use tokenizers::AddedToken;
@@ -63,6 +63,37 @@ impl Settings {
             .flatten()
             .filter_map(|(id, token)| Some((id.parse().ok()?, added_token(token)?)));
         plain.chain(described).collect()
+    }
+
+    /// The same, with a class's own special tokens wherever their id and their text are free.
+    pub fn numbered_tokens_over(
+        &self,
+        own: impl IntoIterator<Item = (u32, String)>,
+    ) -> BTreeMap<u32, AddedToken> {
+        let mut tokens = self.numbered_tokens();
+        let stated = HashSet::<String>::from_iter(tokens.values().map(|it| it.content.clone()));
+        for (id, text) in own.into_iter().filter(|(_, text)| !stated.contains(text)) {
+            tokens.entry(id).or_insert(AddedToken::from(text, true));
+        }
+        tokens
+    }
+
+    /// Names the token for a role such as `eos_token`, unless the files do.
+    pub fn assume_token(&mut self, key: &str, text: &str) {
+        if self.token(key).is_none() {
+            self.layers[0].insert(key.into(), text.into());
+        }
+    }
+
+    /// Forgets which tokens the files name, and names one token for each of `keys`.
+    pub fn replace_roles(&mut self, keys: &[&str], text: &str) {
+        for layer in &mut self.layers {
+            layer.retain(|key, value| {
+                let names_a_token = key.ends_with("_token") && !value.is_boolean();
+                !names_a_token && !EXTRA_TOKEN_KEYS.contains(&key.as_str())
+            });
+        }
+        keys.iter().for_each(|key| self.assume_token(key, text));
     }
 
     /// Every token that either file names as special, in the order that transformers adds them.

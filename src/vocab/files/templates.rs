@@ -78,6 +78,15 @@ impl Templates {
     }
 }
 
+/// A template for plain conversations, in the form that a version of Mistral's tokenizers gives
+/// them. Version 1 has no markers, and those after 13 write settings before the first turn.
+pub fn mistral_template(version: u32) -> Option<String> {
+    let (marks_system, rest) = (version >= 7, include_str!("mistral_chat.jinja"));
+    (2..=13)
+        .contains(&version)
+        .then(|| format!("{{%- set marks_system = {marks_system} -%}}\n{rest}"))
+}
+
 fn template_name(file: &str) -> Option<&str> {
     match file.strip_suffix(".jinja")? {
         KEY => Some(DEFAULT),

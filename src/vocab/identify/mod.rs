@@ -81,7 +81,11 @@ fn identify(source: &SourceTokenizer) -> Result<Identity> {
     let kind = kind_under(&source.encoder, listed.as_deref().unwrap_or(NO_RULE));
     if !kind.has_merges() {
         // llama.cpp's converter writes the table's name for WordPiece, though nothing reads it.
-        let name = listed.as_deref().filter(|_| kind == Kind::WordPiece);
+        let name = match kind {
+            Kind::WordPiece => listed.as_deref(),
+            Kind::WhitespaceBpe => Some("whitespace"),
+            _ => None,
+        };
         return Ok(Identity::new(
             kind,
             name.unwrap_or(NO_RULE),

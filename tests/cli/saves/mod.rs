@@ -3,6 +3,7 @@
 
 mod experts;
 mod folders;
+mod mistral;
 mod mlx;
 mod ungathered;
 mod wrappers;

@@ -260,6 +260,38 @@ fn missing_or_foreign_files_are_refused() {
     workspace.write("model/vocab.json", r#"{"a": 0}"#);
     workspace.write("model/merges.txt", "#version: 0.2\na b c\n");
     assert_refused(&workspace, &["merges.txt", "line 2"]);
-    workspace.write("model/tokenizer.model", "IQ== 0\nIg== 1\n");
-    assert_refused(&workspace, &["tokenizer.model", "tiktoken"]);
+    workspace.write("model/tokenizer.model", "neither");
+    assert_refused(&workspace, &["tokenizer.model", "nor a tiktoken file"]);
+}
+
+#[test]
+fn damaged_files_of_publishers_own_forms_are_refused() {
+    let rwkv = "rwkv_vocab_v20230424.txt";
+    for (name, text, cause) in [
+        ("tokenizer.model", "IQ== 0\nIg==\n", "line 2"),
+        ("tokenizer.model", "IQ== 0\nIg== 1\n", "the byte 0x00"),
+        (
+            "other.tiktoken",
+            "IQ== 0\n",
+            "does not say how text is split",
+        ),
+        (rwkv, "1 'a' 1\n2 '\\xe9' 1\n", "line 2"),
+        (rwkv, "1 exit() 1\n", "line 1"),
+        ("tokenizer.jsonl", "[\"a\"]\n", "a text and a score"),
+        ("tokenizer.jsonl", "[\"a\", 0]\n", "the byte token <0x00>"),
+    ] {
+        let workspace = without_tokenizer_json(&TinyModel::llama());
+        workspace.write(&format!("model/{name}"), text);
+        assert_refused(&workspace, &[name, cause]);
+    }
+}
+
+#[test]
+fn only_a_model_that_reads_no_text_may_lack_a_vocabulary() {
+    let workspace = Workspace::with(&TinyModel::llama());
+    let line = "--model model out.gguf --override-kv tokenizer.ggml.model=str:none";
+    workspace.run(line).fails(&["aborts on any text"]);
+    workspace.run(&format!("{line} --no-verify")).succeeds();
+    let run = workspace.run("verify out.gguf").exits(1);
+    run.prints(&["there is no vocabulary"]);
 }

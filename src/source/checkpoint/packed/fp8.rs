@@ -5,7 +5,7 @@ use safetensors::Dtype;
 use serde_json::Value;
 
 use super::codes;
-use super::parts::{Fault, Parts, last_part};
+use super::parts::{Fault, Parts, in_module_of, last_part};
 use super::scaled::{Block, Scaled};
 use super::scheme::{Choice, Scheme};
 use super::settings::block;
@@ -85,8 +85,9 @@ impl Scheme for SmallFloats {
         if stored.shape.len() > 2 && !self.reads_stacks {
             return Err("its stacks of experts are not read".to_owned().into());
         }
-        // Despite its name, this multiplies too.
-        let scale = match parts.optional(&format!("{weight}_scale_inv"))? {
+        // Despite its name, the first multiplies too. The second is in Mistral's own format.
+        let inverse = parts.optional(&format!("{weight}_scale_inv"))?;
+        let scale = match inverse.or(parts.optional(&in_module_of(weight, "qscale_weight"))?) {
             Some(scale) => scale,
             None => parts.required(&format!("{weight}_scale"))?,
         };

@@ -49,6 +49,7 @@ const RUN_TIME_SCALES: &[&str] = &[
     "prob_scale",
     "q_scale",
     "q_zero_point",
+    "qscale_act",
     "v_scale",
     "v_zero_point",
 ];

@@ -124,6 +124,7 @@ mod tests {
         Stored {
             name: String::new(),
             ty: TensorType::I8,
+            is_fp8: false,
             file,
             offset: 0,
         }
