@@ -51,7 +51,11 @@ impl Expectation {
             .ok()?
             .without_prediction_layers(metadata);
         let (mut tensors, mut ruled_out) = (IndexMap::new(), HashSet::new());
-        for (pattern, alternatives) in &file.tensors {
+        let (of_keys, of_tensors): (Vec<_>, Vec<_>) = file
+            .tensors
+            .iter()
+            .partition(|(_, rules)| rules.gives_key());
+        for (pattern, alternatives) in of_tensors {
             let layers = repeats.by_layer(pattern, &alternatives.0, &scope);
             for (layer, alternatives) in layers.unwrap_or_default() {
                 let name = in_layer(pattern, layer);
@@ -66,6 +70,7 @@ impl Expectation {
             .iter()
             .filter(|(_, rule)| scope.holds(rule.when.as_ref()) == Ok(true))
             .map(|(key, _)| key)
+            .chain(of_keys.into_iter().map(|(key, _)| key))
             .filter(|key| need_of(key) == Need::Required);
         Some(Self {
             required_keys: required

@@ -9,10 +9,10 @@ use super::schema::{Architecture, Expression, KeyRule};
 use super::scope::Scope;
 use super::size;
 use super::value::{Failure, number};
-use crate::gguf::{Metadata, Value};
+use crate::gguf::{self, Metadata, Value};
 
 pub fn full_name(architecture: &str, key: &str) -> String {
-    if key.starts_with("general.") || key.starts_with("tokenizer.") {
+    if gguf::keys::has_no_prefix(key) {
         key.into()
     } else {
         format!("{architecture}.{key}")

@@ -36,6 +36,7 @@ mod size;
 mod source_roles;
 mod tensor_rule;
 mod value;
+mod weight_keys;
 
 pub use converter::{Converter, Request};
 pub use expectation::Expectation;

@@ -40,6 +40,14 @@ const OPS: &[(&str, Op)] = &[
         let (axis, more) = arguments.split_first().ok_or("concat needs an axis")?;
         Tensor::concat(operands(x, more)?, whole_number(axis)? as usize)
     }),
+    ("center", |x, arguments| {
+        let [axis] = exactly(arguments)?;
+        as_tensor(x)?.center(axis as usize)
+    }),
+    ("ternary", |x, arguments| {
+        let [] = exactly(arguments)?;
+        Ok(as_tensor(x)?.ternary())
+    }),
     ("stack", |x, more| Tensor::stack(&operands(x, more)?)),
     ("pad", |x, arguments| {
         let [axis, len] = exactly(arguments)?;

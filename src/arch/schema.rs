@@ -107,6 +107,9 @@ pub struct TensorRule {
     #[serde(default)]
     pub optional: bool,
     pub when_tied: Option<WhenTied>,
+    /// The rule's name is that of a key, which gets the values as a list.
+    #[serde(default)]
+    pub as_key: bool,
 }
 
 /// What the runtime needs of a head that equals the token embedding.

@@ -1,5 +1,12 @@
 //! The names of the keys that code reads or writes. Architecture files name the rest.
 
+/// The keys that start with this are an architecture's own, though they lack its prefix.
+pub const UNPREFIXED: &str = "xielu.";
+
+pub fn has_no_prefix(key: &str) -> bool {
+    (["general.", "tokenizer.", UNPREFIXED].iter()).any(|start| key.starts_with(start))
+}
+
 pub const ALIGNMENT: &str = "general.alignment";
 pub const ARCHITECTURE: &str = "general.architecture";
 pub const FILE_TYPE: &str = "general.file_type";

@@ -48,12 +48,24 @@ impl Metadata {
 
     /// A key under the architecture's prefix, such as `block_count`.
     pub fn architecture_key(&self, suffix: &str) -> Option<&Value> {
-        self.get(&format!("{}.{suffix}", self.architecture()?))
+        match suffix.starts_with(keys::UNPREFIXED) {
+            true => self.get(suffix),
+            false => self.get(&format!("{}.{suffix}", self.architecture()?)),
+        }
+    }
+
+    /// The architecture's own keys, without its prefix.
+    pub fn architecture_keys(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let prefix = format!("{}.", self.architecture().unwrap_or_default());
+        self.iter().filter_map(move |(key, value)| {
+            let unprefixed = key.starts_with(keys::UNPREFIXED).then_some(key);
+            Some((key.strip_prefix(&prefix).or(unprefixed)?, value))
+        })
     }
 
     /// The name that architecture files give `key`. `None` for a key of another architecture.
     pub fn without_prefix<'a>(&self, key: &'a str) -> Option<&'a str> {
-        match key.starts_with("general.") || key.starts_with("tokenizer.") {
+        match keys::has_no_prefix(key) {
             true => Some(key),
             false => key.strip_prefix(self.architecture()?)?.strip_prefix('.'),
         }

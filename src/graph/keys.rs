@@ -17,13 +17,10 @@ pub struct Keys {
 
 impl Keys {
     pub fn new(label: &str, metadata: &Metadata) -> Self {
-        let prefix = format!("{}.", metadata.architecture().unwrap_or_default());
-        let own = |(key, value): (&str, &Value)| {
-            Some((key.strip_prefix(&prefix)?.to_owned(), value.clone()))
-        };
+        let owned = |(key, value): (&str, &Value)| (key.to_owned(), value.clone());
         Self {
             label: label.into(),
-            values: metadata.iter().filter_map(own).collect(),
+            values: metadata.architecture_keys().map(owned).collect(),
         }
     }
 
@@ -65,6 +62,17 @@ impl Keys {
         match self.values.get(key)? {
             Value::F32(number) => Some(*number),
             _ => None,
+        }
+    }
+
+    /// As `in_layer`, for a number.
+    pub fn number_in_layer(&self, key: &str, layer: usize) -> Option<f32> {
+        match self.values.get(key)? {
+            Value::Array(items) => match items.get(layer)? {
+                Value::F32(number) => Some(number),
+                _ => None,
+            },
+            _ => self.number(key),
         }
     }
 

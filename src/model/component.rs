@@ -22,12 +22,15 @@ impl Component {
     /// `keys` are those of the architecture file. Without a checkpoint there are no tensors.
     pub fn map(
         converter: &Converter,
-        keys: Metadata,
+        mut keys: Metadata,
         checkpoint: Option<&Checkpoint>,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
         let mapped = checkpoint.map(|checkpoint| converter.tensors(checkpoint, &keys, reporter));
-        let (tensors, guards) = mapped.transpose()?.unwrap_or_default();
+        let (mut tensors, guards) = mapped.transpose()?.unwrap_or_default();
+        if let Some(checkpoint) = checkpoint {
+            converter.move_into_keys(&mut tensors, checkpoint, &mut keys)?;
+        }
         Ok(Self {
             keys,
             tensors,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Finding, Objections, Outcome, Shapes, squeezed};
 use crate::arch::{self, Need};
-use crate::gguf::{Metadata, Value};
+use crate::gguf::{Metadata, Value, keys::has_no_prefix};
 use crate::model::{Model, split_layer};
 
 const CHECK: &str = "source";
@@ -31,10 +31,8 @@ pub fn check_correspondence(file: &Metadata, tensors: &Shapes, source: &Model) -
 
 fn compare_keys(file: &Metadata, source: &Metadata, objections: &mut Objections) {
     let prefix = format!("{}.", source.architecture().unwrap_or_default());
-    let both = file.iter().chain(source.iter());
-    let keys: BTreeSet<&str> = both
-        .filter_map(|(key, _)| key.strip_prefix(&prefix))
-        .collect();
+    let both = file.architecture_keys().chain(source.architecture_keys());
+    let keys: BTreeSet<&str> = both.map(|(key, _)| key).collect();
     let (mut wrong, mut harmless) = (Vec::new(), Vec::new());
     for key in keys {
         let (found, wanted) = (in_effect(key, file), in_effect(key, source));
@@ -53,6 +51,7 @@ fn compare_keys(file: &Metadata, source: &Metadata, objections: &mut Objections)
                 } else {
                     &mut wrong
                 };
+                let prefix = if has_no_prefix(key) { "" } else { &prefix };
                 list.push(format!(
                     "{prefix}{key} is {found}, the source gives {wanted}"
                 ));

@@ -23,7 +23,7 @@ def _embed(model, ids):
     has_encoder = llama_cpp.llama_model_has_encoder(model.model)
     (model._ctx.encode if has_encoder else model._ctx.decode)(model._batch)
     if model.pooling_type() == llama_cpp.LLAMA_POOLING_TYPE_NONE:
-        shape = (len(ids), model.n_embd())
+        shape = (len(ids), llama_cpp.llama_model_n_embd_out(model.model))
         return np.ctypeslib.as_array(llama_cpp.llama_get_embeddings(context), shape).copy()
     classifies = model.pooling_type() == llama_cpp.LLAMA_POOLING_TYPE_RANK
     size = llama_cpp.llama_model_n_cls_out(model.model) if classifies else model.n_embd()

@@ -20,6 +20,7 @@ from sentence_transformers.sentence_transformer.modules import Pooling
 CASES = all_cases()
 # transformers has no headless class for these: their cases are another family's, rewritten.
 DERIVED = {"bailingmoe2", "llama_bidirectional", "qwen3_classifier"}
+DERIVED |= {"bitnet_b158", "deci", "kormo", "lfm2_bidirectional", "rugpt3xl", "stablelm_epoch"}
 FAMILIES = sorted({case.split("-")[0] for case in CASES} - DERIVED)
 TEXTS = TEXT.splitlines()
 QUERY = "Who climbed the tower?"

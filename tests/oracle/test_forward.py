@@ -12,7 +12,7 @@ from models import TEXT, source_logits, to_f32
 from safetensors.numpy import load_file
 
 CASES = all_cases()
-T5S = [name for name in CASES if name.split("-")[0] == "t5"]
+T5S = [name for name in CASES if name.split("-")[0] in ("t5", "mt5", "umt5")]
 DECODERS = [name for name in CASES if CASES[name].generates and name not in T5S]
 EMBEDDERS = [name for name in CASES if not CASES[name].generates]
 # Longer than the windows, the original contexts and a block of queries; shorter than the context.
@@ -37,7 +37,8 @@ def test_logits_match_in_one_pass_and_token_by_token(case, tmp_path):
     assert ids == result["prompt_ids"] and len(ids) > 128
     _, stepwise, _ = run(gguf, "-n", 0, "--batch-size", 1)
     wanted = runtime_logits(gguf, ids, **EXACT, **CASES[case].runtime)
-    errors = [relative_error(logits, wanted) for logits in (together, stepwise)]
+    judged = np.s_[:, CASES[case].judged_tokens]
+    errors = [relative_error(logits[judged], wanted[judged]) for logits in (together, stepwise)]
     print(f"{case}: {errors[0]:.7f} in one pass, {errors[1]:.7f} token by token")
     assert max(errors) < MAX_LOGIT_ERROR
 

@@ -14,6 +14,10 @@ pub struct Attention {
     pub qk_norm: QkNorm,
     pub temperature: Option<Temperature>,
     pub gate: Gate,
+    /// Queries, keys and values are held within this, as they leave their matrices.
+    pub clamp: Option<f32>,
+    /// The stem of a norm before the last matrix.
+    pub output_norm: Option<&'static str>,
     /// The stem of the last matrix.
     pub output: &'static str,
 }
@@ -26,6 +30,10 @@ pub enum QkNorm {
     Whole,
     /// Of each head, after the rope.
     Unweighted,
+    /// The same, with weights.
+    AfterRope,
+    /// A layer norm of each head, whatever the model's other norms are.
+    CentredPerHead,
 }
 
 /// Queries grow with the logarithm of their position, counted in steps of `len`.
@@ -75,7 +83,17 @@ impl Attention {
             qk_norm: QkNorm::None,
             temperature: None,
             gate: Gate::None,
+            clamp: None,
+            output_norm: None,
             output: "attn_output",
+        })
+    }
+
+    /// For the architectures that read the key for a clamp.
+    pub fn clamped(scope: &Scope, rope: Option<Rope>) -> Result<Self> {
+        Ok(Self {
+            clamp: scope.keys.positive("attention.clamp_kqv"),
+            ..Self::new(scope, rope)?
         })
     }
 }
@@ -106,6 +124,11 @@ impl Layer<'_> {
     pub fn attention(&mut self, inputs: &Matrix, attention: &Attention) -> Result<Matrix> {
         let Heads { queries, len, .. } = attention.product.heads;
         let (mut all_queries, mut own) = self.queries_keys_values(inputs, attention)?;
+        if let Some(limit) = attention.clamp {
+            for matrix in [&mut all_queries, &mut own.keys, &mut own.values] {
+                (matrix.values.iter_mut()).for_each(|x| *x = x.clamp(-limit, limit));
+            }
+        }
         let gates = match attention.gate {
             Gate::None => None,
             Gate::Separate => Some(self.project("attn_gate", inputs, queries * len)?),
@@ -121,6 +144,9 @@ impl Layer<'_> {
         let mut mixed = self.attend(all_queries, own, &attention.product);
         if let Some(gates) = gates {
             mixed = self.gated(&mixed, gates, Activation::Sigmoid);
+        }
+        if let Some(stem) = attention.output_norm {
+            mixed = self.norm(stem, &mixed)?;
         }
         self.project(attention.output, &mixed, self.width)
     }
@@ -157,13 +183,16 @@ impl Layer<'_> {
         match attention.qk_norm {
             QkNorm::PerHead => self.norm_heads(norm, heads, len)?,
             QkNorm::Whole => self.norm_heads(norm, heads, heads.row_len)?,
-            QkNorm::None | QkNorm::Unweighted => {}
+            QkNorm::CentredPerHead => self.layer_norm_heads(norm, heads, len)?,
+            QkNorm::None | QkNorm::Unweighted | QkNorm::AfterRope => {}
         }
         if let Some(rope) = &attention.rope {
             self.rotate(rope, heads, len, 0)?;
         }
-        if attention.qk_norm == QkNorm::Unweighted {
-            self.unweighted_norm(heads, len);
+        match attention.qk_norm {
+            QkNorm::Unweighted => self.unweighted_norm(heads, len),
+            QkNorm::AfterRope => self.norm_heads(norm, heads, len)?,
+            _ => {}
         }
         Ok(())
     }

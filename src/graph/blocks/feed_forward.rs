@@ -68,7 +68,8 @@ impl Scope<'_> {
         self.project(&down, &hidden, inputs.row_len)
     }
 
-    fn gated_hidden(
+    /// The input of the last matrix.
+    pub fn gated_hidden(
         &self,
         inputs: &Matrix,
         activation: Activation,

@@ -10,13 +10,26 @@ const CHANNEL_BLOCK: usize = 64;
 
 impl Layer<'_> {
     pub fn mamba(&mut self, inputs: &Matrix) -> Result<Matrix> {
+        self.mamba_with_norms(inputs, false)
+    }
+
+    /// Jamba has weighted norms on the time steps, B and C.
+    pub fn mamba_with_norms(&mut self, inputs: &Matrix, has_norms: bool) -> Result<Matrix> {
         let (len, state_len) = (self.keys.required("ssm.inner_size")?, self.state_len()?);
         let rank = self.keys.required("ssm.time_step_rank")?;
         let [x, gates] = self.project("ssm_in", inputs, 2 * len)?.split([len; 2]);
         let x = self.ssm_convolution(&x)?;
         let selection = self.project("ssm_x", &x, rank + 2 * state_len)?;
         let mut selection = selection.split([rank, state_len, state_len]);
-        if self.keys.flag("ssm.dt_b_c_rms") == Some(true) {
+        if has_norms {
+            for (part, stem) in
+                selection
+                    .iter_mut()
+                    .zip(["ssm_dt_norm", "ssm_b_norm", "ssm_c_norm"])
+            {
+                *part = self.norm(stem, part)?;
+            }
+        } else if self.keys.flag("ssm.dt_b_c_rms") == Some(true) {
             for part in &mut selection {
                 self.unweighted_norm(part, part.row_len);
             }
@@ -47,6 +60,11 @@ impl Layer<'_> {
     }
 
     pub fn mamba2(&mut self, inputs: &Matrix) -> Result<Matrix> {
+        self.mamba2_with_norm(inputs, true)
+    }
+
+    /// The small Falcon-H1 models have no norm after the gate.
+    pub fn mamba2_with_norm(&mut self, inputs: &Matrix, has_norm: bool) -> Result<Matrix> {
         let (len, state_len) = (self.keys.required("ssm.inner_size")?, self.state_len()?);
         let heads = self.divisor("ssm.time_step_rank", len)?;
         let groups = self.divisor("ssm.group_count", heads)?;
@@ -78,7 +96,9 @@ impl Layer<'_> {
             }
         })?;
         let mut gated = self.gated(&y, gates, Activation::Silu);
-        self.norm_heads("ssm_norm", &mut gated, len / groups)?;
+        if has_norm {
+            self.norm_heads("ssm_norm", &mut gated, len / groups)?;
+        }
         self.project("ssm_out", &gated, self.width)
     }
 }

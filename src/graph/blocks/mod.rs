@@ -11,6 +11,7 @@ mod delta_net;
 mod dot_product;
 mod elementwise;
 mod embedding;
+mod expanded_latent_attention;
 mod experts;
 mod feed_forward;
 mod latent_attention;
@@ -34,6 +35,7 @@ pub use attention::{Attention, Gate, QkNorm, Temperature};
 pub use delta_net::HeadOrder;
 pub use dot_product::{KeysValues, Window};
 pub use feed_forward::{FeedForward, GEGLU, GELU, Gating, RELU_SQUARED, SWIGLU};
+pub use relative_bias::RelativeBias;
 pub use rope::{Pairing, Rope};
 pub use routing::{Routing, Scoring};
 

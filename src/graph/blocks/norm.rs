@@ -15,18 +15,52 @@ impl Scope<'_> {
 
     /// Normalizes each run of `len` values. The heads share their weights, or each has its own.
     pub fn norm_heads(&self, stem: &str, values: &mut Matrix, len: usize) -> Result<()> {
+        self.weighted_norm(stem, values, len, self.pass.network.norm)
+    }
+
+    /// As `norm_heads`, but always a layer norm, with PyTorch's usual epsilon.
+    pub(super) fn layer_norm_heads(
+        &self,
+        stem: &str,
+        values: &mut Matrix,
+        len: usize,
+    ) -> Result<()> {
+        self.weighted_norm(stem, values, len, (true, 1e-5))
+    }
+
+    /// As `norm`, without weights.
+    pub fn plain_norm(&self, inputs: &Matrix) -> Matrix {
+        let (mut outputs, (centres, epsilon)) = (inputs.clone(), self.pass.network.norm);
+        outputs.change_rows(self.threads, |_, row| {
+            let (mean, scale) = mean_and_scale(row, centres, epsilon);
+            row.iter_mut().for_each(|x| *x = (*x - mean) * scale);
+        });
+        outputs
+    }
+
+    fn weighted_norm(
+        &self,
+        stem: &str,
+        values: &mut Matrix,
+        len: usize,
+        (centres, epsilon): (bool, f32),
+    ) -> Result<()> {
         let name = format!("{stem}.weight");
         let sets = match self.shape(&name) {
             Some([_, _]) => values.row_len / len,
             _ => 1,
         };
         let gains = self.values(&name, &[sets, len])?;
-        let bias = self.bias(stem, len)?.unwrap_or(vec![0.0; len]);
-        let (centres, epsilon) = self.pass.network.norm;
+        let bias = match sets {
+            1 => self.bias(stem, len)?,
+            _ => self.values_if_present(&format!("{stem}.bias"), &[sets, len])?,
+        };
+        let bias = bias.unwrap_or(vec![0.0; sets * len]);
         values.change_rows(self.threads, |_, row| {
-            for (head, gains) in row.chunks_exact_mut(len).zip(gains.chunks(len).cycle()) {
+            let weights = gains.chunks(len).zip(bias.chunks(len)).cycle();
+            for (head, (gains, bias)) in row.chunks_exact_mut(len).zip(weights) {
                 let (mean, scale) = mean_and_scale(head, centres, epsilon);
-                for ((x, gain), bias) in head.iter_mut().zip(gains).zip(&bias) {
+                for ((x, gain), bias) in head.iter_mut().zip(gains).zip(bias) {
                     *x = (*x - mean) * scale * gain + bias;
                 }
             }

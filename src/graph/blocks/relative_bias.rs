@@ -1,4 +1,4 @@
-//! T5's positions: a learned bias on each score, by how far the key lies from the query.
+//! Positions as a bias on each score, by how far the key lies from the query.
 
 use super::Scope;
 use crate::error::Result;
@@ -6,18 +6,39 @@ use crate::error::Result;
 /// Keys at least this far away share the last bucket. No key of the file holds it.
 const MAX_DISTANCE: usize = 128;
 
-pub struct RelativeBias {
-    /// For each head, the bias at each distance from `-MAX_DISTANCE` to `MAX_DISTANCE`.
-    by_distance: Vec<Vec<f32>>,
+pub enum RelativeBias {
+    /// T5's. For each head, the bias at each distance from `-MAX_DISTANCE` to `MAX_DISTANCE`.
+    Learned(Vec<Vec<f32>>),
+    /// It falls with the distance, by a slope that is `2^-max_bias` in the flattest head.
+    Alibi { heads: usize, max_bias: f32 },
 }
 
 impl RelativeBias {
     pub fn add_to(&self, scores: &mut [f32], head: usize, first_distance: isize) {
-        let reach = MAX_DISTANCE as isize;
-        for (score, distance) in scores.iter_mut().zip(first_distance..) {
-            *score += self.by_distance[head][(distance.clamp(-reach, reach) + reach) as usize];
+        let scores = scores.iter_mut().zip(first_distance..);
+        match *self {
+            Self::Learned(ref by_distance) => {
+                let reach = MAX_DISTANCE as isize;
+                for (score, distance) in scores {
+                    *score += by_distance[head][(distance.clamp(-reach, reach) + reach) as usize];
+                }
+            }
+            Self::Alibi { heads, max_bias } => {
+                let slope = (-max_bias * alibi_rank(head, heads)).exp2();
+                scores.for_each(|(score, distance)| *score -= slope * distance.abs() as f32);
+            }
         }
     }
+}
+
+/// Between 0 and 1. The heads past the last power of two lie halfway between the earlier ones.
+fn alibi_rank(head: usize, heads: usize) -> f32 {
+    let regular = 1usize << heads.ilog2();
+    let steps = match head.checked_sub(regular) {
+        None => head as f32 + 1.0,
+        Some(further) => further as f32 + 0.5,
+    };
+    steps / regular as f32
 }
 
 impl Scope<'_> {
@@ -41,9 +62,9 @@ impl Scope<'_> {
         let reach = MAX_DISTANCE as isize;
         let buckets = Vec::from_iter((-reach..=reach).map(bucket_at));
         let of_head = |head| Vec::from_iter(buckets.iter().map(|at| table[at * head_count + head]));
-        Ok(RelativeBias {
-            by_distance: (0..head_count).map(of_head).collect(),
-        })
+        Ok(RelativeBias::Learned(
+            (0..head_count).map(of_head).collect(),
+        ))
     }
 }
 

@@ -3,14 +3,21 @@
 
 mod afmoe;
 mod altup;
+mod apertus;
 mod arcee;
 mod bailingmoe2;
 mod bert;
+mod bitnet;
+mod chameleon;
 mod cohere;
+mod deci;
 mod deepseek2;
+mod ernie;
 mod eurobert;
 mod exaone4;
+mod exaone_moe;
 mod falcon;
+mod falcon_h1;
 mod gemma;
 mod gemma3n;
 mod gemma4;
@@ -19,16 +26,24 @@ mod gpt2;
 mod gpt_oss;
 mod gptneox;
 mod granite;
+mod hunyuan;
+mod jamba;
 mod lfm2;
 mod llama;
 mod llama4;
 mod mamba;
+mod mellum;
+mod minicpm3;
 mod modern_bert;
+mod mpt;
+mod nemotron;
 mod nemotron_h;
 mod olmo;
 mod phi;
+mod pre_norm;
 mod qwen;
 mod qwen35;
+mod seed_oss;
 mod stablelm;
 mod t5;
 
@@ -38,17 +53,28 @@ use crate::matrix::Matrix;
 
 pub const GRAPHS: &[(&str, &Graph)] = &[
     ("afmoe", &afmoe::AFMOE),
+    ("apertus", &apertus::APERTUS),
     ("arcee", &arcee::ARCEE),
     ("bailingmoe2", &bailingmoe2::BAILINGMOE2),
     ("bert", &bert::BERT),
+    ("bitnet", &bitnet::BITNET),
+    ("bloom", &mpt::BLOOM),
+    ("chameleon", &chameleon::CHAMELEON),
     ("chatglm", &glm::CHATGLM),
     ("cohere2", &cohere::COHERE2),
     ("cohere2moe", &cohere::COHERE2MOE),
     ("command-r", &cohere::COMMAND_R),
+    ("dbrx", &mpt::DBRX),
+    ("deci", &deci::DECI),
     ("deepseek2", &deepseek2::DEEPSEEK2),
+    ("ernie4_5", &llama::LLAMA),
+    ("ernie4_5-moe", &ernie::ERNIE4_5_MOE),
     ("eurobert", &eurobert::EUROBERT),
+    ("exaone", &qwen::QWEN2),
+    ("exaone-moe", &exaone_moe::EXAONE_MOE),
     ("exaone4", &exaone4::EXAONE4),
     ("falcon", &falcon::FALCON),
+    ("falcon-h1", &falcon_h1::FALCON_H1),
     ("gemma", &gemma::GEMMA),
     ("gemma-embedding", &gemma::GEMMA_EMBEDDING),
     ("gemma2", &gemma::GEMMA2),
@@ -63,21 +89,32 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("granite", &granite::GRANITE),
     ("granitehybrid", &granite::GRANITE),
     ("granitemoe", &granite::GRANITE),
+    ("hunyuan-dense", &hunyuan::HUNYUAN),
+    ("hunyuan-moe", &hunyuan::HUNYUAN),
+    ("jais2", &nemotron::NEMOTRON),
+    ("jamba", &jamba::JAMBA),
     ("lfm2", &lfm2::LFM2),
+    ("lfm2moe", &lfm2::LFM2MOE),
     ("llama", &llama::LLAMA),
     ("llama4", &llama4::LLAMA4),
     ("mamba", &mamba::MAMBA),
     ("mamba2", &mamba::MAMBA2),
+    ("mellum", &mellum::MELLUM),
+    ("minicpm3", &minicpm3::MINICPM3),
     ("mistral3", &llama::MISTRAL3),
     ("modern-bert", &modern_bert::MODERN_BERT),
+    ("mpt", &mpt::MPT),
+    ("nemotron", &nemotron::NEMOTRON),
     ("nemotron_h", &nemotron_h::NEMOTRON_H),
     ("nemotron_h_moe", &nemotron_h::NEMOTRON_H),
     ("nomic-bert", &bert::NOMIC_BERT),
+    ("olmo", &olmo::OLMO),
     ("olmo2", &olmo::OLMO2),
     ("olmoe", &olmo::OLMOE),
     ("paddleocr", &qwen::QWEN2VL),
     ("phi2", &phi::PHI2),
     ("phi3", &phi::PHI3),
+    ("phimoe", &phi::PHIMOE),
     ("qwen2", &qwen::QWEN2),
     ("qwen2moe", &qwen::QWEN2MOE),
     ("qwen2vl", &qwen::QWEN2VL),
@@ -88,8 +125,10 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("qwen3next", &qwen35::QWEN3NEXT),
     ("qwen3vl", &qwen::QWEN3VL),
     ("qwen3vlmoe", &qwen::QWEN3VL),
+    ("seed_oss", &seed_oss::SEED_OSS),
     ("smollm3", &llama::SMOLLM3),
     ("stablelm", &stablelm::STABLELM),
+    ("starcoder", &gpt2::GPT2),
     ("starcoder2", &gpt2::STARCODER2),
     ("t5", &t5::T5),
     ("t5encoder", &t5::T5_ENCODER),

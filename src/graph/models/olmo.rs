@@ -1,9 +1,20 @@
-//! OLMo 2, OLMo 3 and OLMoE, which normalize queries and keys across all heads.
+//! OLMo, whose norms have no weights. OLMo 2, OLMo 3 and OLMoE normalize queries and keys across all heads.
 
-use super::Graph;
+use super::{Graph, NormKind};
 use crate::error::Result;
 use crate::graph::blocks::{Attention, Layer, Pairing, QkNorm, Rope, Routing, SWIGLU, Scoring};
 use crate::matrix::Matrix;
+
+pub const OLMO: Graph = Graph {
+    norm: NormKind::Layer,
+    finish: |scope, x| Ok(scope.plain_norm(x)),
+    ..Graph::new(|layer, x| {
+        let attention = Attention::clamped(layer, Some(Rope::new(layer, Pairing::Neighbours)))?;
+        let attended = layer.attention(&layer.plain_norm(x), &attention)?;
+        layer.add(x, attended)?;
+        layer.add(x, layer.feed_forward(&layer.plain_norm(x), SWIGLU)?)
+    })
+};
 
 pub const OLMO2: Graph = Graph::new(|layer, x| {
     let (mut rope, window) = (Rope::new(layer, Pairing::Halves), layer.sliding_window(4));

@@ -1,6 +1,6 @@
-//! Phi-2, and Phi-3 with Phi-4.
+//! Phi-2, Phi-3 with Phi-4, and Phi-3.5-MoE.
 
-use super::{Graph, falcon::FALCON};
+use super::{Graph, falcon::FALCON, qwen::QWEN2};
 use crate::graph::blocks::{Activation, Attention, FeedForward, Gating, Pairing, Rope};
 
 /// Falcon's layer, with biases.
@@ -24,3 +24,15 @@ pub const PHI3: Graph = Graph::new(|layer, x| {
     let kind = FeedForward(Activation::Silu, Gating::Fused);
     layer.add(x, layer.feed_forward(&layer.norm("ffn_norm", x)?, kind)?)
 });
+
+/// Its norms have biases, but are RMS norms.
+pub const PHIMOE: Graph = Graph {
+    biased: &[
+        "attn_norm",
+        "attn_output",
+        "ffn_norm",
+        "output_norm",
+        "output",
+    ],
+    ..QWEN2
+};

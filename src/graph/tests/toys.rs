@@ -49,7 +49,15 @@ const NUMBERS: &str = "attention.layer_norm_epsilon attention.layer_norm_rms_eps
     attention.scale attention.temperature_scale rope.freq_base rope.freq_base_swa \
     rope.scaling.factor rope.scaling.attn_factor rope.scaling.yarn_log_multiplier \
     expert_weights_scale logit_scale residual_scale final_logit_softcapping";
-const HYBRIDS: [&str; 4] = ["granitehybrid", "lfm2", "nemotron_h", "nemotron_h_moe"];
+const HYBRIDS: &[&str] = &[
+    "deci",
+    "granitehybrid",
+    "jamba",
+    "lfm2",
+    "lfm2moe",
+    "nemotron_h",
+    "nemotron_h_moe",
+];
 
 #[derive(Clone)]
 pub struct Toy {
@@ -88,6 +96,12 @@ fn keys_of(architecture: &str) -> Metadata {
         true => vec![0u32, 1, 0, 1],
         false => vec![1; 4],
     };
+    for name in ["alpha_n", "alpha_p", "beta", "eps"] {
+        metadata.set(format!("xielu.{name}"), -0.5f32);
+    }
+    if architecture == "minicpm3" {
+        metadata.set(key("attention.key_length"), 6u32);
+    }
     metadata.set(key("attention.head_count_kv"), key_heads);
     metadata.set(key("feed_forward_length"), vec![0u32, 0, 6, 6]);
     metadata.set(key("rope.dimension_sections"), vec![1i32, 1, 0, 0]);

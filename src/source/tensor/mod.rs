@@ -7,6 +7,7 @@ mod join;
 mod reader;
 mod rows;
 mod samples;
+mod statistic;
 mod storage;
 mod strided;
 mod trace;
@@ -20,6 +21,7 @@ use self::join::Join;
 pub use self::reader::Reader;
 pub use self::rows::by_rows;
 pub use self::samples::{SAMPLED_ROWS, Samples, sampled_rows};
+use self::statistic::ByMeans;
 pub use self::storage::{Storage, Stored};
 pub use self::strided::Axis;
 use self::strided::View;
@@ -66,6 +68,7 @@ enum Node {
     Zeros,
     View(Tensor, View),
     Join(Join),
+    ByMeans(ByMeans),
     Map(Tensor, Map),
     SubMean(Tensor),
 }
@@ -188,6 +191,7 @@ impl Tensor {
         match &*self.node {
             Node::Stored(stored) => Some(stored),
             Node::Computed(values) => values.origin(),
+            Node::ByMeans(node) => node.source.origin(),
             Node::Values(_) | Node::Zeros => None,
             Node::View(source, _) | Node::Map(source, _) | Node::SubMean(source) => source.origin(),
             Node::Join(join) => join.parts.iter().find_map(Self::origin),

@@ -73,6 +73,7 @@ impl<'a> Reader<'a> {
             },
             Node::Values(values) => out.copy_from_slice(&values[start as usize..][..out.len()]),
             Node::Zeros => out.fill(0.0),
+            Node::ByMeans(node) => node.read(self, start, out)?,
             Node::View(source, view) => self.read_view(tensor, source, view, start, out)?,
             Node::Join(join) => self.read_joined(join, start, out)?,
             Node::Map(source, map) => {

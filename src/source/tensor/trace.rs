@@ -24,6 +24,7 @@ impl Tensor {
     /// The tensors that its operations start from.
     pub fn leaves(&self) -> Vec<&Self> {
         match &*self.node {
+            Node::ByMeans(node) => node.source.leaves(),
             Node::View(source, _) | Node::Map(source, _) | Node::SubMean(source) => source.leaves(),
             Node::Join(join) => join.parts.iter().flat_map(Self::leaves).collect(),
             _ => vec![self],

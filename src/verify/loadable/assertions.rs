@@ -7,21 +7,41 @@ use crate::vocab::continues_prompts;
 /// These rotate the whole of each head.
 #[rustfmt::skip]
 const FULLY_ROTARY: &[&str] = &[
+    "apertus", "chameleon", "dbrx", "deci", "ernie4_5", "ernie4_5-moe", "exaone", "exaone-moe",
+    "hunyuan-dense", "hunyuan-moe", "jais2", "mellum", "olmo", "seed_oss",
     "arcee", "cohere2moe", "exaone4", "falcon", "granite", "granitemoe", "llama", "llama4", "mistral3",
     "olmo2", "olmoe", "paddleocr", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe",
     "smollm3", "starcoder2",
 ];
 const NEVER_ROTARY: &[&str] = &[
     "bert",
+    "bloom",
     "gpt2",
+    "jamba",
+    "mpt",
     "nemotron_h",
     "nemotron_h_moe",
+    "starcoder",
     "t5",
     "t5encoder",
 ];
 /// In these, a layer without key and value heads is of another kind.
-const HYBRIDS: &[&str] = &["granitehybrid", "lfm2", "nemotron_h", "nemotron_h_moe"];
-const WITH_MAMBA2: &[&str] = &["granitehybrid", "mamba2", "nemotron_h", "nemotron_h_moe"];
+const HYBRIDS: &[&str] = &[
+    "deci",
+    "granitehybrid",
+    "jamba",
+    "lfm2",
+    "lfm2moe",
+    "nemotron_h",
+    "nemotron_h_moe",
+];
+const WITH_MAMBA2: &[&str] = &[
+    "falcon-h1",
+    "granitehybrid",
+    "mamba2",
+    "nemotron_h",
+    "nemotron_h_moe",
+];
 
 /// What llama.cpp needs and the keys do not give, each as the end of a sentence.
 pub fn broken(model: &Hyperparameters) -> Vec<String> {
@@ -79,7 +99,7 @@ fn attention(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
     if !model.is(&["deepseek2"]) {
         need!(
             needs,
-            key_length == value_length,
+            key_length == value_length || model.is(&["minicpm3"]),
             "attention.value_length{suffix} ({value_length}) to equal attention.key_length{suffix} ({key_length})"
         );
     } else if model.size("attention.key_length_mla") * model.size("attention.value_length_mla") > 0
@@ -182,7 +202,7 @@ fn state_space(model: &Hyperparameters, needs: &mut Needs) {
         "ssm.group_count",
     ]
     .map(|key| model.size(key));
-    if model.is(&["mamba", "granitehybrid"]) {
+    if model.is(&["mamba", "granitehybrid", "jamba"]) {
         need!(
             needs,
             inner == 2 * width,
@@ -248,6 +268,11 @@ fn particular(model: &Hyperparameters, needs: &mut Needs) {
                 "attention.temperature_length along with attention.temperature_scale"
             );
         }
+        "ernie4_5-moe" => need!(
+            needs,
+            model.size("interleave_moe_layer_step") == 1,
+            "interleave_moe_layer_step to be 1"
+        ),
         "gemma4" => {
             let is_list = matches!(
                 model.get("attention.sliding_window_pattern"),

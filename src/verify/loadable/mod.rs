@@ -29,6 +29,8 @@ pub fn required_keys(architecture: &str) -> impl Iterator<Item = String> {
         "afmoe" | "bailingmoe2" | "deepseek2" | "glm4moe" => {
             (&COMMON_KEYS, &["expert_shared_count"])
         }
+        "dbrx" => (&COMMON_KEYS, &["attention.clamp_kqv"]),
+        "minicpm3" => (&COMMON_KEYS, &["attention.q_lora_rank"]),
         "gemma4" => (&COMMON_KEYS, &["attention.sliding_window_pattern"]),
         _ => (&COMMON_KEYS, &[]),
     };

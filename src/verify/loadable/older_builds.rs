@@ -40,7 +40,7 @@ fn has_one_kind_of_layer(model: &Hyperparameters) -> bool {
     let usual_period = match model.architecture {
         "gemma4" => return (model.layers.windows(2)).all(|pair| pair[0].slides == pair[1].slides),
         "gemma2" | "gpt-oss" => 2,
-        "cohere2" | "llama4" => 4,
+        "cohere2" | "exaone-moe" | "llama4" => 4,
         "afmoe" | "olmo2" if has_window => 4,
         "exaone4" if model.layers.len() == 64 => 4,
         "gemma3n" => 5,

@@ -11,8 +11,10 @@ use crate::verify::{Shapes, squeezed};
 
 /// These size their experts by `feed_forward_length`.
 #[rustfmt::skip]
-const WITHOUT_EXPERT_LENGTH: &[&str] =
-    &["granite", "granitehybrid", "granitemoe", "llama", "mistral3", "olmoe"];
+const WITHOUT_EXPERT_LENGTH: &[&str] = &[
+    "dbrx", "granite", "granitehybrid", "granitemoe", "hunyuan-moe", "jamba", "llama", "mistral3", "olmoe",
+    "phimoe",
+];
 
 pub fn misshapen(model: &Hyperparameters, tensors: &Shapes) -> Vec<String> {
     let fault = |(&name, &found): (&&str, &&[u64])| {
@@ -93,6 +95,7 @@ fn attention(model: &Hyperparameters, layer: &Layer, part: &str) -> Option<Vec<S
         "output" | "o" => vec![width, layer.heads * value_length],
         "q_b" => vec![queries, model.size("attention.q_lora_rank")],
         "kv_a_mqa" => vec![rank() + layer.rotary_length, width],
+        "kv_b" => vec![layer.heads * (unrotated + value_length), rank()],
         "k_b" => vec![layer.heads, rank(), unrotated],
         "v_b" => vec![layer.heads, value_length, rank()],
         "rel_b" => vec![model.size("attention.relative_buckets_count"), layer.heads],
@@ -120,6 +123,7 @@ fn feed_forward(model: &Hyperparameters, layer: &Layer, part: &str) -> Option<Ve
                 "afmoe" | "deepseek2" | "glm4moe" => count * expert,
                 "bailingmoe2" => count * or(stated, expert),
                 "cohere2moe" => count.min(1) * or(stated, count * expert),
+                "exaone-moe" | "hunyuan-moe" => or(stated, expert),
                 "llama4" => expert,
                 "qwen2moe" | "qwen35moe" | "qwen3next" => or(stated, dense),
                 _ => stated,
@@ -134,7 +138,7 @@ fn state_space(model: &Hyperparameters, part: &str) -> Option<Vec<Size>> {
     let size = |key| model.size(&format!("ssm.{key}"));
     let (inner, state) = (size("inner_size"), size("state_size"));
     // Mamba 1 has no groups, and does not pass its states through the convolution.
-    let groups = if model.is(&["mamba"]) {
+    let groups = if model.is(&["mamba", "jamba"]) {
         0
     } else {
         size("group_count")

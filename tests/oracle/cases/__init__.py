@@ -25,6 +25,8 @@ class Case:
     generates: bool = True
     # Options without which llama.cpp computes something else.
     runtime: dict = field(default_factory=dict)
+    # The part of the vocabulary whose logits llama.cpp gives at every position.
+    judged_tokens: slice = field(default_factory=lambda: slice(None))
 
     def build(self, folder: Path):
         model = self.make(self.model_type, **self.settings)
