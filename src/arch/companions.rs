@@ -1,8 +1,10 @@
-//! What an architecture file takes from a model's other files: `[files]`, `[weights]`, `[tokens]`.
+//! What an architecture file takes from a model's other files: `[files]`, `[weights]`, `[rows]`
+//! and `[tokens]`.
 
 use minijinja::value::{Serde, Value};
 
 use super::Converter;
+use super::names::SourceNames;
 use super::schema::Expression;
 use crate::error::{Error, Result};
 use crate::source::{Checkpoint, Repository};
@@ -46,6 +48,20 @@ impl Converter {
             for (name, tensor) in checkpoint.attach(repository, file)? {
                 checkpoint.set(&format!("{prefix}.{name}"), tensor);
             }
+        }
+        Ok(())
+    }
+
+    /// Sets the names in `[rows]`, which keys and tensors may then use.
+    pub(super) fn count_rows(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        for (name, source) in &self.file.rows {
+            let names = SourceNames::new(checkpoint, self.file.base_prefix.as_deref())?;
+            let tensor = names.peek(source).ok_or_else(|| {
+                let remedy =
+                    "Check that every shard is there, and that config.json belongs to them.";
+                Error::invalid(names.label(), format!("tensor {source} is missing"), remedy)
+            })??;
+            (self.scope).set(name, tensor.shape().first().copied().unwrap_or(1));
         }
         Ok(())
     }

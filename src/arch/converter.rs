@@ -149,6 +149,7 @@ impl Converter {
             let names = SourceNames::new(checkpoint, None)?;
             self.file.spell_prefixes(&names);
         }
+        self.count_rows(checkpoint)?;
         Ok(self.fit_sizes(checkpoint, reporter))
     }
 

@@ -37,7 +37,7 @@ macro_rules! tables {
 }
 
 tables!(
-    files, weights, prefixes, tokens, defaults, values, checks, keys, tensors, drop
+    files, weights, prefixes, tokens, rows, defaults, values, checks, keys, tensors, drop
 );
 
 impl Architecture {

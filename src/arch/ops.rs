@@ -6,7 +6,7 @@ use minijinja::{Environment, Error, ErrorKind, Value};
 use super::rope_factors::rope_factors;
 use super::size;
 use super::value::{Failure, list, number, whole_number};
-use crate::source::{Map, ShapeError, Tensor};
+use crate::source::{Map, Pairwise, ShapeError, Tensor};
 
 impl Object for Tensor {
     fn repr(self: &std::sync::Arc<Self>) -> ObjectRepr {
@@ -53,13 +53,29 @@ const OPS: &[(&str, Op)] = &[
         let [axis, len] = exactly(arguments)?;
         as_tensor(x)?.pad(axis as usize, len)
     }),
-    ("add", |x, arguments| match arguments {
-        [amount] => Ok(as_tensor(x)?.map(Map::Add(number(amount)? as f32))),
-        _ => Err("add needs one number".into()),
+    ("add", |x, arguments| {
+        arithmetic(x, arguments, Map::Add, Pairwise::Add)
     }),
-    ("mul", |x, arguments| match arguments {
-        [factor] => Ok(as_tensor(x)?.map(Map::Mul(number(factor)? as f32))),
-        _ => Err("mul needs one number".into()),
+    ("mul", |x, arguments| {
+        arithmetic(x, arguments, Map::Mul, Pairwise::Mul)
+    }),
+    ("pow", |x, arguments| match arguments {
+        [exponent] => Ok(as_tensor(x)?.map(Map::Pow(number(exponent)?))),
+        _ => Err("pow needs one number".into()),
+    }),
+    ("clamp", |x, arguments| match arguments {
+        [low, high] if number(low)? <= number(high)? => {
+            Ok(as_tensor(x)?.map(Map::Clamp(number(low)? as f32, number(high)? as f32)))
+        }
+        _ => Err("clamp needs two numbers, the lower one first".into()),
+    }),
+    ("softplus", |x, arguments| {
+        let [] = exactly(arguments)?;
+        Ok(as_tensor(x)?.map(Map::Softplus))
+    }),
+    ("sinusoids", |x, arguments| {
+        let [width] = exactly(arguments)?;
+        as_tensor(x)?.sinusoids(width)
     }),
     ("neg_exp", |x, arguments| {
         let [] = exactly(arguments)?;
@@ -154,6 +170,22 @@ fn regroup(tensor: &Tensor, heads: u64, table: [u64; 3]) -> Result<Tensor, Shape
         moved = Tensor::concat(vec![moved, by_head.slice(1, moved_rows, head_rows)?], 1)?;
     }
     moved.reshape(tensor.shape().to_vec())
+}
+
+/// With a number, or value by value with another tensor.
+fn arithmetic(
+    x: &Value,
+    arguments: &[Value],
+    with_number: fn(f32) -> Map,
+    with_tensor: Pairwise,
+) -> Result<Tensor, ShapeError> {
+    let [operand] = arguments else {
+        return Err("it needs one number or tensor".into());
+    };
+    match as_tensor(operand) {
+        Ok(other) => as_tensor(x)?.pairwise(with_tensor, &other),
+        Err(_) => Ok(as_tensor(x)?.map(with_number(number(operand)? as f32))),
+    }
 }
 
 /// `x`, which is a tensor or a list of them, followed by the tensors in `more`.

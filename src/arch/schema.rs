@@ -40,6 +40,8 @@ pub struct Architecture {
     pub prefixes: IndexMap<String, OneOrMore<String>>,
     /// Names for the ids of tokens.
     pub tokens: IndexMap<String, Expression>,
+    /// Names for the number of rows in source tensors, where no setting states it.
+    pub rows: IndexMap<String, String>,
     pub defaults: IndexMap<String, Expression>,
     pub values: IndexMap<String, Expression>,
     pub checks: IndexMap<String, Check>,

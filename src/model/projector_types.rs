@@ -8,6 +8,9 @@ use crate::quant::TensorType;
 const NOT_MATRICES: &[&str] = &["pos_embd", "conv_dw", "mm.input_projection.weight"];
 /// Parts of the names of the kernels of `ggml_conv_1d`, which takes only F16.
 const HALF_KERNELS: &[&str] = &["a.conv1d."];
+/// Parts of the names of MobileNet's kernels. Its depthwise convolutions take only F16, and the
+/// others are most of its size.
+const HALF_SQUARE_KERNELS: &[&str] = &["v.blk.", "v.msfa."];
 
 /// The one type that a tensor must have, unless it is a matrix, which may have any.
 pub fn fixed_projector_type(name: &str, shape: &[u64]) -> Option<TensorType> {
@@ -15,6 +18,7 @@ pub fn fixed_projector_type(name: &str, shape: &[u64]) -> Option<TensorType> {
     match shape.len() {
         2 if is_quantizable(name, shape) && !is_among(NOT_MATRICES) => None,
         3 if name.ends_with(".weight") && is_among(HALF_KERNELS) => Some(TensorType::F16),
+        4 if name.ends_with(".weight") && is_among(HALF_SQUARE_KERNELS) => Some(TensorType::F16),
         _ => Some(TensorType::F32),
     }
 }

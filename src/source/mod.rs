@@ -28,4 +28,4 @@ pub use processor::Processor;
 #[cfg(any(fuzzing, test))]
 pub use repository::Folder;
 pub use repository::{Repository, open_repository};
-pub use tensor::{Map, Reader, SAMPLED_ROWS, ShapeError, Storage, Tensor, sampled_rows};
+pub use tensor::{Map, Pairwise, Reader, SAMPLED_ROWS, ShapeError, Storage, Tensor, sampled_rows};

@@ -67,13 +67,21 @@ fn operations_combine() {
     let rules = "[tensors]\n\
         one = { from = ['a', 'b'], shape = '[2, 3], [2, 1]', ops = 'concat(1) | permute(1, 0) | slice(0, 2, 4) | add(1)' }\n\
         two = { from = 'b', shape = '2, 1', ops = 'reshape(2) | pad(0, 3) | stack(x | reshape(2) | sub_mean | pad(0, 3))' }\n\
-        three = { values = [0], ops = 'neg_exp' }";
+        three = { values = [0], ops = 'neg_exp' }\n\
+        four = { from = 'b', shape = '2, 1', ops = 'pow(2) | mul(x) | add(x) | clamp(0, 300)' }\n\
+        five = { values = [0, 1000], ops = 'softplus' }\n\
+        six = { values = [0, 2], ops = 'sinusoids(4) | reshape(8)' }";
     let (workspace, run) = convert(&model, &format!("{OTTER}{rules}"));
     run.succeeds();
     let tensors = workspace.tensors("out.gguf");
     assert_eq!(tensors["one"].floats(), [3.0, 6.0, 7.0, 8.0]);
     assert_eq!(tensors["two"].floats(), [6.0, 7.0, 0.0, -0.5, 0.5, 0.0]);
     assert_eq!(tensors["three"].floats(), [-1.0]);
+    assert_eq!(tensors["four"].floats(), [222.0, 300.0]);
+    assert_eq!(tensors["five"].floats(), [std::f32::consts::LN_2, 1000.0]);
+    let waves = [2f64.sin(), 2e-4f64.sin(), 2f64.cos(), 2e-4f64.cos()].map(|v| v as f32);
+    let table = [[0.0, 0.0, 1.0, 1.0], waves].concat();
+    assert_eq!(tensors["six"].floats(), table);
 }
 
 #[test]
@@ -90,6 +98,9 @@ fn mistakes_in_a_file_are_named() {
         ("keys.block_count = '1 +'".into(), "1 +"),
         (format!("{norm}\nops = 'reshape(5)'"), "cannot reshape"),
         (format!("{norm}\nops = 'rotary(0)'"), "rotary(0)"),
+        (format!("{norm}\nops = 'clamp(1, 0)'"), "lower one first"),
+        (format!("{norm}\nops = 'sinusoids(3)'"), "even width"),
+        (format!("{norm}\nops = 'mul(x | pad(0, 65))'"), "differ"),
         (format!("{norm}\nops = 'spin'"), "spin"),
         ("tensors.x = { values = [], ops = 'rotary(1)' }".into(), "empty"),
         (

@@ -10,6 +10,10 @@ use crate::source::save::mistral;
 use crate::text::JsonObject;
 
 const FILE: &str = "config.json";
+/// The names under which multimodal models keep their text model's settings.
+const TEXT_CONFIGS: &[&str] = &["text_config", "lfm", "lm_config"];
+/// Models that also speak keep all that reads text, images and sound here.
+const THINKER_CONFIG: &str = "thinker_config";
 const OF_THE_HEAD: &[&str] = &["architectures", "id2label", "label2id", "num_labels"];
 
 pub struct Config {
@@ -43,7 +47,14 @@ impl Config {
             ));
         };
         let (mut outer_type, mut text_class) = (None, None);
-        if let Some(Value::Object(mut text)) = settings.remove("text_config") {
+        if let Some(Value::Object(mut thinker)) = settings.remove(THINKER_CONFIG) {
+            thinker.retain(|key, value| {
+                !(value.is_null() || key == "model_type" || OF_THE_HEAD.contains(&key.as_str()))
+            });
+            settings.extend(thinker);
+        }
+        let text_config = TEXT_CONFIGS.iter().find_map(|name| settings.remove(*name));
+        if let Some(Value::Object(mut text)) = text_config {
             outer_type = text_of(&settings, "model_type").map(String::from);
             text_class = class_of(&text).map(String::from);
             // transformers writes a null here, which must not hide the outer setting.

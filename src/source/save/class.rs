@@ -41,11 +41,15 @@ const CLASSIFIER_ENDING: &str = "ForSequenceClassification";
 
 /// Multimodal models that run an ordinary text model on text, with that model's default type.
 const CONTAINERS: &[(&str, &str)] = &[
+    ("audioflamingo3", "qwen2"),
     ("aya_vision", "cohere2"),
     ("cohere2_vision", "cohere2"),
     ("fast_vlm", "qwen2"),
     ("glm5v", "glm_moe_dsa"),
+    ("glmasr", "llama"),
     ("got_ocr2", "qwen2"),
+    ("granite_speech", "granite"),
+    ("granite_speech_plus", "granite"),
     ("idefics2", "mistral"),
     ("idefics3", "llama"),
     ("internvl", "qwen2"),
@@ -56,6 +60,7 @@ const CONTAINERS: &[(&str, &str)] = &[
     ("llava_next", "llama"),
     ("llava_next_video", "llama"),
     ("llava_onevision", "qwen2"),
+    ("meralion2", "gemma2"),
     ("qwen2_audio", "qwen2"),
     ("smolvlm", "llama"),
     ("step_robotics", "qwen3"),

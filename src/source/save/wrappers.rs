@@ -15,6 +15,8 @@ const PREFIXES: &[&str] = &[
     "policy.",           // TRL's PPO
     "base_model.",       // PEFT
     "language_model.",   // multimodal models
+    "thinker.",          // models that also speak
+    "text_decoder.",     // MERaLiON
     "model.",            // a model that was saved without its head lacks it
 ];
 /// These may wrap any module, so they stand anywhere in a name.

@@ -2,6 +2,7 @@
 //!
 //! Operations only build the description, so a plan needs nothing but headers.
 
+mod arithmetic;
 mod bands;
 mod join;
 mod reader;
@@ -16,6 +17,7 @@ use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use self::arithmetic::{Map, Pairwise};
 pub use self::bands::{Word, WordMatrix};
 use self::join::Join;
 pub use self::reader::Reader;
@@ -31,8 +33,6 @@ use crate::quant::TensorType;
 /// Well past any real tensor, and small enough that sums of byte sizes cannot overflow.
 pub const MAX_LEN: u64 = 1 << 40;
 pub const MAX_AXES: usize = 8;
-/// The mean needs every value at once.
-const MAX_SUB_MEAN_LEN: u64 = 1 << 20;
 const BATCH_LEN: u64 = 1 << 16;
 
 /// Why an operation does not apply to its operands.
@@ -70,14 +70,8 @@ enum Node {
     Join(Join),
     ByMeans(ByMeans),
     Map(Tensor, Map),
+    Pairwise([Tensor; 2], Pairwise),
     SubMean(Tensor),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Map {
-    Add(f32),
-    Mul(f32),
-    NegExp,
 }
 
 impl Tensor {
@@ -195,6 +189,7 @@ impl Tensor {
             Node::Values(_) | Node::Zeros => None,
             Node::View(source, _) | Node::Map(source, _) | Node::SubMean(source) => source.origin(),
             Node::Join(join) => join.parts.iter().find_map(Self::origin),
+            Node::Pairwise(pair, _) => pair.iter().find_map(Self::origin),
         }
     }
 
@@ -278,17 +273,6 @@ impl Tensor {
             Some(missing) => missing,
         };
         Self::concat(vec![self.clone(), Self::zeros(filler)?], axis)
-    }
-
-    pub fn map(&self, map: Map) -> Self {
-        Self::new(self.shape.clone(), Node::Map(self.clone(), map))
-    }
-
-    pub fn sub_mean(&self) -> Result<Self, ShapeError> {
-        if self.len() > MAX_SUB_MEAN_LEN {
-            return Err(format!("sub_mean takes at most {MAX_SUB_MEAN_LEN} values"));
-        }
-        Ok(Self::new(self.shape.clone(), Node::SubMean(self.clone())))
     }
 
     fn axis_len(&self, axis: usize) -> Result<u64, ShapeError> {

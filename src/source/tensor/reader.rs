@@ -7,7 +7,7 @@ use super::bands::{Bands, Word, WordMatrix};
 use super::join::Join;
 use super::storage::{Storage, Stored};
 use super::strided::View;
-use super::{Map, Node, Tensor};
+use super::{Node, Tensor};
 use crate::error::{Error, Result};
 use crate::quant;
 
@@ -78,12 +78,13 @@ impl<'a> Reader<'a> {
             Node::Join(join) => self.read_joined(join, start, out)?,
             Node::Map(source, map) => {
                 self.read(source, start, out)?;
-                match map {
-                    Map::Add(amount) => out.iter_mut().for_each(|value| *value += amount),
-                    Map::Mul(factor) => out.iter_mut().for_each(|value| *value *= factor),
-                    // Rounding from f64 hides the last-bit differences between maths libraries.
-                    Map::NegExp => (out.iter_mut()).for_each(|v| *v = -f64::from(*v).exp() as f32),
-                }
+                map.apply(out);
+            }
+            Node::Pairwise([left, right], operation) => {
+                let mut others = vec![0.0; out.len()];
+                self.read(left, start, out)?;
+                self.read(right, start, &mut others)?;
+                operation.apply(out, &others);
             }
             Node::SubMean(source) => {
                 let mut all = vec![0.0; source.len() as usize];
@@ -190,6 +191,7 @@ impl<'a> Reader<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::source::Map;
     use crate::source::OpenFiles;
 
     /// Each value is its own flat position.

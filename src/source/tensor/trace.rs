@@ -27,6 +27,7 @@ impl Tensor {
             Node::ByMeans(node) => node.source.leaves(),
             Node::View(source, _) | Node::Map(source, _) | Node::SubMean(source) => source.leaves(),
             Node::Join(join) => join.parts.iter().flat_map(Self::leaves).collect(),
+            Node::Pairwise(pair, _) => pair.iter().flat_map(Self::leaves).collect(),
             _ => vec![self],
         }
     }

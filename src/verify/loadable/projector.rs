@@ -20,6 +20,8 @@ const TOWERS: [(&str, &str, &[&str]); 2] = [
     ),
     ("audio", "a.", &["num_mel_bins"]),
 ];
+/// The tokens around a picture, which GLM-ASR puts around a sound.
+const MARKERS: [&str; 2] = ["v.boi", "v.eoi"];
 
 pub fn check_projector_keys(metadata: &Metadata, tensors: &Shapes, objections: &mut Objections) {
     let get = |key: &str| metadata.architecture_key(key);
@@ -27,7 +29,8 @@ pub fn check_projector_keys(metadata: &Metadata, tensors: &Shapes, objections: &
     let (mut missing, mut needs) = (Vec::new(), Vec::new());
     for (tower, prefix, own) in TOWERS {
         if !is_set(&format!("has_{tower}_encoder")) {
-            if tensors.keys().any(|name| name.starts_with(prefix)) {
+            let mut names = tensors.keys().filter(|name| name.starts_with(prefix));
+            if names.any(|name| !MARKERS.contains(&&name[..])) {
                 needs.push(format!("has_{tower}_encoder, or it ignores that tower"));
             }
             continue;
