@@ -63,6 +63,7 @@ impl Inventory {
             let mut cache = LayerCache::default();
             (pass.observed_by(&observe)).cached_layer(layer, &mut states, Some(&mut cache))?;
             cached_len += cache.attention.keys.row_len + cache.attention.values.row_len;
+            cached_len += cache.sparse.row_len;
             state_len = state_len.max(states.values_per_token());
         }
         let finished = pass.finish(&states.hidden)?;

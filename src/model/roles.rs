@@ -1,4 +1,5 @@
-//! What a tensor's name says about it. The name lists are llama-quantize's.
+//! What a tensor's name says about it. The name lists are llama-quantize's, except that
+//! DeepSeek-V4's small matrices stay in F32, as they are published.
 
 use serde::Deserialize;
 
@@ -37,6 +38,7 @@ const ROLES: &[(&str, Role)] = &[
 const NEVER_QUANTIZED: &str = "_norm.weight ffn_gate_inp.weight ffn_gate_tid2eid.weight \
     altup laurel per_layer_model_proj ssm_conv1d shortconv.conv.weight attn_rel_b.weight \
     indexer.k_proj.weight indexer.q_proj.weight \
+    hc_attn_fn.weight hc_ffn_fn.weight output_hc_fn.weight _compressor_ape.weight \
     time_mix_first.weight time_mix_lerp_fused.weight \
     time_mix_w0.weight time_mix_w1.weight time_mix_w2.weight \
     time_mix_v0.weight time_mix_v1.weight time_mix_v2.weight \

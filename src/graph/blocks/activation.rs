@@ -1,11 +1,12 @@
 //! Activation functions.
 
-use crate::vector::{sigmoid, sum_of, tanh};
+use crate::vector::{sigmoid, softplus, sum_of, tanh};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Activation {
     Identity,
     Sigmoid,
+    Softplus,
     Tanh,
     Silu,
     /// The approximation by tanh, which llama.cpp also takes for the exact function.
@@ -16,6 +17,10 @@ pub enum Activation {
     ReluSquared,
     /// gpt-oss's: a steeper SiLU, with both factors clamped and 1 added to the linear one.
     ClampedSilu,
+    /// Step's: SiLU, with its result and the linear factor held within a limit.
+    LimitAfterSilu(f32),
+    /// DeepSeek-V4's: the same, where the limit holds SiLU's argument.
+    LimitBeforeSilu(f32),
 }
 
 /// gpt-oss's limit on both factors.
@@ -26,6 +31,7 @@ impl Activation {
         match self {
             Self::Identity => {}
             Self::Sigmoid => each(row, sigmoid),
+            Self::Softplus => each(row, softplus),
             Self::Tanh => each(row, tanh),
             Self::Silu => each(row, |x| x * sigmoid(x)),
             Self::Gelu => each(row, gelu),
@@ -36,6 +42,8 @@ impl Activation {
             Self::Relu => each(row, |x| x.max(0.0)),
             Self::ReluSquared => each(row, |x| x.max(0.0) * x),
             Self::ClampedSilu => each(row, |x| x.min(CLAMP) * sigmoid(1.702 * x.min(CLAMP))),
+            Self::LimitAfterSilu(limit) => each(row, |x| (x * sigmoid(x)).min(limit)),
+            Self::LimitBeforeSilu(limit) => each(row, |x| x.min(limit) * sigmoid(x.min(limit))),
         }
     }
 
@@ -45,6 +53,9 @@ impl Activation {
         let pairs = gates.iter_mut().zip(values);
         match self {
             Self::ClampedSilu => pairs.for_each(|(gate, x)| *gate *= x.clamp(-CLAMP, CLAMP) + 1.0),
+            Self::LimitAfterSilu(limit) | Self::LimitBeforeSilu(limit) => {
+                pairs.for_each(|(gate, x)| *gate *= x.clamp(-limit, limit));
+            }
             _ => pairs.for_each(|(gate, x)| *gate *= x),
         }
     }

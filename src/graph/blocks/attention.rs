@@ -1,5 +1,7 @@
 //! Self-attention with grouped keys, from a layer's normalized inputs to its output.
 
+use std::iter::repeat_n;
+
 use super::dot_product::{DotProduct, Heads};
 use super::{Activation, KeysValues, Layer, Rope, Scope, Window};
 use crate::error::Result;
@@ -18,6 +20,10 @@ pub struct Attention {
     pub clamp: Option<f32>,
     /// The stem of a norm before the last matrix.
     pub output_norm: Option<&'static str>,
+    /// Of a head's values.
+    pub value_len: usize,
+    /// Whether an indexer chooses the blocks of tokens that each group of heads sees.
+    pub chooses_blocks: bool,
     /// The stem of the last matrix.
     pub output: &'static str,
 }
@@ -44,7 +50,7 @@ pub struct Temperature {
     pub offset: usize,
 }
 
-/// Where the sigmoid gates on the heads' results come from.
+/// Where the gates on the heads' results come from. They are sigmoids unless stated.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Gate {
     None,
@@ -52,6 +58,8 @@ pub enum Gate {
     Separate,
     /// Each head of `attn_q` is followed by its gate.
     WithQueries,
+    /// From `attn_gate`, which has a row for each head or else for each value.
+    ByHead(Activation),
 }
 
 impl Attention {
@@ -85,6 +93,8 @@ impl Attention {
             gate: Gate::None,
             clamp: None,
             output_norm: None,
+            value_len: len,
+            chooses_blocks: false,
             output: "attn_output",
         })
     }
@@ -132,6 +142,7 @@ impl Layer<'_> {
         let gates = match attention.gate {
             Gate::None => None,
             Gate::Separate => Some(self.project("attn_gate", inputs, queries * len)?),
+            Gate::ByHead(_) => Some(self.gates_by_head(inputs, queries, len)?),
             Gate::WithQueries => {
                 let gates = all_queries.head_columns(2 * len, len..2 * len);
                 all_queries = all_queries.head_columns(2 * len, 0..len);
@@ -141,14 +152,34 @@ impl Layer<'_> {
         self.prepare_heads("attn_q_norm", &mut all_queries, attention)?;
         self.prepare_heads("attn_k_norm", &mut own.keys, attention)?;
         self.apply_temperature(&mut all_queries, attention.temperature);
-        let mut mixed = self.attend(all_queries, own, &attention.product);
+        let mut mixed = match attention.chooses_blocks {
+            true => self.attend_to_blocks(inputs, &all_queries, &own, attention)?,
+            false => self.attend(all_queries, own, &attention.product),
+        };
         if let Some(gates) = gates {
-            mixed = self.gated(&mixed, gates, Activation::Sigmoid);
+            let activation = match attention.gate {
+                Gate::ByHead(activation) => activation,
+                _ => Activation::Sigmoid,
+            };
+            mixed = self.gated(&mixed, gates, activation);
         }
         if let Some(stem) = attention.output_norm {
             mixed = self.norm(stem, &mixed)?;
         }
         self.project(attention.output, &mixed, self.width)
+    }
+
+    /// A gate for each value of each head.
+    fn gates_by_head(&self, inputs: &Matrix, heads: usize, len: usize) -> Result<Matrix> {
+        if self.row_count("attn_gate")? != heads {
+            return self.project("attn_gate", inputs, heads * len);
+        }
+        let gates = self.project("attn_gate", inputs, heads)?.values;
+        let repeated = gates.into_iter().flat_map(|gate| repeat_n(gate, len));
+        Ok(Matrix {
+            row_len: heads * len,
+            values: repeated.collect(),
+        })
     }
 
     /// Over the batch's own keys and values, and those in the cache, to which they are added.
@@ -216,14 +247,15 @@ impl Layer<'_> {
         let heads = attention.product.heads;
         let copies = 1 + usize::from(attention.gate == Gate::WithQueries);
         let (query_len, key_len) = (copies * heads.queries * heads.len, heads.keys * heads.len);
+        let value_len = heads.keys * attention.value_len;
         let [queries, keys, values] = if self.has("attn_qkv") {
-            let all = self.project("attn_qkv", inputs, query_len + 2 * key_len)?;
-            all.split([query_len, key_len, key_len])
+            let all = self.project("attn_qkv", inputs, query_len + key_len + value_len)?;
+            all.split([query_len, key_len, value_len])
         } else {
             let matrices = [
                 ("attn_q", query_len),
                 ("attn_k", key_len),
-                ("attn_v", key_len),
+                ("attn_v", value_len),
             ];
             self.project_each(matrices, inputs)?
         };

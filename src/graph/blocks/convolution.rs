@@ -39,7 +39,20 @@ impl Layer<'_> {
         lookahead: usize,
     ) -> Result<Matrix> {
         let kernels = self.values(&format!("{stem}.weight"), &[inputs.row_len, kernel_len])?;
-        let taps = by_columns(&kernels, &Vec::from_iter(0..kernel_len));
+        let mut outputs = self.convolve_with(&kernels, inputs, lookahead);
+        self.add_bias(stem, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// `kernels` has the taps of one channel after another.
+    pub(super) fn convolve_with(
+        &mut self,
+        kernels: &[f32],
+        inputs: &Matrix,
+        lookahead: usize,
+    ) -> Matrix {
+        let kernel_len = kernels.len() / inputs.row_len;
+        let taps = by_columns(kernels, &Vec::from_iter(0..kernel_len));
         let (threads, sequence_len) = (self.threads, self.batch.sequence_len);
         let seen = self.cache.as_mut().map_or(inputs, |cache| {
             cache.convolution.append(inputs);
@@ -63,7 +76,6 @@ impl Layer<'_> {
             cache.convolution =
                 (cache.convolution).select(count.saturating_sub(kernel_len - 1)..count);
         }
-        self.add_bias(stem, &mut outputs)?;
-        Ok(outputs)
+        outputs
     }
 }

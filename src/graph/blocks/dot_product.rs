@@ -40,6 +40,9 @@ pub enum Window {
     Symmetric(usize),
 }
 
+/// Is given a token's row and a head of keys, and lists the keys of its sequence that it may see.
+pub type Choice<'a> = &'a (dyn Fn(usize, usize) -> Vec<usize> + Sync);
+
 pub struct DotProduct {
     pub heads: Heads,
     /// Of the products of queries and keys.
@@ -67,6 +70,18 @@ impl DotProduct {
         &self,
         queries: &Matrix,
         seen: &KeysValues,
+        place: (usize, usize),
+        threads: NonZeroUsize,
+    ) -> Matrix {
+        self.attend_to_chosen(queries, seen, None, place, threads)
+    }
+
+    /// As `attend`. If there is a choice, a query sees only the chosen keys within its window.
+    pub fn attend_to_chosen(
+        &self,
+        queries: &Matrix,
+        seen: &KeysValues,
+        choice: Option<Choice>,
         (sequence_len, first_position): (usize, usize),
         threads: NonZeroUsize,
     ) -> Matrix {
@@ -74,13 +89,20 @@ impl DotProduct {
         let mut mixed = Matrix::zeros(queries.row_count(), self.heads.queries * value_len);
         let blocks = matrix::blocks(mixed.view_mut(), sequence_len, value_len);
         parallel::consume(threads, blocks, |block| {
-            self.attend_in_head(block, queries, seen, first_position);
+            self.attend_in_head(block, queries, seen, choice, first_position);
         });
         mixed
     }
 
     /// Fills one head of one sequence.
-    fn attend_in_head(&self, out: Block, queries: &Matrix, seen: &KeysValues, first: usize) {
+    fn attend_in_head(
+        &self,
+        out: Block,
+        queries: &Matrix,
+        seen: &KeysValues,
+        choice: Option<Choice>,
+        first: usize,
+    ) {
         let (key_len, value_len) = (self.heads.len, out.columns.len());
         let head = out.columns.start / value_len;
         let key_head = head / (self.heads.queries / self.heads.keys);
@@ -106,7 +128,13 @@ impl DotProduct {
                 let (scores, after) = rest.split_at_mut(keys.len());
                 before.fill(0.0);
                 after.fill(0.0);
-                self.weigh(scores, head, keys.start as isize - (first + query) as isize);
+                if let Some(choice) = choice {
+                    let chosen = choice(out.rows.start + query, key_head).into_iter();
+                    let places = chosen.filter(|key| keys.contains(key));
+                    self.weigh_some(scores, head, places.map(|key| key - keys.start).collect());
+                } else {
+                    self.weigh(scores, head, keys.start as isize - (first + query) as isize);
+                }
             }
             matrix::multiply(values, Accum::Replace, scores.view(), seen_values);
         }
@@ -123,6 +151,14 @@ impl DotProduct {
             bias.add_to(scores, head, distance);
         }
         softmax_beside(scores, self.sinks.as_ref().map(|sinks| sinks[head]));
+    }
+
+    /// As `weigh`, where only the products at `places` have a share.
+    fn weigh_some(&self, scores: &mut [f32], head: usize, places: Vec<usize>) {
+        let mut shares = Vec::from_iter(places.iter().map(|&place| scores[place]));
+        self.weigh(&mut shares, head, 0);
+        scores.fill(0.0);
+        (places.into_iter().zip(shares)).for_each(|(place, share)| scores[place] = share);
     }
 
     fn visible(&self, position: usize, key_count: usize) -> Range<usize> {

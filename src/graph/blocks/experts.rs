@@ -33,7 +33,7 @@ impl Scope<'_> {
         // For each expert, its tokens and its weight in each.
         let mut shares = vec![(Vec::new(), Vec::new()); routing.count];
         for (token, logits) in logits.rows().enumerate() {
-            for (expert, weight) in routing.choose(logits) {
+            for (expert, weight) in routing.choose(token, logits) {
                 shares[expert].0.push(token);
                 shares[expert].1.push(weight);
             }

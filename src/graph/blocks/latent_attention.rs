@@ -3,11 +3,32 @@
 //! All heads share one short latent vector for each token. `attn_k_b` takes a head's queries into
 //! that space, and `attn_v_b` takes its results out again, so no full keys or values are made.
 
-use super::dot_product::{DotProduct, Heads};
+use super::dot_product::{Choice, DotProduct, Heads};
+use super::indexer::listed;
 use super::{KeysValues, Layer, Rope, Scope, Temperature, Window};
 use crate::error::Result;
 use crate::graph::names::Slice;
 use crate::matrix::Matrix;
+
+pub struct LatentAttention {
+    pub rope: Option<Rope>,
+    /// Multiplies the usual scale of the scores.
+    pub gain: f32,
+    pub temperature: Option<Temperature>,
+    /// The rope of the indexer, if there is one to choose the tokens that each token sees.
+    pub indexer: Option<Rope>,
+}
+
+impl LatentAttention {
+    pub fn new(rope: Option<Rope>) -> Self {
+        Self {
+            rope,
+            gain: 1.0,
+            temperature: None,
+            indexer: None,
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Sizes {
@@ -44,25 +65,32 @@ impl Sizes {
 }
 
 impl Layer<'_> {
-    /// `gain` multiplies the usual scale of the scores.
     pub fn latent_attention(
         &mut self,
         inputs: &Matrix,
-        rope: &Rope,
-        gain: f32,
-        temperature: Option<Temperature>,
+        attention: &LatentAttention,
     ) -> Result<Matrix> {
         let (scope, sizes) = (self.scope, Sizes::new(self)?);
-        let (mut queries, compressed) = self.queries_and_compressed(inputs, sizes)?;
-        self.rotate(rope, &mut queries, sizes.query_len(), sizes.plain_len)?;
+        let [mut queries, short_queries, compressed] =
+            self.queries_and_compressed(inputs, sizes)?;
         let [latent, mut rotary] = compressed.split([sizes.latent_len, sizes.rotary_len]);
-        self.rotate(rope, &mut rotary, sizes.rotary_len, 0)?;
+        if let Some(rope) = &attention.rope {
+            self.rotate(rope, &mut queries, sizes.query_len(), sizes.plain_len)?;
+            self.rotate(rope, &mut rotary, sizes.rotary_len, 0)?;
+        }
+        let chosen = match &attention.indexer {
+            Some(rope) => self.choose_tokens(inputs, &short_queries, rope)?,
+            None => None,
+        };
+        let choice =
+            (chosen.as_ref()).map(|chosen| move |token: usize, _: usize| listed(chosen.row(token)));
+        let choice = choice.as_ref().map(|choice| choice as Choice);
         let values = self.norm("attn_kv_a_norm", &latent)?;
         let keys = Matrix::side_by_side(&[&values, &rotary]);
         // A factor of each token's own, kept apart so that calibration sees the inputs without it.
         let mut factors = Matrix::zeros(inputs.row_count(), 1);
         factors.values.fill(1.0);
-        self.apply_temperature(&mut factors, temperature);
+        self.apply_temperature(&mut factors, attention.temperature);
 
         let product = DotProduct {
             heads: Heads {
@@ -70,7 +98,7 @@ impl Layer<'_> {
                 keys: 1,
                 len: keys.row_len,
             },
-            scale: gain / (sizes.query_len() as f32).sqrt(),
+            scale: attention.gain / (sizes.query_len() as f32).sqrt(),
             is_causal: self.is_causal(),
             window: Window::All,
             softcap: None,
@@ -88,7 +116,7 @@ impl Layer<'_> {
             let absorbed = head.project("attn_k_b", &plain, sizes.latent_len)?;
             let mut queries = Matrix::side_by_side(&[&absorbed, &rotary]);
             queries.scale_rows(&factors.values);
-            let mixed = product.attend(&queries, seen, place, head.threads);
+            let mixed = product.attend_to_chosen(&queries, seen, choice, place, head.threads);
             head.project("attn_v_b", &mixed, sizes.value_len)
         };
         let mut results = Vec::new();
@@ -106,17 +134,18 @@ impl Layer<'_> {
         scope.project("attn_output", &mixed, scope.width)
     }
 
-    fn queries_and_compressed(&self, inputs: &Matrix, sizes: Sizes) -> Result<(Matrix, Matrix)> {
+    /// Between them are the short queries from which the whole ones are made, if there are any.
+    fn queries_and_compressed(&self, inputs: &Matrix, sizes: Sizes) -> Result<[Matrix; 3]> {
         let compression = ("attn_kv_a_mqa", sizes.latent_len + sizes.rotary_len);
         let len = sizes.heads * sizes.query_len();
         if self.has("attn_q") {
             let [queries, compressed] =
                 self.project_each([("attn_q", len), compression], inputs)?;
-            return Ok((queries, compressed));
+            return Ok([queries, Matrix::default(), compressed]);
         }
         let rank = self.keys.required("attention.q_lora_rank")?;
         let [short, compressed] = self.project_each([("attn_q_a", rank), compression], inputs)?;
-        let queries = self.project("attn_q_b", &self.norm("attn_q_a_norm", &short)?, len)?;
-        Ok((queries, compressed))
+        let short = self.norm("attn_q_a_norm", &short)?;
+        Ok([self.project("attn_q_b", &short, len)?, short, compressed])
     }
 }

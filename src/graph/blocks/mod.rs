@@ -5,6 +5,7 @@
 
 mod activation;
 mod attention;
+mod compressed_attention;
 mod convolution;
 mod cross_attention;
 mod delta_net;
@@ -14,6 +15,8 @@ mod embedding;
 mod expanded_latent_attention;
 mod experts;
 mod feed_forward;
+mod indexer;
+mod kimi_delta;
 mod latent_attention;
 mod linear;
 mod mamba;
@@ -35,6 +38,7 @@ pub use attention::{Attention, Gate, QkNorm, Temperature};
 pub use delta_net::HeadOrder;
 pub use dot_product::{KeysValues, Window};
 pub use feed_forward::{FeedForward, GEGLU, GELU, Gating, RELU_SQUARED, SWIGLU};
+pub use latent_attention::LatentAttention;
 pub use relative_bias::RelativeBias;
 pub use rope::{Pairing, Rope};
 pub use routing::{Routing, Scoring};
@@ -78,6 +82,8 @@ pub struct Layer<'a> {
 #[derive(Default)]
 pub struct LayerCache {
     pub attention: KeysValues,
+    /// What sparse attention needs of each token, to choose or compress it.
+    pub sparse: Matrix,
     /// Of the encoder's output.
     cross_attention: KeysValues,
     /// The latest inputs of a convolution.

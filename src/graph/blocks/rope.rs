@@ -37,6 +37,8 @@ pub struct Rope {
     pairing: Pairing,
     /// Whether a tensor divides each frequency.
     is_tabulated: bool,
+    /// The length of that tensor, if it has more entries than are used.
+    table_len: Option<usize>,
 }
 
 impl Rope {
@@ -52,6 +54,7 @@ impl Rope {
             yarn_turns: (scaling == Some("yarn")).then_some((32.0, 1.0)),
             pairing,
             is_tabulated: true,
+            table_len: None,
         }
     }
 
@@ -85,6 +88,33 @@ impl Rope {
         }
     }
 
+    /// For the architectures that read YaRN's ramp from the keys.
+    pub fn with_stated_turns(self, scope: &Scope) -> Self {
+        let stated = |end| {
+            scope
+                .keys
+                .positive(&format!("rope.scaling.yarn_beta_{end}"))
+        };
+        let turns = |(fast, slow)| {
+            (
+                stated("fast").unwrap_or(fast),
+                stated("slow").unwrap_or(slow),
+            )
+        };
+        let yarn_turns = self.yarn_turns.map(turns);
+        Self { yarn_turns, ..self }
+    }
+
+    /// Turns half as many values as the keys say, or half of a head of `head_len`.
+    pub fn halved(self, head_len: usize) -> Self {
+        let half = self.len.unwrap_or(head_len) / 2;
+        Self {
+            len: Some(half),
+            table_len: Some(half),
+            ..self
+        }
+    }
+
     /// YaRN's factor on attention for a stretched context, at some `strength`.
     pub fn mscale(&self, strength: f32) -> f32 {
         1.0 + 0.1 * strength * self.factor.max(1.0).ln()
@@ -96,7 +126,11 @@ impl Rope {
         let original_len = scope.keys.count("rope.scaling.original_context_length");
         let original_len = original_len.unwrap_or(network.context_len);
         let divisors = match self.is_tabulated {
-            true => divisors(&scope.within(""), pairs, network.longest > original_len)?,
+            true => divisors(
+                &scope.within(""),
+                self.table_len.unwrap_or(pairs),
+                network.longest > original_len,
+            )?,
             false => None,
         };
         let pair_that_turns =
@@ -151,16 +185,34 @@ impl Layer<'_> {
         head_len: usize,
         offset: usize,
     ) -> Result<()> {
+        self.rotate_at(rope, heads, head_len, offset, &self.positions())
+    }
+
+    /// Of the tokens of one sequence. Those of a batch all have the same.
+    pub(super) fn positions(&self) -> Vec<f32> {
+        let tokens = 0..self.batch.sequence_len;
+        tokens
+            .map(|token| self.batch.position(token) as f32)
+            .collect()
+    }
+
+    /// As `rotate`, where the rows of each sequence stand at `positions`.
+    pub(super) fn rotate_at(
+        &self,
+        rope: &Rope,
+        heads: &mut Matrix,
+        head_len: usize,
+        offset: usize,
+        positions: &[f32],
+    ) -> Result<()> {
         let pairs = rope.len.unwrap_or(head_len) / 2;
         if pairs == 0 || offset + 2 * pairs > head_len {
             return Err(self.keys.bad("rope.dimension_count"));
         }
         let frequencies = rope.frequencies(self, pairs)?;
         let magnitude = rope.magnitude * rope.yarn_turns.map_or(1.0, |_| rope.mscale(1.0));
-        // The sequences of a batch have the same positions.
-        let sequence_len = self.batch.sequence_len.min(heads.row_count());
-        let turns = (0..sequence_len).flat_map(|token| {
-            let position = self.batch.position(token) as f32;
+        let sequence_len = positions.len().min(heads.row_count());
+        let turns = positions[..sequence_len].iter().flat_map(|&position| {
             frequencies.iter().map(move |frequency| {
                 let (sin, cos) = (position * frequency).sin_cos();
                 (sin * magnitude, cos * magnitude)

@@ -1,8 +1,11 @@
 //! Chooses each token's experts.
 
 use super::Scope;
+use super::indexer::listed;
 use crate::error::Result;
-use crate::vector::{sigmoid, softmax};
+use crate::matrix::Matrix;
+use crate::tokenizer::TokenId;
+use crate::vector::{sigmoid, softmax, softplus};
 
 /// The least sum that weights are divided by, as in llama.cpp.
 const LEAST_SUM: f32 = 1.0 / 16384.0;
@@ -20,6 +23,8 @@ pub struct Routing {
     groups: Option<(usize, usize)>,
     /// Sways the choice, but not the weights.
     bias: Option<Vec<f32>>,
+    /// A row of experts for each token, if the router only weighs them.
+    assigned: Option<Matrix>,
 }
 
 /// How the router's logits become weights.
@@ -27,6 +32,7 @@ pub struct Routing {
 pub enum Scoring {
     Softmax,
     Sigmoid,
+    SqrtSoftplus,
 }
 
 impl Routing {
@@ -50,6 +56,7 @@ impl Routing {
             scale: 1.0,
             groups,
             bias: scope.values_if_present("exp_probs_b.bias", &[count])?,
+            assigned: None,
         })
     }
 
@@ -68,6 +75,7 @@ impl Routing {
             None => usual,
             Some(1) => Scoring::Softmax,
             Some(2) => Scoring::Sigmoid,
+            Some(4) => Scoring::SqrtSoftplus,
             Some(_) => return Err(keys.bad("expert_gating_func")),
         };
         Ok(Self {
@@ -77,12 +85,31 @@ impl Routing {
         })
     }
 
-    /// The chosen experts and their weights.
-    pub fn choose(&self, logits: &[f32]) -> Vec<(usize, f32)> {
+    /// For an architecture that has another name for the bias.
+    pub fn biased_by(self, scope: &Scope, name: &str) -> Result<Self> {
+        let bias = scope.values_if_present(name, &[self.count])?;
+        Ok(Self { bias, ..self })
+    }
+
+    /// Takes the experts of each token from a table.
+    pub fn assigned_by(self, scope: &Scope, stem: &str, tokens: &[TokenId]) -> Result<Self> {
+        let (name, experts) = (format!("{stem}.weight"), 0.0..self.count as f32);
+        scope.require_shape(&name, &[scope.vocabulary_len(), self.used])?;
+        let rows = scope.look_up(stem, tokens, 0..self.used)?;
+        if !rows.values.iter().all(|expert| experts.contains(expert)) {
+            return Err(scope.unsupported(&format!("a table {stem} that names unknown experts")));
+        }
+        let assigned = Some(rows);
+        Ok(Self { assigned, ..self })
+    }
+
+    /// The experts of the token in that row, and their weights.
+    pub fn choose(&self, token: usize, logits: &[f32]) -> Vec<(usize, f32)> {
         let mut weights = logits.to_vec();
         match self.scoring {
             Scoring::Sigmoid => weights.iter_mut().for_each(|x| *x = sigmoid(*x)),
             Scoring::Softmax => softmax(&mut weights),
+            Scoring::SqrtSoftplus => weights.iter_mut().for_each(|x| *x = softplus(*x).sqrt()),
         }
         let mut scores = match (&self.bias, self.groups) {
             (Some(bias), _) => Vec::from_iter(weights.iter().zip(bias).map(|(w, bias)| w + bias)),
@@ -97,7 +124,10 @@ impl Routing {
                 scores[group * group_len..][..group_len].fill(f32::NEG_INFINITY);
             }
         }
-        let chosen = &ranked(&scores)[..self.used];
+        let chosen = match &self.assigned {
+            Some(rows) => listed(rows.row(token)),
+            None => ranked(&scores)[..self.used].to_vec(),
+        };
         let sum: f32 = chosen.iter().map(|&expert| weights[expert]).sum();
         let scale = match self.normalizes {
             true => self.scale / sum.max(LEAST_SUM),
@@ -109,7 +139,7 @@ impl Routing {
 }
 
 /// Indices, from that of the highest score down.
-fn ranked(scores: &[f32]) -> Vec<usize> {
+pub(super) fn ranked(scores: &[f32]) -> Vec<usize> {
     let mut order = Vec::from_iter(0..scores.len());
     order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     order

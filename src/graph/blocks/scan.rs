@@ -13,7 +13,7 @@ const MAX_STATE_LEN: usize = 4096;
 impl Scope<'_> {
     /// The values that a recurrence remembers for each of its outputs.
     pub(super) fn state_len(&self) -> Result<usize> {
-        let len = self.keys.count("ssm.state_size");
+        let len = (self.keys.count("ssm.state_size")).or(self.keys.count("kda.head_dim"));
         (len.filter(|&len| len <= MAX_STATE_LEN)).ok_or_else(|| self.keys.bad("ssm.state_size"))
     }
 

@@ -1,4 +1,4 @@
-//! Ling 2 and Sarvam.
+//! Ling 2, Sarvam and dots.llm1.
 
 use super::Graph;
 use crate::error::Result;

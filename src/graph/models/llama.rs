@@ -17,13 +17,8 @@ pub const SMOLLM3: Graph = Graph::new(|layer, x| {
 
 pub const MISTRAL3: Graph = Graph::new(|layer, x| {
     let (keys, mut rope) = (layer.keys, Rope::new(layer, Pairing::Neighbours));
-    if let Some((fast, slow)) = &mut rope.yarn_turns {
-        *fast = keys
-            .positive("rope.scaling.yarn_beta_fast")
-            .unwrap_or(*fast);
-        *slow = keys
-            .positive("rope.scaling.yarn_beta_slow")
-            .unwrap_or(*slow);
+    rope = rope.with_stated_turns(layer);
+    if rope.yarn_turns.is_some() {
         let strength = keys.positive("rope.scaling.yarn_log_multiplier");
         rope.magnitude /= strength.map_or(1.0, |strength| rope.mscale(strength));
     }

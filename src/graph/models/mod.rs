@@ -12,6 +12,7 @@ mod chameleon;
 mod cohere;
 mod deci;
 mod deepseek2;
+mod deepseek4;
 mod ernie;
 mod eurobert;
 mod exaone4;
@@ -27,13 +28,19 @@ mod gpt_oss;
 mod gptneox;
 mod granite;
 mod hunyuan;
+mod hy_v3;
+mod hyper_connections;
 mod jamba;
+mod kimi_linear;
+mod laguna;
 mod lfm2;
 mod llama;
 mod llama4;
 mod mamba;
 mod mellum;
+mod mimo2;
 mod minicpm3;
+mod minimax;
 mod modern_bert;
 mod mpt;
 mod nemotron;
@@ -45,6 +52,7 @@ mod qwen;
 mod qwen35;
 mod seed_oss;
 mod stablelm;
+mod step35;
 mod t5;
 
 use super::blocks::{Layer, Scope};
@@ -67,6 +75,9 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("dbrx", &mpt::DBRX),
     ("deci", &deci::DECI),
     ("deepseek2", &deepseek2::DEEPSEEK2),
+    ("deepseek32", &deepseek2::DEEPSEEK32),
+    ("deepseek4", &deepseek4::DEEPSEEK4),
+    ("dots1", &bailingmoe2::BAILINGMOE2),
     ("ernie4_5", &llama::LLAMA),
     ("ernie4_5-moe", &ernie::ERNIE4_5_MOE),
     ("eurobert", &eurobert::EUROBERT),
@@ -81,6 +92,7 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("gemma3", &gemma::GEMMA3),
     ("gemma3n", &gemma3n::GEMMA3N),
     ("gemma4", &gemma4::GEMMA4),
+    ("glm-dsa", &deepseek2::GLM_DSA),
     ("glm4", &glm::GLM4),
     ("glm4moe", &glm::GLM4MOE),
     ("gpt-oss", &gpt_oss::GPT_OSS),
@@ -91,8 +103,11 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("granitemoe", &granite::GRANITE),
     ("hunyuan-dense", &hunyuan::HUNYUAN),
     ("hunyuan-moe", &hunyuan::HUNYUAN),
+    ("hy_v3", &hy_v3::HY_V3),
     ("jais2", &nemotron::NEMOTRON),
     ("jamba", &jamba::JAMBA),
+    ("kimi-linear", &kimi_linear::KIMI_LINEAR),
+    ("laguna", &laguna::LAGUNA),
     ("lfm2", &lfm2::LFM2),
     ("lfm2moe", &lfm2::LFM2MOE),
     ("llama", &llama::LLAMA),
@@ -100,8 +115,12 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("mamba", &mamba::MAMBA),
     ("mamba2", &mamba::MAMBA2),
     ("mellum", &mellum::MELLUM),
+    ("mimo2", &mimo2::MIMO2),
     ("minicpm3", &minicpm3::MINICPM3),
+    ("minimax-m2", &minimax::MINIMAX_M2),
+    ("minimax-m3", &minimax::MINIMAX_M3),
     ("mistral3", &llama::MISTRAL3),
+    ("mistral4", &deepseek2::MISTRAL4),
     ("modern-bert", &modern_bert::MODERN_BERT),
     ("mpt", &mpt::MPT),
     ("nemotron", &nemotron::NEMOTRON),
@@ -130,6 +149,7 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("stablelm", &stablelm::STABLELM),
     ("starcoder", &gpt2::GPT2),
     ("starcoder2", &gpt2::STARCODER2),
+    ("step35", &step35::STEP35),
     ("t5", &t5::T5),
     ("t5encoder", &t5::T5_ENCODER),
 ];

@@ -14,7 +14,8 @@ const ON_ITS_OWN_ENGINE: &str = "bert deepseek2 gemma3 gemma3n gemma4 gpt-oss lf
 /// Those that the engine also runs with pooling. It leaves other embedders to llama.cpp.
 const EMBEDDERS_ON_ITS_ENGINE: &str = "bert gemma3 nomic-bert qwen3";
 /// What its copy of llama.cpp lacks.
-const NEWER_THAN_ITS_LLAMA_CPP: &str = "cohere2moe gemma4 modern-bert qwen35 qwen35moe";
+const NEWER_THAN_ITS_LLAMA_CPP: &str = "cohere2moe gemma4 modern-bert qwen35 qwen35moe \
+    deepseek32 deepseek4 glm-dsa hy_v3 kimi-linear laguna mimo2 minimax-m3 mistral4 step35";
 /// The projectors for pictures that its copy of llama.cpp has.
 const ITS_PROJECTORS: &str = "cogvlm gemma3 glm4v idefics3 internvl janus_pro kimivl lfm2 \
     lightonocr llama4 mlp pixtral qwen2.5vl_merger qwen2vl_merger qwen3vl_merger";

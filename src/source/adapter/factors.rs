@@ -20,7 +20,17 @@ const ADAPTABLE: &str = "token_embd output attn_q attn_k attn_v attn_qkv attn_ou
     ffn_up_shexp ffn_down_shexp ffn_gate_inp_shexp ssm_in ssm_out ssm_x ssm_dt ssm_ba ssm_alpha \
     ssm_beta in_proj out_proj";
 /// Those among them that it ignores in one architecture.
-const UNADAPTABLE: &[(&str, &str)] = &[("deepseek2", "output attn_q attn_k attn_v")];
+const UNADAPTABLE: &[(&str, &str)] = &[
+    ("deepseek2", "output attn_q attn_k attn_v"),
+    ("deepseek32", "output"),
+    ("deepseek4", "output"),
+    ("glm-dsa", "output"),
+    (
+        "kimi-linear",
+        "output attn_q attn_k attn_v attn_output ssm_beta",
+    ),
+    ("mistral4", "output attn_q"),
+];
 /// Gemma 4 scales each expert's output, and recent builds leave an adapter's share of it unscaled.
 const MISAPPLIED: &[(&str, &str)] = &[("gemma4", "ffn_down_exps")];
 

@@ -1,6 +1,7 @@
 //! The relations between keys that llama.cpp asserts while it loads a model and builds its graph.
 
 use super::hyperparameters::{Hyperparameters, Layer, Size};
+use super::large_mixtures;
 use crate::gguf::{Value, keys};
 use crate::vocab::continues_prompts;
 
@@ -12,12 +13,14 @@ const FULLY_ROTARY: &[&str] = &[
     "arcee", "cohere2moe", "exaone4", "falcon", "granite", "granitemoe", "llama", "llama4", "mistral3",
     "olmo2", "olmoe", "paddleocr", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe",
     "smollm3", "starcoder2",
+    "dots1", "hy_v3",
 ];
 const NEVER_ROTARY: &[&str] = &[
     "bert",
     "bloom",
     "gpt2",
     "jamba",
+    "kimi-linear",
     "mpt",
     "nemotron_h",
     "nemotron_h_moe",
@@ -30,6 +33,7 @@ const HYBRIDS: &[&str] = &[
     "deci",
     "granitehybrid",
     "jamba",
+    "kimi-linear",
     "lfm2",
     "lfm2moe",
     "nemotron_h",
@@ -60,6 +64,7 @@ pub fn broken(model: &Hyperparameters) -> Vec<String> {
     state_space(model, &mut needs);
     separator(model, &mut needs);
     particular(model, &mut needs);
+    needs.0.extend(large_mixtures::broken(model));
     needs.0
 }
 
@@ -96,10 +101,10 @@ fn attention(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
         divides(kv_heads, heads),
         "attention.head_count ({heads}) to be a multiple of attention.head_count_kv ({kv_heads})"
     );
-    if !model.is(&["deepseek2"]) {
+    if !model.has_latent_attention() {
         need!(
             needs,
-            key_length == value_length || model.is(&["minicpm3"]),
+            key_length == value_length || model.is(&["mimo2", "minicpm3"]),
             "attention.value_length{suffix} ({value_length}) to equal attention.key_length{suffix} ({key_length})"
         );
     } else if model.size("attention.key_length_mla") * model.size("attention.value_length_mla") > 0
@@ -156,9 +161,13 @@ fn sliding_sizes(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
         ("attention.value_length_swa", layer.value_length),
         ("rope.dimension_count_swa", layer.rotary_length),
     ] {
+        let is_own_rope = model.is(&["laguna"]) && key.starts_with("rope.");
         need!(
             needs,
-            model.is(&["gemma4"]) || model.get(key).is_none() || model.size(key) == usual,
+            model.is(&["gemma4"])
+                || is_own_rope
+                || model.get(key).is_none()
+                || model.size(key) == usual,
             "{key} to be {usual}, as in the layers with full attention"
         );
     }
@@ -253,7 +262,7 @@ fn particular(model: &Hyperparameters, needs: &mut Needs) {
             model.size("expert_gating_func") > 0,
             "expert_gating_func to be above 0"
         ),
-        "deepseek2" => {
+        "deepseek2" | "mistral4" => {
             // llama.cpp knows the Lite models, which have no such rank, by their number of layers.
             let is_lite = matches!(model.layers.len(), 26 | 27 | 48);
             need!(

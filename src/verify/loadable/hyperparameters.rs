@@ -62,10 +62,20 @@ impl<'a> Hyperparameters<'a> {
     /// The lengths of a head's query and value. Latent attention has keys of its own for them.
     pub fn head_lengths(&self, layer: &Layer) -> [Size; 2] {
         let latent = || ["attention.key_length_mla", "attention.value_length_mla"];
-        let latent = self.is(&["deepseek2"]).then(latent);
+        let latent = self.has_latent_attention().then(latent);
         let latent = latent.map(|keys| keys.map(|key| self.size(key)));
         (latent.filter(|lengths| !lengths.contains(&0)))
             .unwrap_or([layer.key_length, layer.value_length])
+    }
+
+    pub fn has_latent_attention(&self) -> bool {
+        self.is(&[
+            "deepseek2",
+            "deepseek32",
+            "glm-dsa",
+            "kimi-linear",
+            "mistral4",
+        ])
     }
 
     pub fn has_delta_net(&self) -> bool {

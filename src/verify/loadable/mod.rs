@@ -4,6 +4,7 @@
 mod assertions;
 mod container;
 mod hyperparameters;
+mod large_mixtures;
 mod older_builds;
 mod projector;
 mod shapes;
@@ -31,7 +32,10 @@ pub fn required_keys(architecture: &str) -> impl Iterator<Item = String> {
         }
         "dbrx" => (&COMMON_KEYS, &["attention.clamp_kqv"]),
         "minicpm3" => (&COMMON_KEYS, &["attention.q_lora_rank"]),
-        "gemma4" => (&COMMON_KEYS, &["attention.sliding_window_pattern"]),
+        "deepseek32" | "deepseek4" | "dots1" | "glm-dsa" | "kimi-linear" | "minimax-m3"
+        | "mistral4" => (&COMMON_KEYS, &["expert_shared_count"]),
+        "laguna" => (&COMMON_KEYS, &["leading_dense_block_count"]),
+        "gemma4" | "mimo2" | "step35" => (&COMMON_KEYS, &["attention.sliding_window_pattern"]),
         _ => (&COMMON_KEYS, &[]),
     };
     (common.iter().chain(own)).map(move |key| format!("{architecture}.{key}"))

@@ -39,6 +39,7 @@ fn has_one_kind_of_layer(model: &Hyperparameters) -> bool {
     // The last layer of each period has full attention.
     let usual_period = match model.architecture {
         "gemma4" => return (model.layers.windows(2)).all(|pair| pair[0].slides == pair[1].slides),
+        "mimo2" | "step35" => return is_uniform(model.get("attention.sliding_window_pattern")),
         "gemma2" | "gpt-oss" => 2,
         "cohere2" | "exaone-moe" | "llama4" => 4,
         "afmoe" | "olmo2" if has_window => 4,
@@ -52,4 +53,11 @@ fn has_one_kind_of_layer(model: &Hyperparameters) -> bool {
         _ => usual_period,
     };
     !(2..=model.layers.len()).contains(&period)
+}
+
+fn is_uniform(flags: Option<&Value>) -> bool {
+    let Some(Value::Array(flags)) = flags else {
+        return true;
+    };
+    flags.iter().all(|flag| Some(flag) == flags.get(0))
 }

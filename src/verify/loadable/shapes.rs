@@ -12,8 +12,8 @@ use crate::verify::{Shapes, squeezed};
 /// These size their experts by `feed_forward_length`.
 #[rustfmt::skip]
 const WITHOUT_EXPERT_LENGTH: &[&str] = &[
-    "dbrx", "granite", "granitehybrid", "granitemoe", "hunyuan-moe", "jamba", "llama", "mistral3", "olmoe",
-    "phimoe",
+    "dbrx", "granite", "granitehybrid", "granitemoe", "hunyuan-moe", "jamba", "llama", "minimax-m2",
+    "mistral3", "olmoe", "phimoe",
 ];
 
 pub fn misshapen(model: &Hyperparameters, tensors: &Shapes) -> Vec<String> {
@@ -71,6 +71,8 @@ fn outside_layers(model: &Hyperparameters, name: &str) -> Option<Vec<Size>> {
 fn in_layer(model: &Hyperparameters, layer: &Layer, kind: &str) -> Option<Vec<Size>> {
     let kind = kind.strip_suffix(".weight")?;
     match kind.split_once('_')? {
+        // Its layers of delta attention use the same names for other shapes.
+        ("attn", _) if layer.kv_heads == 0 && model.is(&["kimi-linear"]) => None,
         ("attn", part) => attention(model, layer, part),
         ("ffn", part) => feed_forward(model, layer, part),
         ("ssm", part) => state_space(model, part),
@@ -121,6 +123,11 @@ fn feed_forward(model: &Hyperparameters, layer: &Layer, part: &str) -> Option<Ve
                 .map(|key| model.size(key));
             let shared = match model.architecture {
                 "afmoe" | "deepseek2" | "glm4moe" => count * expert,
+                "deepseek32" | "deepseek4" | "dots1" | "glm-dsa" | "minimax-m3" | "mistral4" => {
+                    count * expert
+                }
+                "kimi-linear" => count.max(1) * expert,
+                "hy_v3" | "laguna" => or(stated, expert),
                 "bailingmoe2" => count * or(stated, expert),
                 "cohere2moe" => count.min(1) * or(stated, count * expert),
                 "exaone-moe" | "hunyuan-moe" => or(stated, expert),

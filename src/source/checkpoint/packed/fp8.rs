@@ -4,15 +4,16 @@
 use safetensors::Dtype;
 use serde_json::Value;
 
-use super::codes;
-use super::parts::{Fault, Parts, in_module_of, last_part};
+use super::parts::{Fault, Parts, expect_shape, in_module_of, last_part};
 use super::scaled::{Block, Scaled};
 use super::scheme::{Choice, Scheme};
 use super::settings::block;
-use crate::source::Tensor;
+use super::{codes, mxfp4};
 use crate::source::checkpoint::entry::Entry;
+use crate::source::{ShapeError, Tensor};
 
 const USUAL_BLOCK: Block = [128, 128];
+const MAX_SHARDS: u64 = 16;
 const MODELOPT_ALGORITHMS: &[&str] = &[
     "FP8",
     "FP8_PB_WO",
@@ -70,6 +71,50 @@ pub fn modelopt(settings: &Value) -> Choice {
     }))
 }
 
+impl SmallFloats {
+    fn fp8(&self, stored: &Entry, scales: Tensor) -> Result<Tensor, ShapeError> {
+        let codes = codes::numbers(stored)?;
+        let Some(shards) = self.fused_shards(stored, scales.shape()) else {
+            return Scaled::new(codes, scales, &[self.block])?.into_tensor();
+        };
+        let by_shard = |matrix: &Tensor| {
+            matrix.reshape(vec![shards, matrix.shape()[0] / shards, matrix.row_len()])
+        };
+        let scaled = Scaled::new(by_shard(&codes)?, by_shard(&scales)?, &[self.block])?;
+        scaled.into_tensor()?.reshape(stored.shape.clone())
+    }
+
+    /// MiMo-V2.5 joins shards of Q, K and V that were quantized apart, so a short block may end each.
+    fn fused_shards(&self, stored: &Entry, scales: &[u64]) -> Option<u64> {
+        let (&[rows, _], &[blocks, _]) = (&*stored.shape, scales) else {
+            return None;
+        };
+        let fits = |&shards: &u64| {
+            rows.is_multiple_of(shards)
+                && shards * (rows / shards).div_ceil(self.block[0]) == blocks
+        };
+        let counts = Vec::from_iter((1..=MAX_SHARDS).filter(fits));
+        match counts[..] {
+            [shards] if shards > 1 && stored.name.ends_with(".qkv_proj.weight") => Some(shards),
+            _ => None,
+        }
+    }
+
+    /// It has a name of its own for the scales. Its four-bit experts are MXFP4, which GGUF has too.
+    fn as_deepseek_v4(&self, stored: &Entry, scale: &Entry) -> Result<Tensor, ShapeError> {
+        match *stored.shape {
+            _ if Some(stored.dtype) != self.fp4 => self.fp8(stored, codes::scales(scale)?),
+            [rows, bytes]
+                if bytes % 16 == 0 && matches!(scale.dtype, Dtype::F8_E8M0 | Dtype::U8) =>
+            {
+                expect_shape(scale, &[rows, bytes / 16])?;
+                mxfp4::kept(stored.bytes()?, scale.bytes()?, vec![rows, 2 * bytes])
+            }
+            _ => Scaled::new(codes::fp4(stored)?, codes::scales(scale)?, &[])?.into_tensor(),
+        }
+    }
+}
+
 impl Scheme for SmallFloats {
     fn name(&self) -> &'static str {
         self.name
@@ -85,6 +130,9 @@ impl Scheme for SmallFloats {
         if stored.shape.len() > 2 && !self.reads_stacks {
             return Err("its stacks of experts are not read".to_owned().into());
         }
+        if let Some(scale) = parts.optional(&in_module_of(weight, "scale"))? {
+            return Ok(self.as_deepseek_v4(stored, scale)?);
+        }
         // Despite its name, the first multiplies too. The second is in Mistral's own format.
         let inverse = parts.optional(&format!("{weight}_scale_inv"))?;
         let scale = match inverse.or(parts.optional(&in_module_of(weight, "qscale_weight"))?) {
@@ -93,8 +141,7 @@ impl Scheme for SmallFloats {
         };
         let mut scales = codes::scales(scale)?;
         if Some(stored.dtype) != self.fp4 {
-            let scaled = Scaled::new(codes::numbers(stored)?, scales, &[self.block])?;
-            return Ok(scaled.into_tensor()?);
+            return Ok(self.fp8(stored, scales)?);
         }
         if scale.dtype == Dtype::F8_E4M3 {
             let overall = parts.required(&format!("{weight}_scale_2"))?.floats()?;
