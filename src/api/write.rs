@@ -112,6 +112,7 @@ pub fn convert(
         names_as_script: false,
         vocab_only: false,
         projector: ProjectorChoice::Beside,
+        drafts: Default::default(),
         adapter_only: None,
         remote: false,
     };

@@ -9,6 +9,7 @@ use super::names::SourceNames;
 use super::repeats::{Repeats, block_count};
 use super::schema::Architecture;
 use super::scope::Scope;
+use super::target::{self, Target};
 use super::value::Failure;
 use super::{Library, OUTPUT, TOKEN_EMBEDDING, choice, defaults, keys, labels, rope};
 use crate::error::{Error, Problems, Result};
@@ -19,6 +20,7 @@ use crate::source::{Checkpoint, Config, Repository, Tensor};
 const CLASSIFIER: &str = "cls.output.weight";
 
 /// Converts one model: its architecture file, with its settings.
+#[derive(Clone)]
 pub struct Converter {
     pub(super) file: Architecture,
     pub(super) scope: Scope,
@@ -33,6 +35,8 @@ pub struct Request {
     pub with_projector: bool,
     /// The patterns of the projector's tensors.
     pub projector_tensors: Vec<String>,
+    /// For a draft.
+    pub target: Option<Target>,
 }
 
 impl Converter {
@@ -51,10 +55,13 @@ impl Converter {
         };
         let mut scope = Scope::of(config);
         scope.set("is_text_only", !request.with_projector);
-        let (mut file, scope) = choice::choose(library, config, scope, &tensor_names, reporter)?;
+        let (mut file, mut scope) =
+            choice::choose(library, config, scope, &tensor_names, reporter)?;
         for pattern in &request.projector_tensors {
             file.drop.entry(pattern.clone()).or_default();
         }
+        scope.set("converts_mtp", file.converts_mtp());
+        target::introduce(request.target.as_ref(), &mut file, &mut scope, repository)?;
         Self::start(file, scope, config.label.clone(), repository, reporter)
     }
 

@@ -9,8 +9,9 @@ use indexmap::IndexMap;
 
 use super::key_values::to_dynamic;
 use super::known_keys::{Need, assumed_value, need_of};
+use super::mtp::MtpLayer;
 use super::repeats::{Repeats, in_layer};
-use super::schema::{Architecture, TensorRule, WhenTied};
+use super::schema::{Architecture, OneOrMore, TensorRule, WhenTied};
 use super::scope::Scope;
 use super::{Library, keys, projector};
 use crate::error::Result;
@@ -47,30 +48,36 @@ impl Expectation {
 
     fn new(file: &Architecture, architecture: &str, metadata: &Metadata) -> Option<Self> {
         let scope = recover_settings(file, metadata);
-        let repeats = Repeats::of(metadata)
-            .ok()?
-            .without_prediction_layers(metadata);
+        let repeats = Repeats::of(metadata).ok()?.without_mtp_layers(metadata);
         let (mut tensors, mut ruled_out) = (IndexMap::new(), HashSet::new());
-        let (of_keys, of_tensors): (Vec<_>, Vec<_>) = file
-            .tensors
-            .iter()
-            .partition(|(_, rules)| rules.gives_key());
-        for (pattern, alternatives) in of_tensors {
-            let layers = repeats.by_layer(pattern, &alternatives.0, &scope);
-            for (layer, alternatives) in layers.unwrap_or_default() {
-                let name = in_layer(pattern, layer);
-                match expect(&alternatives, &scope.with("layer", layer), repeats) {
-                    Some(expected) => tensors.extend([(name, expected)]),
-                    None => ruled_out.extend([name]),
+        let mut add = |rules: &IndexMap<String, OneOrMore<TensorRule>>, scope: &Scope| {
+            for (pattern, alternatives) in rules.iter().filter(|(_, it)| !it.gives_key()) {
+                let layers = repeats.by_layer(pattern, &alternatives.0, scope);
+                for (layer, alternatives) in layers.unwrap_or_default() {
+                    let name = in_layer(pattern, layer);
+                    match expect(&alternatives, &scope.with("layer", layer), repeats) {
+                        Some(expected) => tensors.extend([(name, expected)]),
+                        None => ruled_out.extend([name]),
+                    }
                 }
             }
+        };
+        add(&file.tensors, &scope);
+        let numbers = metadata.mtp_layers();
+        for number in numbers.clone().filter(|_| file.converts_mtp()) {
+            let layer = MtpLayer::new(file, &scope, numbers.start, number - numbers.start);
+            add(
+                &layer.rules(file, repeats).unwrap_or_default(),
+                &layer.scope,
+            );
         }
+        let of_keys = file.tensors.iter().filter(|(_, rules)| rules.gives_key());
         let required = file
             .keys
             .iter()
             .filter(|(_, rule)| scope.holds(rule.when.as_ref()) == Ok(true))
             .map(|(key, _)| key)
-            .chain(of_keys.into_iter().map(|(key, _)| key))
+            .chain(of_keys.map(|(key, _)| key))
             .filter(|key| need_of(key) == Need::Required);
         Some(Self {
             required_keys: required

@@ -38,6 +38,10 @@ impl Guards {
         self.0.push(guard);
     }
 
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// Reads the guarded tensors, and removes from `tensors` a head that the runtime can share.
     pub fn check(
         &self,

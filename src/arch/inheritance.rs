@@ -37,7 +37,20 @@ macro_rules! tables {
 }
 
 tables!(
-    files, weights, prefixes, tokens, rows, defaults, values, checks, keys, tensors, drop
+    files,
+    weights,
+    prefixes,
+    tokens,
+    rows,
+    defaults,
+    values,
+    checks,
+    keys,
+    tensors,
+    drop,
+    mtp_values,
+    mtp_keys,
+    mtp_tensors
 );
 
 impl Architecture {
@@ -50,7 +63,11 @@ impl Architecture {
         self.apply_removals(&mut parent)?;
         parent.copy_entries(self, |_| true);
         parent.include.extend(self.include.clone());
+        // What runtimes load holds for one architecture only.
+        let is_same = self.architecture.is_none() || self.architecture == parent.architecture;
         Ok(Self {
+            mtp: self.mtp.clone().or(parent.mtp.filter(|_| is_same)),
+            needs_target: self.needs_target || parent.needs_target,
             label: self.label.clone(),
             architecture: self.architecture.clone().or(parent.architecture),
             base_prefix: self.base_prefix.clone().or(parent.base_prefix),

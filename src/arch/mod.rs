@@ -4,6 +4,7 @@
 //! with its parent and its `fragments`. `converter` runs the steps for one model: `choice` chooses a
 //! file, `scope` holds the settings, `keys` gives the metadata, and `mapping` the tensors.
 //! `projector` does the same for the vision and audio towers of a multimodal model.
+//! `mtp` maps the layers for multi-token prediction, and `target` tells a draft of its target model.
 //! `expectation` and `inverse` apply the same rules backwards, starting from a GGUF file.
 
 mod choice;
@@ -21,6 +22,7 @@ mod known_keys;
 mod labels;
 mod library;
 mod mapping;
+mod mtp;
 mod names;
 mod ops;
 mod parse;
@@ -34,6 +36,7 @@ mod schema;
 mod scope;
 mod size;
 mod source_roles;
+mod target;
 mod tensor_rule;
 mod value;
 mod weight_keys;
@@ -44,6 +47,9 @@ pub use guards::{Guards, Thoroughness};
 pub use inverse::Inverse;
 pub use known_keys::{Need, assumed_value, known, need_of};
 pub use library::{Family, Library};
+pub use mtp::MtpLayers;
 pub use projector::{ProjectorFile, projector_types};
+pub use schema::MtpForm;
+pub use target::Target;
 
 pub use crate::gguf::{OUTPUT, TOKEN_EMBEDDING};

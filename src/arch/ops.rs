@@ -104,6 +104,10 @@ pub fn register(engine: &mut Environment) {
         });
     }
     engine.add_filter("ln", |x: f64| x.ln());
+    engine.add_filter("plus_one", move |numbers: Value| {
+        size::refuse_large([&numbers])?;
+        list(&numbers, |n| Ok(whole_number(n)?.saturating_add(1))).map_err(failed)
+    });
     engine.add_function("per_channel", move |value: Value| {
         size::refuse_large([&value])?;
         per_channel(&value).map_err(failed)

@@ -69,7 +69,7 @@ impl Architecture {
                 ));
             }
         }
-        for (name, rules) in &self.tensors {
+        for (name, rules) in self.tensors.iter().chain(&self.mtp_tensors) {
             let complete = |rule: &TensorRule| match rule.values {
                 Some(_) => rule.from.0.is_empty() && rule.shape.is_none(),
                 None => !rule.from.0.is_empty() && rule.shape.is_some(),

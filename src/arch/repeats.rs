@@ -9,7 +9,7 @@ use crate::gguf::{Metadata, Value};
 
 /// llama.cpp runs at most 512 layers and 1024 experts.
 pub const MAX_REPEATS: u64 = 4096;
-const LAYER: &str = "{layer}";
+pub const LAYER: &str = "{layer}";
 const EXPERT: &str = "{expert}";
 const INDEX: &str = "{index}";
 
@@ -32,11 +32,12 @@ impl Repeats {
         })
     }
 
-    /// Other converters keep the prediction layers, and count them among the blocks.
-    pub fn without_prediction_layers(self, metadata: &Metadata) -> Self {
-        let predicting = count(metadata, "nextn_predict_layers");
-        let layers = self.layers.saturating_sub(predicting);
-        Self { layers, ..self }
+    /// They count among the blocks. In a draft that has no others, the usual rules describe them.
+    pub fn without_mtp_layers(self, metadata: &Metadata) -> Self {
+        match metadata.mtp_layers().start {
+            0 => self,
+            layers => Self { layers, ..self },
+        }
     }
 
     /// The layers that a name stands for; `None` for a name outside the layers.

@@ -28,6 +28,10 @@ pub struct Architecture {
     pub when: Option<Expression>,
     /// Why no oracle case shows that the file is right, if none does.
     pub unproven: Option<String>,
+    /// The forms in which runtimes load its multi-token prediction layers.
+    pub mtp: Option<Vec<MtpForm>>,
+    /// Whether it is a draft that takes its tokenizer and some sizes from another model.
+    pub needs_target: bool,
     /// Inherited or included entries to leave out.
     pub remove: Vec<String>,
     /// What a model with a head puts before the names of its base model's tensors.
@@ -48,6 +52,21 @@ pub struct Architecture {
     pub keys: IndexMap<String, KeyRule>,
     pub tensors: IndexMap<String, OneOrMore<TensorRule>>,
     pub drop: IndexMap<String, DropRule>,
+    /// Names that are set anew for each multi-token prediction layer.
+    pub mtp_values: IndexMap<String, Expression>,
+    pub mtp_keys: IndexMap<String, KeyRule>,
+    pub mtp_tensors: IndexMap<String, OneOrMore<TensorRule>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MtpForm {
+    /// In the model's file, unless the user declines.
+    Default,
+    /// In the model's file, if the user asks.
+    Optional,
+    /// In a file of their own.
+    Separate,
 }
 
 /// For each part of a model, such as `attention`, the fragments that describe it.

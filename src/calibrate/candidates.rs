@@ -62,7 +62,10 @@ impl Candidates {
             0.0,
         ] {
             let types = Vec::from_iter(tensors().map(|(tensor, fixed)| match *fixed {
-                None => candidate_types(tensor, floor, unquantized),
+                None => {
+                    let is_mtp = model.metadata.is_in_mtp_layer(&tensor.name);
+                    candidate_types(tensor, is_mtp, floor, unquantized)
+                }
                 Some(ty) => vec![ty],
             }));
             least = total_bytes(model, types.iter().map(|types| types[0]));
@@ -173,21 +176,27 @@ fn scored_candidates(
 }
 
 /// Those that fit its rows and have at least `floor` bits, then the model's 16-bit type.
-fn candidate_types(tensor: &ModelTensor, floor: f64, unquantized: &Preset) -> Vec<TensorType> {
+fn candidate_types(
+    tensor: &ModelTensor,
+    is_mtp: bool,
+    floor: f64,
+    unquantized: &Preset,
+) -> Vec<TensorType> {
     let role = Role::of(&tensor.name);
     // The forward pass does not reach any other, such as a classifier's head.
     let is_measured = tensor.name.contains("blk.") || role.is_embedding_or_head();
     let usable = |ty: &TensorType| {
-        // The codebook types need an importance matrix, which an embedding does not have.
+        // The codebook types need an importance matrix, which embeddings and MTP layers lack.
         let is_codebook = !ScaledRows::supports(*ty);
         is_measured
             && tensor.data.row_len().is_multiple_of(ty.block_len() as u64)
             && ty.bits_per_weight() >= floor
-            && !(is_codebook && role == Role::TokenEmbd)
+            && !(is_codebook && (is_mtp || role == Role::TokenEmbd))
     };
     let types = TYPES.into_iter().filter(usable).chain(unquantized.base());
-    if role == Role::TokenEmbd && tensor.name != EMBEDDING {
-        // Per-layer embeddings feed every layer, so no probe measures them. They take the mean.
+    if is_mtp || role == Role::TokenEmbd && tensor.name != EMBEDDING {
+        // No probe measures MTP layers, which are not run, or per-layer embeddings, which feed
+        // every layer. They take the mean.
         let mut types = Vec::from_iter(types);
         let enough = types
             .iter()

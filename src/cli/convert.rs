@@ -7,6 +7,7 @@ use std::time::Instant;
 use clap::{Args, Command};
 
 use super::adapter_flags::AdapterFlags;
+use super::draft_flags::DraftFlags;
 use super::help::SOURCE;
 use super::options::LibraryOption;
 use super::output_flags::OutputFlags;
@@ -94,6 +95,8 @@ pub struct Arguments {
     fp8_as_q8: bool,
 
     #[command(flatten)]
+    drafts: DraftFlags,
+    #[command(flatten)]
     options: OutputFlags,
     #[command(flatten)]
     script: ScriptFlags,
@@ -118,6 +121,7 @@ fn ollama_name(name: &str) -> Result<String, &'static str> {
 
 pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let started = Instant::now();
+    arguments.script.refuse_big_endian();
     if arguments.script.print_supported_models {
         return script::print_supported_models(&arguments.library.open()?);
     }
@@ -146,6 +150,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
             (_, true) => ProjectorChoice::LeftOut,
             _ => ProjectorChoice::Beside,
         },
+        drafts: arguments.drafts.options(),
         adapter_only: None,
         remote: arguments.remote,
     };
@@ -197,7 +202,8 @@ impl Arguments {
             ("--model-name", self.model_name.is_some() && !self.lora_only),
             ("--metadata", self.metadata.is_some() && !self.lora_only),
         ];
-        if let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) {
+        let mut flags = flags.into_iter().chain(self.drafts.for_folders());
+        if let Some((flag, _)) = flags.find(|(_, is_given)| *is_given) {
             wrong_usage(&format!(
                 "{flag} does not apply to a GGUF base; to change a key, use --override-kv"
             ));
@@ -212,7 +218,9 @@ impl Arguments {
         let source = (paths.next()).ok_or("name a model's folder or Hub id with --model")?;
         let name = match (paths.next(), paths.next(), &self.outfile) {
             (None, _, None) if self.model.is_some() => OutputName::Usual,
-            (None, _, None) => script::usual_place(source, self.remote),
+            (None, _, None) => {
+                script::usual_place(source, self.remote, self.drafts.options().name_prefix())
+            }
             (None, _, Some(folder)) if folder.is_dir() => OutputName::Given(folder.clone()),
             (None, _, Some(pattern)) => OutputName::pattern(pattern)?,
             (Some(path), None, None) => output_name(path.as_ref())?,

@@ -5,6 +5,7 @@ mod archs;
 mod calibration_flags;
 mod completions;
 mod convert;
+mod draft_flags;
 mod edit;
 mod embed;
 mod eval;
@@ -111,7 +112,7 @@ pub fn run_command_line() -> ExitCode {
 }
 
 fn command() -> clap::Command {
-    help::add_to(script::with_lacking_flags(Arguments::command()))
+    help::add_to(Arguments::command())
 }
 
 fn parse(words: &mut [OsString]) -> Arguments {
@@ -148,7 +149,6 @@ fn parse(words: &mut [OsString]) -> Arguments {
     });
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if arguments.command.is_none() {
-        script::refuse_lacking_flags(&matches);
         arguments.convert.refuse_slips(&program);
     }
     arguments

@@ -29,6 +29,10 @@ pub fn in_llama_cpp(model: &Model, output: &Output, projector: Option<&Path>) ->
         Purpose::Ranking => format!("llama-server -m {file} --reranking"),
         Purpose::Adapter => format!("llama-cli -m BASE.gguf --lora {file}"),
         Purpose::Projector => format!("llama-server -m MODEL.gguf --mmproj {file}"),
+        Purpose::Draft(draft) => format!(
+            "llama-server -m MODEL.gguf -md {file} --spec-type {}",
+            draft.spec_type()
+        ),
         Purpose::Vocabulary => format!("llama-tokenize -m {file} -p 'A sentence.'"),
     }
 }

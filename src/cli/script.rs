@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use clap::{Arg, ArgAction, ArgMatches, Args};
+use clap::Args;
 
 use super::terminal;
 use super::usage::wrong_usage;
@@ -12,21 +12,6 @@ use crate::error::Result;
 use crate::job::OutputName;
 
 const HEADING: &str = "For scripts written for convert_hf_to_gguf.py";
-const TAKES_A_VALUE: &str = "target-model-dir";
-
-/// Each flag of that program that this one lacks, and the way out.
-const LACKING: [(&str, &str); 4] = [
-    (
-        "bigendian",
-        "Leave it out, then swap the file's bytes with gguf-convert-endian, from Python's gguf package.",
-    ),
-    (
-        "mtp",
-        "Leave it out to get the main model, and make the draft with convert_hf_to_gguf.py.",
-    ),
-    ("dspark", "Make the draft with convert_hf_to_gguf.py."),
-    (TAKES_A_VALUE, "Make the draft with convert_hf_to_gguf.py."),
-];
 
 #[derive(Args)]
 pub struct ScriptFlags {
@@ -39,39 +24,31 @@ pub struct ScriptFlags {
     /// Does nothing: tensors are always read as they are needed
     #[arg(long, help_heading = HEADING)]
     no_lazy: bool,
+    #[arg(long, hide = true)]
+    bigendian: bool,
     /// Does nothing: Dense modules are always written where llama.cpp can run them
     #[arg(long, help_heading = HEADING)]
     sentence_transformers_dense_modules: bool,
-    /// Does nothing: prediction layers are always left out
-    #[arg(long, alias = "no-mtp", help_heading = HEADING)]
-    no_nextn: bool,
 }
 
-pub fn with_lacking_flags(command: clap::Command) -> clap::Command {
-    command.args(LACKING.map(|(name, _)| {
-        let action = match name {
-            TAKES_A_VALUE => ArgAction::Set,
-            _ => ArgAction::SetTrue,
-        };
-        Arg::new(name).long(name).action(action).hide(true)
-    }))
-}
-
-pub fn refuse_lacking_flags(matches: &ArgMatches) {
-    let given = Some(clap::parser::ValueSource::CommandLine);
-    for (name, remedy) in LACKING {
-        if matches.value_source(name) == given {
-            wrong_usage(&format!("--{name} is not supported\n  {remedy}"));
+impl ScriptFlags {
+    /// The one flag of that program that this one lacks.
+    pub fn refuse_big_endian(&self) {
+        if self.bigendian {
+            wrong_usage(
+                "--bigendian is not supported\n  Leave it out, then swap the file's bytes with \
+                 gguf-convert-endian, from Python's gguf package.",
+            );
         }
     }
 }
 
 /// Where the output goes if it has no name.
-pub fn usual_place(source: &Path, remote: bool) -> OutputName {
+pub fn usual_place(source: &Path, remote: bool, prefix: &str) -> OutputName {
     if source.is_dir() {
         return OutputName::Given(source.into());
     }
-    let name = source.to_string_lossy().replace('/', "-") + "-{ftype}.gguf";
+    let name = format!("{prefix}{}", source.display()).replace('/', "-") + "-{ftype}.gguf";
     let pattern = OutputName::pattern(name.as_ref()).ok();
     // An address, which that program does not take, would make a poor name.
     (pattern.filter(|_| remote && !name.contains(':'))).unwrap_or(OutputName::Usual)

@@ -25,6 +25,9 @@ pub struct Arguments {
     /// A branch, tag or commit on the Hub [default: main]
     #[arg(long, value_name = "REV", requires = "model")]
     revision: Option<String>,
+    /// For a draft such as EAGLE-3 or DFlash, the folder or Hub id of the model that it drafts for
+    #[arg(long, value_name = "SOURCE", requires = "model")]
+    target_model_dir: Option<PathBuf>,
     /// Also tokenize this file's text
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
@@ -47,6 +50,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
     let verdict = job::verify(
         &arguments.file,
         source.as_ref(),
+        arguments.target_model_dir.as_deref(),
         &arguments.options.library.open()?,
         text.as_deref(),
         arguments.options.threads.count(),

@@ -72,3 +72,6 @@ pub mod tokenizer {
 /// The values of `general.type` and `general.architecture` in a projector's file.
 pub const PROJECTOR_TYPE: &str = "mmproj";
 pub const PROJECTOR_ARCHITECTURE: &str = "clip";
+
+/// After the architecture's prefix: how many of the blocks are for multi-token prediction.
+pub const MTP_LAYER_COUNT: &str = "nextn_predict_layers";

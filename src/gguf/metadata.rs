@@ -81,6 +81,18 @@ impl Metadata {
         }
     }
 
+    /// The numbers of the multi-token prediction layers, which are the last blocks.
+    pub fn mtp_layers(&self) -> std::ops::Range<u64> {
+        let number = |key| self.architecture_key(key).and_then(Value::as_u64);
+        let [blocks, count] =
+            ["block_count", keys::MTP_LAYER_COUNT].map(|key| number(key).unwrap_or(0));
+        blocks.saturating_sub(count)..blocks
+    }
+
+    pub fn is_in_mtp_layer(&self, tensor: &str) -> bool {
+        super::split_layer(tensor).is_some_and(|(layer, _)| self.mtp_layers().contains(&layer))
+    }
+
     pub fn alignment(&self) -> u64 {
         self.integer(keys::ALIGNMENT).unwrap_or(DEFAULT_ALIGNMENT)
     }

@@ -12,7 +12,9 @@ use super::{gguf_base, naming};
 use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::keys;
-use crate::model::{Model, ModelName, ModelTensor, SourceModel, SourceOptions, VocabularyOptions};
+use crate::model::{
+    DraftOptions, Model, ModelName, ModelTensor, SourceModel, SourceOptions, VocabularyOptions,
+};
 use crate::plan::{Plan, Preset};
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
@@ -142,6 +144,7 @@ fn write_base(
         names_as_script: false,
         adapter_only: None,
         projector: ProjectorChoice::LeftOut,
+        drafts: DraftOptions::NONE,
         ..*conversion
     };
     reporter.note(
@@ -181,6 +184,7 @@ impl<'a> Exported<'a> {
                     vocab_only: false,
                     vocabulary,
                     with_projector: false,
+                    drafts: &DraftOptions::NONE,
                 };
                 let (source, _) = SourceModel::open(files, &options, reporter)?;
                 let base = source.main(&Silent)?;
@@ -200,6 +204,7 @@ impl<'a> Exported<'a> {
         });
         let name = base.metadata.text(keys::NAME).unwrap_or("LoRA");
         let model = Model {
+            has_added_mtp: false,
             label: base.label.clone(),
             metadata: adapter_keys(architecture, name),
             tensors: tensors.collect(),

@@ -12,8 +12,8 @@ use crate::arch::Library;
 use crate::error::Result;
 use crate::gguf::keys;
 use crate::model::{
-    Authorship, Model, ModelName, SourceModel, SourceOptions, VocabularyOptions, size_label,
-    warn_of_lost_projector,
+    Authorship, DraftOptions, Model, ModelName, Mtp, SourceModel, SourceOptions, VocabularyOptions,
+    size_label, warn_of_lost_projector,
 };
 use crate::plan::{Plan, Preset, apply_overrides};
 use crate::report::{Recorder, Reporter, Silent};
@@ -34,6 +34,7 @@ pub struct Conversion {
     pub names_as_script: bool,
     pub vocab_only: bool,
     pub projector: ProjectorChoice,
+    pub drafts: DraftOptions,
     /// Write the adapter instead of the merged model.
     pub adapter_only: Option<AdapterOptions>,
     /// Store no weights from the Hub.
@@ -130,7 +131,9 @@ impl<'a> Job<'a> {
             vocabulary: Some(conversion.vocabulary_options(self.output_options)),
             with_projector: conversion.projector == ProjectorChoice::Beside
                 && !conversion.vocab_only
+                && conversion.drafts.mtp != Mtp::Only
                 && part.is_none_or(|part| part.get() == 1),
+            drafts: &conversion.drafts,
         };
         let (mut source, tokenizer) = SourceModel::open(self.files, &options, reporter)?;
         if conversion.fuses_experts {
@@ -191,18 +194,20 @@ impl<'a> Job<'a> {
         (self.files.adapters()).filter(|_| !self.conversion.vocab_only)
     }
 
-    /// An output's name without a type, should the user have given none. A projector's name has
-    /// no size of its own, so it is the same with and without its text model.
+    /// An output's name without a type, should the user have given none. The names of a
+    /// projector and of a draft have no size of their own, so they match their text model's.
     fn usual_name(&self, is_projector: bool, weight_count: u64) -> PathBuf {
         let (conversion, name) = (self.conversion, ModelName::of(self.files.repository()));
+        let prefix = conversion.drafts.name_prefix();
+        let is_sized = !is_projector && prefix.is_empty();
         let stem = if conversion.names_as_script {
-            let size = (!conversion.vocab_only && !is_projector).then(|| size_label(weight_count));
+            let size = (!conversion.vocab_only && is_sized).then(|| size_label(weight_count));
             script_name::stem(&name.file_stem(0), &conversion.authorship.keys, size)
         } else {
-            name.file_stem(if is_projector { 0 } else { weight_count })
+            name.file_stem(if is_sized { weight_count } else { 0 })
         };
         let kind = if conversion.vocab_only { "-vocab" } else { "" };
-        let mut path = PathBuf::from(format!("{stem}{kind}.gguf"));
+        let mut path = PathBuf::from(format!("{prefix}{stem}{kind}.gguf"));
         if let Some(adapters) = self.adapters() {
             path = with_adapter_names(&path, adapters.paths());
         }

@@ -14,7 +14,7 @@ use fancy_regex::Regex;
 
 use crate::error::{Error, Result};
 use crate::gguf::{GgufFile, Metadata, TensorInfo, keys, split};
-use crate::model::Model;
+use crate::model::{Draft, Model};
 use crate::pipeline::Rewrite;
 use crate::plan::{Output, Plan, Preset};
 use crate::quant::TensorType;
@@ -65,6 +65,11 @@ fn check_output(
     let old_keys = existing.metadata();
     let new_type = (output.preset.id.map(u64::from)).or(file_type(&model.metadata));
     refuse_other_kind(&path, old_keys, &model.metadata)?;
+    let old_draft = Draft::of(old_keys, existing.tensor_infos().map(|it| &*it.name));
+    if output.part_count == 1 && old_draft.is_some() != model.draft().is_some() {
+        let what = old_draft.map_or("is not a draft", |_| "holds a draft");
+        return Err(refusal(&path, what));
+    }
     if kind(&input.metadata) == "imatrix" {
         // A pattern for matrices matches no model.
         return Ok(());

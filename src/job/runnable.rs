@@ -8,7 +8,7 @@ use crate::arch::Library;
 use crate::error::{Error, Result};
 use crate::gguf::split;
 use crate::graph::{self, Network, Pass, StoredWeights};
-use crate::model::{Model, SourceModel, SourceOptions};
+use crate::model::{DraftOptions, Model, SourceModel, SourceOptions};
 use crate::report::{Reporter, Silent};
 use crate::source::{GgufModel, Storage};
 
@@ -23,6 +23,7 @@ impl Runnable {
     pub fn from_file(path: &Path) -> Result<Self> {
         let file = GgufModel::open(path)?;
         let model = Model::from_gguf(&file);
+        model.refuse_draft()?;
         Network::require_graph(&model.label, &model.metadata)?;
         Ok(Self {
             model,
@@ -58,9 +59,11 @@ impl Runnable {
             vocab_only: false,
             vocabulary: Some(Default::default()),
             with_projector: false,
+            drafts: &DraftOptions::NONE,
         };
         let (mut source, _) = SourceModel::open(&files, &options, reporter)?;
         let outline = source.main(&Silent)?;
+        outline.refuse_draft()?;
         Network::require_graph(&outline.label, &outline.metadata)?;
         let prepared = prepare(&outline)?;
         let files = source.fetch_weights()?;

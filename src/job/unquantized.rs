@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::gguf::{GgufFile, keys, split};
+use crate::model::Draft;
 use crate::plan::Preset;
 use crate::report::Reporter;
+use crate::source::GgufModel;
 
 /// The one unquantized model in the current folder.
 pub fn find_unquantized(reporter: &dyn Reporter) -> Result<PathBuf> {
@@ -64,8 +66,19 @@ fn unsuitability(file: &GgufFile) -> Option<&str> {
         _ if part > 0 => Some("a later part"),
         _ if file.metadata.is_projector() => Some(keys::PROJECTOR_TYPE),
         Some(kind) if kind != "model" => Some(kind),
+        _ if is_draft(file) => Some("a draft"),
         _ if is_quantized => Some("quantized"),
         _ if file.tensors.is_empty() && parts == 1 => Some("no tensors"),
         _ => None,
+    }
+}
+
+fn is_draft(first_part: &GgufFile) -> bool {
+    let draft = |tensors: Vec<&str>| Draft::of(&first_part.metadata, tensors).is_some();
+    match first_part.metadata.mtp_layers().is_empty() {
+        true => draft(Vec::new()),
+        // The layers may all lie in later parts.
+        false => GgufModel::open(&first_part.path)
+            .is_ok_and(|whole| draft(whole.tensor_infos().map(|it| &*it.name).collect())),
     }
 }

@@ -8,8 +8,8 @@ use super::gguf_base;
 use super::source::{Opened, Source};
 use crate::arch::Library;
 use crate::error::{Error, Result};
-use crate::gguf::keys;
-use crate::model::{Model, SourceModel, SourceOptions, expert_halves};
+use crate::gguf::{Metadata, keys};
+use crate::model::{Draft, DraftOptions, Model, Mtp, SourceModel, SourceOptions, expert_halves};
 use crate::quant::TensorType;
 use crate::report::{Reporter, Silent};
 use crate::source::{Factors, GgufModel, Storage};
@@ -29,10 +29,11 @@ impl Verdict {
     }
 }
 
-/// `text` is tokenized along with the built-in probes.
+/// `text` is tokenized along with the built-in probes. `target` is that of a draft's source.
 pub fn verify(
     path: &Path,
     source: Option<&Source>,
+    target: Option<&Path>,
     library: &Library,
     text: Option<&str>,
     threads: NonZeroUsize,
@@ -42,8 +43,14 @@ pub fn verify(
     let metadata = file.metadata();
     let shapes: Shapes = file.tensor_infos().map(|t| (&*t.name, &*t.shape)).collect();
     let opened = source.map(|source| source.open_any(reporter)).transpose()?;
+    let drafts = DraftOptions {
+        mtp: mtp_in(metadata, &shapes),
+        dspark: metadata.get("dflash.hyper_connection.count").is_some(),
+        target: target.map(Into::into),
+    };
+    let target = drafts.open_target(reporter)?;
     let repository = match &opened {
-        Some(Opened::Files(files)) => Some(files.repository()),
+        Some(Opened::Files(files)) => Some(target.as_deref().unwrap_or(files.repository())),
         _ => None,
     };
 
@@ -72,7 +79,7 @@ pub fn verify(
     let read = |opened| match is_adapter {
         true => original_adapter(opened, library, path, reporter),
         false if metadata.is_projector() => original_projector(opened, library, reporter),
-        false => original_model(opened, library, is_fused, reporter),
+        false => original_model(opened, library, is_fused, &drafts, reporter),
     };
     let source = opened.as_ref().map(read).transpose()?;
     let original = source.as_ref().map(|(model, storage)| Original {
@@ -92,12 +99,23 @@ pub fn verify(
     Ok(Verdict { findings, errors })
 }
 
+/// The source is read with or without its MTP layers, as the file was written.
+fn mtp_in(metadata: &Metadata, shapes: &Shapes) -> Mtp {
+    let layers = metadata.mtp_layers();
+    match Draft::of(metadata, shapes.keys().copied()) {
+        _ if layers.is_empty() || layers.start == 0 => Mtp::Without,
+        Some(_) => Mtp::Only,
+        None => Mtp::IfAny,
+    }
+}
+
 type Readable<'a> = (Model, Box<dyn Storage + 'a>);
 
 fn original_model<'a>(
     opened: &'a Opened<'a>,
     library: &Library,
     fuses_experts: bool,
+    drafts: &DraftOptions,
     reporter: &'a dyn Reporter,
 ) -> Result<Readable<'a>> {
     let files = match opened {
@@ -112,6 +130,7 @@ fn original_model<'a>(
         vocab_only: false,
         vocabulary: None,
         with_projector: false,
+        drafts,
     };
     let (mut source, _) = SourceModel::open(files, &options, reporter)?;
     if fuses_experts {
@@ -131,7 +150,7 @@ fn original_projector<'a>(
     reporter: &'a dyn Reporter,
 ) -> Result<Readable<'a>> {
     let Opened::Files(files) = opened else {
-        return original_model(opened, library, false, reporter);
+        return original_model(opened, library, false, &DraftOptions::NONE, reporter);
     };
     let mut source = SourceModel::open_projector(files, library, reporter)?;
     let weights = source.fetch_weights()?;

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::general::general_keys;
 use super::mapped::Model;
-use crate::arch::{Converter, Guards, Thoroughness};
+use crate::arch::{Converter, Guards, MtpLayers, Thoroughness};
 use crate::error::Result;
 use crate::gguf::{Metadata, keys};
 use crate::report::Reporter;
@@ -16,6 +16,7 @@ pub(super) struct Component {
     pub keys: Metadata,
     pub tensors: IndexMap<String, Tensor>,
     guards: Guards,
+    has_added_mtp: bool,
 }
 
 impl Component {
@@ -35,7 +36,16 @@ impl Component {
             keys,
             tensors,
             guards,
+            has_added_mtp: false,
         })
+    }
+
+    pub fn with(mut self, layers: MtpLayers) -> Self {
+        self.keys.extend(layers.keys);
+        self.tensors.extend(layers.tensors);
+        self.guards.extend(layers.guards);
+        self.has_added_mtp = true;
+        self
     }
 
     /// Makes the decisions that depend on the weights' values, such as whether the head is tied.
@@ -60,10 +70,9 @@ impl Component {
             metadata.set(keys::TYPE, keys::PROJECTOR_TYPE);
         }
         metadata.extend(self.keys.clone());
-        Ok(Model::from_checkpoint(
-            repository.label(),
-            metadata,
-            self.tensors.clone(),
-        ))
+        Ok(Model {
+            has_added_mtp: self.has_added_mtp,
+            ..Model::from_checkpoint(repository.label(), metadata, self.tensors.clone())
+        })
     }
 }

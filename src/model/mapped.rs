@@ -13,6 +13,8 @@ pub struct Model {
     pub label: String,
     pub metadata: Metadata,
     pub tensors: Vec<ModelTensor>,
+    /// Whether a conversion added MTP layers, which must not change the types of the others.
+    pub has_added_mtp: bool,
 }
 
 pub struct ModelTensor {
@@ -41,6 +43,9 @@ impl Model {
             let fixed = fixed_projector_type(&name, data.shape()).filter(|_| is_projector);
             let own_type = match data.origin().map(|stored| stored.ty) {
                 _ if let Some(fixed) = fixed => fixed,
+                // Tables of indices.
+                _ if name == "d2t" => TensorType::I64,
+                _ if name.ends_with(".ffn_gate_tid2eid.weight") => TensorType::I32,
                 // The runtime wants norms, biases and the like in f32.
                 _ if !is_quantizable(&name, data.shape()) => TensorType::F32,
                 _ if let Some(lossless) = data.lossless_type() => lossless,
@@ -59,6 +64,7 @@ impl Model {
             label: label.into(),
             metadata,
             tensors: tensors.collect(),
+            has_added_mtp: false,
         }
     }
 
@@ -77,6 +83,7 @@ impl Model {
             label: gguf.parts()[0].path.display().to_string(),
             metadata,
             tensors: tensors.collect(),
+            has_added_mtp: false,
         }
     }
 

@@ -5,9 +5,13 @@
 
 mod authorship;
 mod component;
+mod draft;
+mod draft_source;
+mod dspark;
 mod fused_experts;
 mod general;
 mod mapped;
+mod mtp;
 mod name;
 mod projector;
 mod projector_types;
@@ -19,8 +23,11 @@ mod text;
 
 pub use crate::gguf::split_layer;
 pub use authorship::Authorship;
+pub use draft::Draft;
+pub use draft_source::DraftOptions;
 pub use fused_experts::expert_halves;
 pub use mapped::{Model, ModelTensor};
+pub use mtp::Mtp;
 pub use name::{ModelName, size_label};
 pub use projector::warn_of_lost_projector;
 pub use projector_types::fixed_projector_type;

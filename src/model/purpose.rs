@@ -1,5 +1,6 @@
 //! What a model is for, as its keys tell a runtime.
 
+use super::draft::Draft;
 use super::mapped::Model;
 use crate::gguf::{Value, keys};
 
@@ -14,6 +15,7 @@ pub enum Purpose {
     Ranking,
     Adapter,
     Projector,
+    Draft(Draft),
     Vocabulary,
 }
 
@@ -31,6 +33,8 @@ impl Model {
             Purpose::Projector
         } else if self.tensors.is_empty() {
             Purpose::Vocabulary
+        } else if let Some(draft) = self.draft() {
+            Purpose::Draft(draft)
         } else if pooling == Some(RANK_POOLING) {
             Purpose::Ranking
         } else if pooling.is_some() || is_encoder {

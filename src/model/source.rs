@@ -1,10 +1,12 @@
 //! A Hugging Face model: its checkpoint, and the components that are mapped from it.
 
 use super::component::Component;
+use super::draft_source::{DraftOptions, resolve_token_map};
+use super::dspark;
 use super::mapped::Model;
 use super::projector::{self, warn_of_lost_projector};
 use super::text::{TextSource, VocabularyOptions};
-use crate::arch::{Converter, Library, ProjectorFile, Request, Thoroughness};
+use crate::arch::{Converter, Library, ProjectorFile, Request, Target, Thoroughness};
 use crate::error::{Error, Result};
 use crate::report::{Recorder, Reporter, Silent};
 use crate::source::{
@@ -21,6 +23,7 @@ pub struct SourceOptions<'a> {
     pub vocabulary: Option<VocabularyOptions<'a>>,
     /// Map the projector too, if the model has one.
     pub with_projector: bool,
+    pub drafts: &'a DraftOptions,
 }
 
 pub struct SourceModel<'a> {
@@ -48,9 +51,20 @@ impl<'a> SourceModel<'a> {
         if !vocab_only {
             save::refuse_ungathered_files(repository)?;
         }
-        let config = Config::read(repository)?;
+        let mut config = Config::read(repository)?;
         let projector_file = ProjectorFile::find(options.library, &config)?;
+        let target_files = options.drafts.open_target(reporter)?;
+        let mut target = target_files.as_deref();
+        let is_dspark = options.drafts.dspark || dspark::is_dspark(&config);
+        if is_dspark {
+            dspark::describe_draft(&mut config, repository)?;
+        }
+        // It comes with its model, unless it was saved apart.
+        if options.drafts.dspark {
+            target.get_or_insert(repository);
+        }
         let request = Request {
+            target: (target.map(|files| Target::read(options.library, files))).transpose()?,
             vocab_only,
             with_projector: options.with_projector,
             projector_tensors: projector_file.iter().flat_map(|it| it.tensors()).collect(),
@@ -61,16 +75,24 @@ impl<'a> SourceModel<'a> {
         let mut checkpoint = (!vocab_only).then(open).transpose()?;
         let (mut changes, mut embedding_rows) = (Changes::default(), None);
         if let Some(checkpoint) = &mut checkpoint {
+            if is_dspark {
+                dspark::keep_only_stages(checkpoint);
+            }
             changes = restore_and_merge(files, checkpoint, &converter, reporter)?;
             embedding_rows = converter.fit(repository, checkpoint, reporter)?;
         }
-        let open = || SourceTokenizer::open(repository);
+        if let Some(size) = request.target.as_ref().map(Target::vocabulary_size) {
+            embedding_rows.get_or_insert(size);
+            (checkpoint.iter_mut()).try_for_each(|draft| resolve_token_map(draft, size))?;
+        }
+        let open = || SourceTokenizer::open(target.unwrap_or(repository));
         let tokenizer = converter.has_vocabulary().then(open).transpose()?;
         let text = TextSource {
             repository,
             checkpoint: checkpoint.as_ref(),
             embedding_rows,
             tokenizer: tokenizer.as_ref(),
+            mtp: options.drafts.mtp,
             reporter,
         };
         let mut source = Self {

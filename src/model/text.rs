@@ -1,6 +1,7 @@
 //! The text model: the component that has the vocabulary.
 
 use super::component::Component;
+use super::mtp::{Mtp, MtpSource};
 use super::name::ModelName;
 use super::rerank_prompt;
 use crate::arch::Converter;
@@ -24,6 +25,7 @@ pub(super) struct TextSource<'a> {
     pub checkpoint: Option<&'a Checkpoint<'a>>,
     pub embedding_rows: Option<u64>,
     pub tokenizer: Option<&'a SourceTokenizer>,
+    pub mtp: Mtp,
     pub reporter: &'a dyn Reporter,
 }
 
@@ -90,6 +92,14 @@ impl TextSource<'_> {
             self.reporter,
         )?;
         converter.warn_of_missing_rope_base(&keys, self.reporter);
-        Component::map(converter, keys, self.checkpoint, self.reporter)
+        let Some(checkpoint) = self.checkpoint else {
+            return Component::map(converter, keys, None, self.reporter);
+        };
+        let source = MtpSource {
+            converter,
+            checkpoint,
+            reporter: self.reporter,
+        };
+        source.component(keys, self.mtp)
     }
 }

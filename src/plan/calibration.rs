@@ -28,6 +28,7 @@ pub fn open(
     reporter: &dyn Reporter,
 ) -> Result<Chunks> {
     let CalibrationOptions { texts, chunk_count } = options;
+    model.refuse_draft()?;
     Network::require_graph(&model.label, &model.metadata)?;
     let chunks = Chunks::mix(texts, *chunk_count, &model.label, &model.metadata)?;
     if chunks.count() < chunk_count.get() {

@@ -51,7 +51,7 @@ pub fn open(
                 }
                 matrix.entries.insert(name.clone(), entry);
             }
-            None if role.is_embedding_or_head() => {}
+            None if role.is_embedding_or_head() || model.metadata.is_in_mtp_layer(name) => {}
             None => absent.push(name),
         }
     }
@@ -115,7 +115,7 @@ fn has_idle_matrix(matrix: &ImportanceMatrix, entry: &Entry, tensor: &ModelTenso
 }
 
 /// Without a matrix these types give a model that talks nonsense.
-fn needs_matrix(ty: TensorType, preset: &Preset) -> bool {
+pub fn needs_matrix(ty: TensorType, preset: &Preset) -> bool {
     matches!(ty, IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS)
         || (preset.needs_matrix && preset.base() == Some(ty))
 }

@@ -5,6 +5,7 @@ mod calibration;
 mod conditions;
 mod files;
 mod importance;
+mod mtp;
 mod options;
 mod output;
 mod overrides;
@@ -75,7 +76,10 @@ impl Plan {
         // Before pruning, as llama-quantize takes them.
         let mut overridden = model.metadata.clone();
         overridden.extend(options.key_overrides.clone());
-        let traits = Traits::of(&overridden, has_importance);
+        let mut traits = Traits::of(&overridden, has_importance);
+        if model.has_added_mtp {
+            traits.layers = overridden.mtp_layers().start;
+        }
         drop(overridden);
         let earlier_names = prune::prune(&mut model, &options.prune_layers, reporter)?;
         overrides::apply(&options.key_overrides, &mut model.metadata, reporter)?;
@@ -92,7 +96,8 @@ impl Plan {
         types::report_idle_options(&plan.model, &options.types, reporter);
         let mut problems = Problems::default();
         for target in targets {
-            let choices = types::choose(&plan.model, &traits, target.preset, &options.types);
+            let mut choices = types::choose(&plan.model, &traits, target.preset, &options.types);
+            mtp::spare_unmeasured(&plan, &mut choices, target.preset, options, reporter);
             let output = problems.keep(plan.output(target, &choices, options));
             if output.is_some() {
                 types::report_packed(&plan.model, &choices, reporter);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::error::{Error, Result, abridged};
-use crate::gguf::{Metadata, Value};
+use crate::gguf::{Metadata, Value, keys};
 use crate::model::{Model, split_layer};
 use crate::report::Reporter;
 
@@ -75,6 +75,11 @@ fn shorten_keys(model: &mut Model, layers: &BTreeSet<u64>) -> Result<()> {
         |before: u64| Value::from((before - layers.range(..before).count() as u64) as u32);
     let mut changes = vec![(format!("{prefix}block_count"), remaining(count))];
     changes.extend(dense.map(|n| (format!("{prefix}leading_dense_block_count"), remaining(n))));
+    let (mtp_key, mtp_layers) = (
+        format!("{prefix}{}", keys::MTP_LAYER_COUNT),
+        metadata.mtp_layers(),
+    );
+    let mtp_left = mtp_layers.clone().count() - layers.range(mtp_layers.clone()).count();
     for (key, value) in metadata.iter().filter(|(key, _)| key.starts_with(&prefix)) {
         // The sections of multimodal rope are four numbers, however many layers there are.
         if let Value::Array(by_layer) = value
@@ -87,6 +92,11 @@ fn shorten_keys(model: &mut Model, layers: &BTreeSet<u64>) -> Result<()> {
     }
     for (key, value) in changes {
         metadata.set(key, value);
+    }
+    if mtp_left > 0 {
+        metadata.set(mtp_key, mtp_left as u32);
+    } else if !mtp_layers.is_empty() {
+        metadata.remove(&mtp_key);
     }
     Ok(())
 }

@@ -41,13 +41,15 @@ pub fn choose(
     preset: &Preset,
     options: &TypeOptions,
 ) -> Vec<Choice> {
-    let roles = || model.tensors.iter().map(|tensor| Role::of(&tensor.name));
+    let is_counted = |name: &&str| !(model.has_added_mtp && model.metadata.is_in_mtp_layer(name));
+    let names = model.tensors.iter().map(|tensor| tensor.name.as_str());
+    let roles = names.filter(is_counted).map(Role::of);
     let mut chooser = Chooser {
         traits,
         preset,
         options,
         is_tied: is_tied(model),
-        value_count: roles().filter(|&role| role == Role::AttnV).count() as u64,
+        value_count: roles.filter(|&role| role == Role::AttnV).count() as u64,
         seen: HashMap::new(),
     };
     let is_projector = model.metadata.is_projector();

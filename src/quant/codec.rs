@@ -47,6 +47,20 @@ impl<S: Simd> Codec<S> {
                 }
             };
         }
+        macro_rules! whole {
+            ($number:ty) => {
+                Self {
+                    encode: Some(|_, rows, out| {
+                        let slots = out.chunks_exact_mut(size_of::<$number>());
+                        for (slot, &value) in slots.zip(rows.values) {
+                            slot.copy_from_slice(&(value as $number).to_le_bytes());
+                        }
+                        Ok(())
+                    }),
+                    ..read_only!($number)
+                }
+            };
+        }
         match ty {
             F32 => Self::new(float::encode_f32, float::decode_f32),
             F16 => Self::new(float::encode_f16, float::decode_f16),
@@ -78,8 +92,8 @@ impl<S: Simd> Codec<S> {
             F64 => read_only!(f64),
             I8 => read_only!(i8),
             I16 => read_only!(i16),
-            I32 => read_only!(i32),
-            I64 => read_only!(i64),
+            I32 => whole!(i32),
+            I64 => whole!(i64),
             Q8_1 | Q8_K | NVFP4 => Self::NONE,
         }
     }

@@ -47,8 +47,10 @@ struct Rows<'a> {
     importance: Option<&'a [f32]>,
 }
 
+/// Whether weights can be given this type. Only tables of indices are written as integers.
 pub fn can_encode(ty: TensorType) -> bool {
-    with_simd!(dispatch::level(), simd => Codec::of(simd, ty).encode.is_some())
+    !matches!(ty, TensorType::I32 | TensorType::I64)
+        && with_simd!(dispatch::level(), simd => Codec::of(simd, ty).encode.is_some())
 }
 
 pub fn can_decode(ty: TensorType) -> bool {

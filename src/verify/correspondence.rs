@@ -69,10 +69,7 @@ fn in_effect(key: &str, metadata: &Metadata) -> Option<Value> {
     let is_yarn = metadata.architecture_key("rope.scaling.type") == Some(&"yarn".into());
     match key {
         // Prediction layers are counted, but not run.
-        "block_count" => {
-            let unused = number("nextn_predict_layers").unwrap_or(0);
-            Some(number(key)?.saturating_sub(unused).into())
-        }
+        "block_count" => number(key).map(|_| metadata.mtp_layers().start.into()),
         // "none" differs from linear only if there is a factor for it to switch off.
         "rope.scaling.type" if metadata.architecture_key("rope.scaling.factor").is_none() => {
             arch::assumed_value(key, metadata)
@@ -119,9 +116,13 @@ fn compare_tensors(tensors: &Shapes, source: &Model, objections: &mut Objections
         .and_then(Value::as_u64);
     let predicts = |name: &str| split_layer(name).is_some_and(|(layer, _)| Some(layer) >= layers);
     // A head that the source ties is compared with the embedding.
-    let extra = by_name
-        .into_keys()
-        .filter(|&name| name != arch::OUTPUT && !predicts(name));
+    let extra = by_name.into_keys().filter(|&name| name != arch::OUTPUT);
+    let (unmatched, extra): (Vec<&str>, Vec<_>) = extra.partition(|name| predicts(name));
+    objections.add(
+        Outcome::NotChecked,
+        "the source has no MTP layer with",
+        &unmatched,
+    );
     objections.add(Outcome::Failed, "missing tensor:", &missing);
     objections.add(Outcome::Failed, "wrong shape:", &misshapen);
     objections.add(

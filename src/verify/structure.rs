@@ -8,7 +8,7 @@ use super::{Finding, Objections, Outcome, Shapes, findings, loadable, squeezed};
 use crate::arch::{Expectation, Library, projector_types};
 use crate::error::Result;
 use crate::gguf::{Metadata, Value, keys};
-use crate::model::{expert_halves, split_layer};
+use crate::model::{Draft, expert_halves, split_layer};
 
 const CHECK: &str = "structure";
 /// What the names of a stack of layers begin with, and the key that counts them.
@@ -146,6 +146,8 @@ impl Faults {
         let is_variant = (faults.unknown.iter()).any(|name| !expected.ruled_out.contains(name));
         let kind = |name| split_layer(name).map(|(_, kind)| kind);
         let kinds: HashSet<&str> = tensors.keys().filter_map(|name| kind(name)).collect();
+        let is_mtp_only = Draft::of(metadata, tensors.keys().copied()) == Some(Draft::Mtp);
+        let is_in_main_layer = |name| kind(name).is_some() && !metadata.is_in_mtp_layer(name);
         for (name, wanted) in &expected.tensors {
             match (tensors.get(name.as_str()), &wanted.shape) {
                 (Some(found), Some(shape)) if squeezed(found) != squeezed(shape) => {
@@ -153,6 +155,7 @@ impl Faults {
                         .misshapen
                         .push(format!("{name} is {found:?}, the keys give {shape:?}"));
                 }
+                (None, _) if is_mtp_only && is_in_main_layer(name) => {}
                 (None, _) if wanted.required => {
                     // A variant that no file describes has other tensors in their place throughout.
                     let replaced =

@@ -183,10 +183,7 @@ fn slips_and_lacking_flags_are_named() {
     let workspace = workspace();
     for (line, message) in [
         ("model --bigendian", "--bigendian is not supported"),
-        (
-            "model --target-model-dir other",
-            "--target-model-dir is not supported",
-        ),
+        ("model --mtp --no-nextn", "cannot be used with"),
         ("model --outfile {type}.gguf", "double it"),
         ("model a.gguf --outfile b.gguf", "at most one output"),
         ("--model model a.gguf b.gguf", "at most one output"),

@@ -37,6 +37,7 @@ mod loadable;
 mod manners;
 mod misplaced_rows;
 mod modelfile;
+mod mtp;
 mod outputs;
 mod packed;
 mod pickle;

@@ -5,6 +5,7 @@ import tomllib
 import pytest
 from cases import all_cases
 from cases.core import LINEAR, LLAMA3, YARN
+from draft_models import DRAFTS
 from judges import MAX_LOGIT_ERROR, ROOT, convert, tool
 from models import edit_config, logit_error, read_config, save, tiny_model, to_f32, write_config
 
@@ -16,7 +17,7 @@ def test_every_architecture_has_a_case():
     files = {path.stem: tomllib.loads(path.read_text()) for path in ROOT.glob("arch/*.toml")}
     matching = {name for name, file in files.items() if "classes" in file}
     matching -= {name for name, file in files.items() if "unproven" in file}
-    assert matching == set(FAMILIES)
+    assert matching == set(FAMILIES) | {case.split("-")[0] for case in DRAFTS}
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -38,6 +38,7 @@ pub fn obstacle(model: &Model) -> Option<&'static str> {
     let is_pooled = pooling.and_then(Value::as_u64) > Some(0);
     Some(match model.purpose() {
         Purpose::Adapter | Purpose::Projector | Purpose::Vocabulary => "it is not a whole model",
+        Purpose::Draft(_) => "it is a draft, not a whole model",
         Purpose::Ranking => "Ollama does not run rerankers",
         _ if is_among(model, "t5") => "Ollama does not run encoder-decoder models such as T5",
         Purpose::Embedding if !is_pooled => "Ollama embeds only with a pooling type",
@@ -81,6 +82,11 @@ fn unsupported_variant(model: &Model) -> Option<String> {
     let variant = match model.metadata.architecture()? {
         "glm4" if Some(size_of("blk.0.attn_q.bias")?) != number("embedding_length") => {
             "with biases, unless the heads add up to the hidden size".into()
+        }
+        name if !model.metadata.mtp_layers().is_empty()
+            && (is_on_its_own_engine(model) || matches!(name, "exaone4" | "glm4")) =>
+        {
+            "with MTP layers, which --no-mtp leaves out".into()
         }
         _ if !is_on_its_own_engine(model) => return None,
         name @ ("qwen3vl" | "qwen3vlmoe") if number("vision.block_count").is_none() => format!(

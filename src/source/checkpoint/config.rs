@@ -68,6 +68,11 @@ impl Config {
             }
             settings.extend(text);
         }
+        // Drafts in the speculators library's format keep their layer's settings apart.
+        if let Some(Value::Object(mut layer)) = settings.remove("transformer_layer_config") {
+            layer.extend(settings);
+            settings = layer;
+        }
         Ok(Self {
             label: repository.describe(file),
             settings,

@@ -10,6 +10,9 @@ use crate::source::tensor::{Axis, ShapeError, Stored, Tensor};
 
 pub type Entries = BTreeMap<String, Entry>;
 
+/// They hold the ids of tokens or experts, which are small enough to be exact as floats.
+const INDEX_TABLES: [&str; 2] = ["d2t", "tid2eid"];
+
 /// Its bytes are known to lie within the file.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -29,8 +32,17 @@ impl Entry {
             Dtype::F32 => Some(TensorType::F32),
             Dtype::F16 => Some(TensorType::F16),
             Dtype::BF16 => Some(TensorType::BF16),
+            Dtype::I32 if self.is_index_table() => Some(TensorType::I32),
+            Dtype::I64 if self.is_index_table() => Some(TensorType::I64),
             _ => None,
         }
+    }
+
+    /// Any other integers are the codes of quantized weights.
+    fn is_index_table(&self) -> bool {
+        INDEX_TABLES
+            .iter()
+            .any(|ending| self.name.ends_with(ending))
     }
 
     pub fn floats(&self) -> Result<Tensor, ShapeError> {

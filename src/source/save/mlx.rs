@@ -66,6 +66,9 @@ pub fn restore(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Report
     let has_convolutions = restore_convolutions(checkpoint, rules)?;
     // Nothing but the convolutions shows whether the norms were shifted.
     let has_norms = has_convolutions && restore_norms(checkpoint, rules)?;
+    if has_norms {
+        drop_prediction_layers(checkpoint, rules, reporter);
+    }
     let changes = [
         (restore_names(checkpoint, rules), "renamed tensors"),
         (has_convolutions, "transposed convolutions"),
@@ -82,6 +85,19 @@ pub fn restore(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Report
         ));
     }
     Ok(())
+}
+
+/// mlx-lm drops them itself. Tools that keep them differ in which of their norms they shift.
+fn drop_prediction_layers(checkpoint: &mut Checkpoint, rules: &Rules, reporter: &dyn Reporter) {
+    let reads = rules.reads();
+    let names = checkpoint.names_where(|name| rules.bare(name).starts_with("mtp.") && !reads(name));
+    names.iter().for_each(|name| checkpoint.remove(name));
+    if !names.is_empty() {
+        reporter.note(
+            "the multi-token prediction (MTP) layers are ignored, since nothing shows whether MLX \
+             has added 1 to their norms; take them from the original model, with --mtp",
+        );
+    }
 }
 
 // Each of the following returns whether it changed anything.

@@ -77,6 +77,13 @@ fn unreadable_keys(metadata: &Metadata, is_modelled: bool) -> Vec<String> {
     let fault = |(key, value)| {
         let short = metadata.without_prefix(key)?;
         let applies = is_modelled || COMMON_KEYS.contains(&short) || short == "expert_count";
+        // These lists leave the MTP layers out.
+        let layers = match key {
+            "cohere2moe.attention.sliding_window_pattern" | "glm-dsa.attention.indexer.types" => {
+                Some(metadata.mtp_layers().start)
+            }
+            _ => layers,
+        };
         let cause = known(short).filter(|_| applies)?.fault(value, layers)?;
         Some(format!("{key} is {value}, but llama.cpp needs {cause}"))
     };

@@ -27,6 +27,9 @@ pub fn limits_passed(model: &Hyperparameters) -> Vec<String> {
     if model.size("n_deepstack_layers") >= model.layers.len().max(1) as Size {
         limits.push("needs n_deepstack_layers to be less than block_count".into());
     }
+    if model.is(&["deepseek2", "qwen3next"]) && !model.metadata.mtp_layers().is_empty() {
+        limits.push(format!("loads no MTP layers for {}", model.architecture));
+    }
     if has_one_kind_of_layer(model) {
         limits.push("aborts unless some layers have a sliding window and others do not".into());
     }

@@ -6,6 +6,6 @@ mod model;
 mod raw_gguf;
 mod workspace;
 
-pub use model::TinyModel;
+pub use model::{TinyModel, Weights};
 pub use raw_gguf::RawGguf;
 pub use workspace::{Run, Workspace};

@@ -174,7 +174,7 @@ impl TinyModel {
         }
     }
 
-    fn add_mlp(&mut self, prefix: &str, outer: usize, inner: usize) {
+    pub fn add_mlp(&mut self, prefix: &str, outer: usize, inner: usize) {
         self.add(&format!("{prefix}.gate_proj.weight"), &[inner, outer]);
         self.add(&format!("{prefix}.up_proj.weight"), &[inner, outer]);
         self.add(&format!("{prefix}.down_proj.weight"), &[outer, inner]);
