@@ -12,7 +12,8 @@ FLAG = "--fuse-gate-up-exps"
 
 
 @pytest.mark.parametrize(
-    "case", ["cohere2moe", "deepseek3", "gemma4-experts", "qwen35moe", "qwen3next"]
+    "case",
+    ["cohere2moe", "deepseek3", "gemma4-experts", "hy_v3", "mistral4", "qwen35moe", "qwen3next"],
 )
 def test_logits_stay_the_same(case, tmp_path):
     model = CASES[case].build(tmp_path)
