@@ -5,6 +5,7 @@ import shutil
 import pytest
 import torch
 from cases.large_mixtures import CASES, as_mimo_v25
+from gguf import GGUFReader
 from judges import MAX_LOGIT_ERROR, convert
 from models import edit_config, edited_tensors, to_f32
 
@@ -19,6 +20,7 @@ E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -
         ("glm_dsa", "glm-dsa"),
         ("deepseek32", "deepseek32"),
         ("minimax_m3", "minimax-m3"),
+        ("deepseek4", "deepseek4"),
     ],
 )
 def test_the_cases_depend_on_what_the_indexer_chooses(case, architecture, tmp_path):
@@ -82,6 +84,24 @@ def test_mimo_shards_that_were_quantized_apart_match(tmp_path):
     assert case.error(model, to_f32(tmp_path)) < MAX_LOGIT_ERROR
 
 
+def test_deepseek4_matches_and_keeps_its_four_bit_experts(tmp_path):
+    case = CASES["deepseek4-published"]
+    model = build_exact(case, tmp_path, has_fp4_experts=True)
+    with edited_tensors(tmp_path) as tensors:
+        for name in list(tensors):
+            if name.split(".")[-2:] in [[stem, "weight"] for stem in ["w1", "w2", "w3", "wq_b"]]:
+                pack = in_fp4 if ".experts." in name else in_fp8
+                tensors[name], scales = pack(tensors[name])
+                tensors[name.replace(".weight", ".scale")] = scales.to(torch.float8_e8m0fnu)
+    kept = to_f32(tmp_path).rename(tmp_path / "kept.gguf")
+    experts = [tensor for tensor in GGUFReader(kept).tensors if "_exps" in tensor.name]
+    assert {tensor.tensor_type.name for tensor in experts} == {"MXFP4"}
+    # llama.cpp rounds the inputs of a quantized matrix, so the logits are judged once it is decoded.
+    decoded = tmp_path / "decoded.gguf"
+    convert("quantize", "F32", kept, decoded, "--allow-requantize", "--tensor-type", "exps=f32")
+    assert case.error(model, decoded) < MAX_LOGIT_ERROR
+
+
 FULL, SLIDING = "full_attention", "sliding_attention"
 LINEAR_ROPE = {"rope_type": "linear", "factor": 2.0, "rope_theta": 100.0}
 BY_TYPE = {FULL: {"rope_theta": 100.0}, SLIDING: LINEAR_ROPE}
@@ -130,6 +150,14 @@ REFUSED = {
         ({"layer_types": [SLIDING, FULL, SLIDING]}, "start with full_attention"),
         ({"rope_parameters": BY_TYPE}, "does not scale their rope"),
         ({"moe_router_logit_softcapping": 30.0}, "moe_router_logit_softcapping"),
+    ],
+    "deepseek4-published": [
+        ({"hc_mult": 2}, "hc_mult is 2"),
+        ({"compress_rates": {"heavily_compressed_attention": 64}}, "4 and 128"),
+        ({"index_head_dim": 96}, "64, 128 or 256"),
+        ({"rope_scaling": {"type": "yarn", "factor": 4, "attention_factor": 2}}, "factor of 1"),
+        ({"mlp_layer_types": ["moe", "hash_moe", "moe"]}, "hash_moe"),
+        ({"scoring_func": "sigmoid"}, "needs sqrtsoftplus"),
     ],
 }
 REPORTED = {

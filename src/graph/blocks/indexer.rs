@@ -10,7 +10,7 @@ use super::routing::ranked;
 use super::{Attention, KeysValues, Layer, Rope, Scope};
 use crate::error::Result;
 use crate::matrix::{self, Matrix};
-use crate::vector::{add_scaled, sum_of};
+use crate::vector::add_scaled;
 
 /// The name under which a batch keeps a choice for the layers that have no indexer.
 const CHOSEN: &str = "chosen tokens";
@@ -90,12 +90,7 @@ impl Layer<'_> {
         let mut queries = self.project("indexer.attn_q_b", short_queries, heads * len)?;
         let [mut keys, weights] =
             self.project_each([("indexer.attn_k", len), ("indexer.proj", heads)], inputs)?;
-        // This makes a layer norm of the model's RMS norm.
-        keys.change_rows(self.threads, |_, row| {
-            let mean = sum_of(row, |x| x) as f32 / len as f32;
-            row.iter_mut().for_each(|x| *x -= mean);
-        });
-        self.norm_heads("indexer.k_norm", &mut keys, len)?;
+        self.layer_norm_heads("indexer.k_norm", &mut keys, len)?;
         self.rotate(rope, &mut queries, len, 0)?;
         self.rotate(rope, &mut keys, len, 0)?;
         let keys = self.with_earlier(keys);

@@ -1,7 +1,7 @@
 //! Kimi Linear: delta attention in most layers, and latent attention without rope in the others.
 
-use super::Graph;
-use crate::graph::blocks::{LatentAttention, Routing, SWIGLU, Scoring};
+use super::{Graph, minimax::normalized_mixture};
+use crate::graph::blocks::{LatentAttention, SWIGLU};
 
 pub const KIMI_LINEAR: Graph = Graph::new(|layer, x| {
     let inputs = layer.norm("attn_norm", x)?;
@@ -11,10 +11,9 @@ pub const KIMI_LINEAR: Graph = Graph::new(|layer, x| {
     };
     layer.add(x, mixed)?;
     let inputs = layer.norm("ffn_norm", x)?;
-    if layer.is_leading_dense() {
-        return layer.add(x, layer.feed_forward(&inputs, SWIGLU)?);
-    }
-    let mut routing = Routing::from_keys(layer, Scoring::Sigmoid)?;
-    routing.normalizes = true;
-    layer.add(x, layer.mixture(&inputs, SWIGLU, &routing)?)
+    let fed = match layer.is_leading_dense() {
+        true => layer.feed_forward(&inputs, SWIGLU)?,
+        false => normalized_mixture(layer, &inputs)?,
+    };
+    layer.add(x, fed)
 });

@@ -1,6 +1,6 @@
 //! Laguna: softplus gates on attention, and sliding layers with their own heads and rope.
 
-use super::{Graph, bailingmoe2::dense_then_mixture};
+use super::{Graph, bailingmoe2::dense_then_mixture, pre_norm::pre_norm_layer};
 use crate::graph::blocks::{Activation, Attention, Gate, Pairing, QkNorm, Rope, Scoring, Window};
 
 pub const LAGUNA: Graph = Graph::new(|layer, x| {
@@ -18,10 +18,7 @@ pub const LAGUNA: Graph = Graph::new(|layer, x| {
         (rope.base, rope.magnitude) = (base, 1.0);
     }
     attention.rope = Some(rope);
-    let attended = layer.attention(&layer.norm("attn_norm", x)?, &attention)?;
-    layer.add(x, attended)?;
-    layer.add(
-        x,
-        dense_then_mixture(layer, &layer.norm("ffn_norm", x)?, Scoring::Sigmoid)?,
-    )
+    pre_norm_layer(layer, x, &attention, "ffn_norm", |layer, inputs| {
+        dense_then_mixture(layer, inputs, Scoring::Sigmoid)
+    })
 });

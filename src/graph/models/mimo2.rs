@@ -1,8 +1,8 @@
 //! MiMo-V2: sliding layers with sinks, and values that are shorter than keys.
 
-use super::Graph;
+use super::{Graph, minimax::normalized_mixture};
 use crate::error::Result;
-use crate::graph::blocks::{Attention, Layer, Pairing, Rope, Routing, SWIGLU, Scoring};
+use crate::graph::blocks::{Attention, Layer, Pairing, Rope, SWIGLU};
 use crate::matrix::Matrix;
 
 pub const MIMO2: Graph = Graph::new(layer);
@@ -23,10 +23,9 @@ fn layer(layer: &mut Layer, x: &mut Matrix) -> Result<()> {
     layer.add(x, attended)?;
 
     let inputs = layer.norm("ffn_norm", x)?;
-    if !layer.has("ffn_gate_inp") {
-        return layer.add(x, layer.feed_forward(&inputs, SWIGLU)?);
-    }
-    let mut routing = Routing::new(layer, Scoring::Sigmoid)?;
-    routing.normalizes = true;
-    layer.add(x, layer.mixture(&inputs, SWIGLU, &routing)?)
+    let fed = match layer.has("ffn_gate_inp") {
+        true => normalized_mixture(layer, &inputs)?,
+        false => layer.feed_forward(&inputs, SWIGLU)?,
+    };
+    layer.add(x, fed)
 }

@@ -1,6 +1,6 @@
 //! Step 3.5: sliding layers with their own heads and rope, a gate on each head, and limited experts.
 
-use super::Graph;
+use super::{Graph, pre_norm::pre_norm_layer};
 use crate::error::Result;
 use crate::graph::blocks::{
     Activation, Attention, FeedForward, Gate, Gating, Layer, Pairing, QkNorm, Rope, Routing, Scope,
@@ -24,17 +24,18 @@ fn layer(layer: &mut Layer, x: &mut Matrix) -> Result<()> {
         }
         None => rope.halved(attention.product.heads.len),
     });
-    let attended = layer.attention(&layer.norm("attn_norm", x)?, &attention)?;
-    layer.add(x, attended)?;
-
-    let (inputs, activation) = (layer.norm("ffn_norm", x)?, Activation::LimitAfterSilu);
-    let fed = if layer.has("ffn_gate_inp") {
-        let routing = Routing::from_keys(layer, Scoring::Sigmoid)?;
-        limited_mixture(layer, &inputs, activation, &routing)?
-    } else {
-        layer.feed_forward(&inputs, limited(layer, "swiglu_clamp_shexp", activation))?
-    };
-    layer.add(x, fed)
+    pre_norm_layer(layer, x, &attention, "ffn_norm", |layer, inputs| {
+        let activation = Activation::LimitAfterSilu;
+        if !layer.has("ffn_gate_inp") {
+            return layer.feed_forward(inputs, limited(layer, "swiglu_clamp_shexp", activation));
+        }
+        limited_mixture(
+            layer,
+            inputs,
+            activation,
+            &Routing::from_keys(layer, Scoring::Sigmoid)?,
+        )
+    })
 }
 
 /// Routed experts and a shared one, each with the limit that the keys give it.

@@ -236,7 +236,7 @@ def as_published_minimax_m3(folder):
     }
     for key in ["layer_types", "mlp_layer_types", "rope_parameters", "model_type"]:
         del text[key]
-    text |= {"sparse_attention_config": sparse, "moe_layer_freq": [0, 1]}
+    text |= {"sparse_attention_config": sparse, "moe_layer_freq": [0, 1], "n_shared_experts": 2}
     text |= {"rope_theta": 500, "partial_rotary_factor": 0.5, "hidden_act": "swigluoai"}
     edit_config(folder, text_config=text)
 
@@ -246,6 +246,7 @@ def without(*settings, **stated):
 
 
 def as_published_kimi(folder):
+    rename_tensors(folder, "layers.0.block_sparse_moe.", "layers.0.mlp.")
     config = read_config(folder)
     linear = {
         "full_attn_layers": [2],
@@ -367,9 +368,13 @@ CASES = {
         DEEPSEEK32 | yarn(mscale=1.0, mscale_all_dim=1.0),
         rewrite=as_published_deepseek3,
     ),
+    "deepseek4": deepseek4(make=damped(with_hashed_experts), save=save_as_loaded),
+    "deepseek4-saved": deepseek4(),
+    "deepseek4-published": deepseek4(rewrite=as_published_deepseek4),
     "mistral4": routed("mistral4", MISTRAL4, make=tiny_mistral4),
     "mistral4-vision": in_wrapper("mistral3", MISTRAL4 | {"model_type": "mistral4"}, PIXTRAL),
     "kimi_linear": routed("kimi_linear", KIMI, make=damped(), save=save_as_loaded),
+    "kimi_linear-saved": routed("kimi_linear", KIMI),
     "kimi_linear-published": routed("kimi_linear", KIMI, rewrite=as_published_kimi),
     "step35": in_wrapper("step3p7", STEP, make=damped(tiny_multimodal), save=save_as_loaded),
     "step35-published": in_wrapper("step3p7", STEP, rewrite=as_published_step35),
