@@ -38,6 +38,7 @@ def searched(*blocks):
         ("ernie4_5_moe", {"moe_layer_end_index": 26}, "dense layers after"),
         ("exaone_moe", {"sliding_window": None}, "rotates only sliding layers"),
         ("exaone_moe", {"mlp_layer_types": ["sparse", "dense"] * 16}, "come first"),
+        ("exaone_moe", {"layer_types": [FULL] * 32}, "some sliding layers"),
         ("exaone_moe", {"scoring_func": "softmax"}, "routes by sigmoid"),
         ("falcon_h1", {"mamba_rms_norm": True}, "after its gate"),
         ("hunyuan_v1_dense", {"use_cla": True}, "share K and V"),
@@ -76,6 +77,19 @@ def test_a_setting_is_refused(model_type, settings, cause, tmp_path):
 )
 def test_a_departure_is_reported(model_type, settings, remark, tmp_path):
     assert remark in convert_config(tmp_path, model_type, settings, status=0)
+
+
+@pytest.mark.parametrize(
+    ("case", "pattern"),
+    [
+        ("exaone_moe", "exaone-moe.attention.sliding_window_pattern:u32=1"),
+        ("mellum", "mellum.attention.sliding_window_pattern:[bool]=[false, false, false]"),
+    ],
+)
+def test_a_window_needs_a_layer_that_slides(case, pattern, tmp_path):
+    CASES[case].build(tmp_path)
+    done = convert("edit", to_f32(tmp_path), tmp_path / "edited.gguf", "--set", pattern, status=1)
+    assert "give some layer the sliding window" in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

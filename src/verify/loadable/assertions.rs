@@ -8,12 +8,11 @@ use crate::vocab::continues_prompts;
 /// These rotate the whole of each head.
 #[rustfmt::skip]
 const FULLY_ROTARY: &[&str] = &[
-    "apertus", "chameleon", "dbrx", "deci", "ernie4_5", "ernie4_5-moe", "exaone", "exaone-moe",
-    "hunyuan-dense", "hunyuan-moe", "jais2", "mellum", "olmo", "seed_oss",
-    "arcee", "cohere2moe", "exaone4", "falcon", "granite", "granitemoe", "llama", "llama4", "mistral3",
-    "olmo2", "olmoe", "paddleocr", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe",
-    "smollm3", "starcoder2",
-    "dots1", "hy_v3",
+    "apertus", "arcee", "chameleon", "cohere2moe", "dbrx", "deci", "dots1", "ernie4_5",
+    "ernie4_5-moe", "exaone", "exaone-moe", "exaone4", "falcon", "granite", "granitemoe",
+    "hunyuan-dense", "hunyuan-moe", "hy_v3", "jais2", "llama", "llama4", "mellum", "mistral3",
+    "olmo", "olmo2", "olmoe", "paddleocr", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe",
+    "qwen3vl", "qwen3vlmoe", "seed_oss", "smollm3", "starcoder2",
 ];
 const NEVER_ROTARY: &[&str] = &[
     "bert",
@@ -282,6 +281,17 @@ fn particular(model: &Hyperparameters, needs: &mut Needs) {
             model.size("interleave_moe_layer_step") == 1,
             "interleave_moe_layer_step to be 1"
         ),
+        "exaone-moe" | "mellum" => {
+            let slides = match model.get("attention.sliding_window_pattern") {
+                Some(Value::Array(flags)) => flags.iter().any(|flag| flag != Value::Bool(false)),
+                period => period != Some(&Value::U32(1)),
+            };
+            need!(
+                needs,
+                slides || (model.is(&["mellum"]) && model.size("attention.sliding_window") == 0),
+                "attention.sliding_window_pattern to give some layer the sliding window"
+            );
+        }
         "gemma4" => {
             let is_list = matches!(
                 model.get("attention.sliding_window_pattern"),
