@@ -103,6 +103,7 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("granitemoe", &granite::GRANITE),
     ("hunyuan-dense", &hunyuan::HUNYUAN),
     ("hunyuan-moe", &hunyuan::HUNYUAN),
+    ("hunyuan_vl", &hunyuan::HUNYUAN_VL),
     ("hy_v3", &hy_v3::HY_V3),
     ("jais2", &nemotron::NEMOTRON),
     ("jamba", &jamba::JAMBA),

@@ -10,7 +10,7 @@ use crate::vocab::continues_prompts;
 const FULLY_ROTARY: &[&str] = &[
     "apertus", "arcee", "chameleon", "cohere2moe", "dbrx", "deci", "dots1", "ernie4_5",
     "ernie4_5-moe", "exaone", "exaone-moe", "exaone4", "falcon", "granite", "granitemoe",
-    "hunyuan-dense", "hunyuan-moe", "hy_v3", "jais2", "llama", "llama4", "mellum", "mistral3",
+    "hunyuan-dense", "hunyuan-moe", "hunyuan_vl", "hy_v3", "jais2", "llama", "llama4", "mellum", "mistral3",
     "olmo", "olmo2", "olmoe", "paddleocr", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe",
     "qwen3vl", "qwen3vlmoe", "seed_oss", "smollm3", "starcoder2",
 ];

@@ -8,6 +8,7 @@ from cases.containers import VISION, with_text_settings
 from cases.core import LLAMA3
 from cases.dense import EXAONE, ROPE, TOWER, as_flat_qwen
 from cases.experts import GLM, routed_error
+from cases.llama_like import RANKS
 
 
 def sectioned(sections, **rope):
@@ -29,8 +30,16 @@ def as_flat_glm(folder):
     edit_config(folder, partial_rotary_factor=0.5)
 
 
-def as_dots(folder):
-    edit_config(folder, architectures=["DotsOCRForCausalLM"], model_type="dots_ocr")
+def as_published_hunyuan(folder):
+    text = read_config(folder)["text_config"]
+    del text["model_type"], text["rope_parameters"]
+    rope = {"type": "xdrope", "alpha": 1000.0, "factor": 1.0, "xdrope_section": [4.0, 4, 4, 4]}
+    text |= {"rope_theta": 700.0, "rope_scaling": rope, "pad_token_id": -1}
+    edit_config(folder, ["text_config"], **text)
+
+
+def named(model_type, name):
+    return lambda folder: edit_config(folder, architectures=[name], model_type=model_type)
 
 
 def around(model_type, name, prefix=""):
@@ -61,6 +70,8 @@ HALF = sectioned([1, 1, 2], partial_rotary_factor=0.5)
 GLM_MOE = GLM | sectioned([2, 3, 3], partial_rotary_factor=0.5)
 GLM_OCR = sectioned([4, 6, 6]) | {"head_dim": 32}
 PADDLE = sectioned([4, 6, 6]) | {"head_dim": 32}
+HUNYUAN = sectioned([4, 4, 4, 4], rope_type="dynamic", alpha=1000.0, factor=1.0) | {"head_dim": 32}
+HUNYUAN_TOWER = VISION | {"max_image_size": 32}
 SMALL_GRID = VISION | {"image_size": 28}
 EXAONE_TEXT = EXAONE | {"model_type": "exaone4", "rope_parameters": LLAMA3}
 EXAONE_TOWER = TOWER | {"depth": 1, "num_heads": 2, "num_key_value_heads": 1}
@@ -89,7 +100,12 @@ CASES = {
     "exaone4_5-published": inside(
         "exaone4_5", EXAONE_TEXT, EXAONE_TOWER, rewrite=as_published_exaone
     ),
-    "dots_ocr": Case("qwen2", ROPE, as_dots),
+    "hunyuan_vl": inside("hunyuan_vl", HUNYUAN, HUNYUAN_TOWER),
+    "hunyuan_vl-published": inside(
+        "hunyuan_vl", HUNYUAN, HUNYUAN_TOWER, rewrite=as_published_hunyuan
+    ),
+    "dots_ocr": Case("qwen2", ROPE, named("dots_ocr", "DotsOCRForCausalLM")),
+    "youtu-in-youtu-vl": Case("youtu", RANKS, named("youtu_vl", "YoutuVLForConditionalGeneration")),
     "sarashina2_vision": Case("llama", ROPE, as_sarashina),
     "qwen3-in-step3-vl": Case(
         "qwen3", {"head_dim": 32}, around("step_robotics", "StepVLForConditionalGeneration")

@@ -8,7 +8,7 @@ import transformers
 from cases.dense import EXPERTS, as_flat_qwen
 from cases.experts import DEEPSEEK3
 from cases.recurrent import DELTA
-from cases.sectioned_rope import EXAONE_TEXT, GLM_MOE, GLM_OCR, HALF, PADDLE, sectioned
+from cases.sectioned_rope import EXAONE_TEXT, GLM_MOE, GLM_OCR, HALF, HUNYUAN, PADDLE, sectioned
 from models import edit_config, read_config, rename_tensors, save_as_loaded, set_tensors
 from multimodal import tiny_multimodal
 
@@ -58,6 +58,7 @@ def as_published_paddle(folder):
 def with_published_kimi_names(folder):
     rename_tensors(folder, "model.blocks.", "model.layers.")
     rename_tensors(folder, "encoder.patch_embed.", "patch_embed.")
+    rename_tensors(folder, "model.mm_projector.", "mm_projector.")
 
 
 def as_published_kimi(folder):
@@ -116,6 +117,13 @@ CASES = {
     "paddleocr": case("paddleocr_vl", PADDLE, GRID, "PaddleOCRVL"),
     "paddleocr-published": case(
         "paddleocr_vl", PADDLE, GRID, "PaddleOCRVL", rewrite=as_published_paddle
+    ),
+    "hunyuan_vl": case(
+        "hunyuan_vl",
+        HUNYUAN,
+        ENCODER | {"max_image_size": 56},
+        "HunYuanVL",
+        settings=LIMITS | {"patch_size": 14},
     ),
     "kimi_k25": kimi(),
     "kimi_k25-published": kimi(rewrite=as_published_kimi),
