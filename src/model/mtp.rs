@@ -119,8 +119,8 @@ impl MtpSource<'_> {
                 .then_some("--mtp writes them to a file of their own"),
         ];
         format!(
-            "the multi-token prediction (MTP) layers are left out, since some runtimes cannot load \
-             a file with them; {}",
+            "the multi-token prediction (MTP) layers are left out, since not every runtime loads \
+             them along with the model; {}",
             Vec::from_iter(ways.into_iter().flatten()).join(", and ")
         )
     }
@@ -131,12 +131,12 @@ impl MtpSource<'_> {
             false => String::new(),
         };
         let usage = match self.converter.offers_mtp(MtpForm::Separate) {
-            true => "a recent llama-server drafts with them if given --spec-type draft-mtp",
-            false => "llama.cpp does not run them yet",
+            true => ", with which a recent llama-server drafts if given --spec-type draft-mtp",
+            false => "",
         };
         format!(
-            "the file gets the multi-token prediction (MTP) layers{which}; {usage}, and --no-mtp \
-             leaves them out"
+            "the file gets the multi-token prediction (MTP) layers{which}{usage}; --no-mtp leaves \
+             them out"
         )
     }
 

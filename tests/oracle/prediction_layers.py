@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from models import randomized, read_config, set_tensors, write_config
+from models import (
+    edit_config,
+    edited_tensors,
+    randomized,
+    read_config,
+    rename_tensors,
+    set_tensors,
+    write_config,
+)
 from safetensors.torch import load_file
 from transformers.modeling_layers import MtpLayer
 
@@ -30,6 +38,29 @@ def ling_names(layers: int) -> dict[str, str]:
     return {part: name for part, name in names.items() if part not in ("embedding", "head")}
 
 
+def step_names(layers: int) -> dict[str, str]:
+    head = f"model.layers.{layers}.transformer.shared_head"
+    return ling_names(layers) | {"post_norm": f"{head}.norm", "head": f"{head}.output"}
+
+
+def mimo_names(_layers: int) -> dict[str, str]:
+    return {part: name.replace("layers", "mtp.layers") for part, name in ling_names(0).items()}
+
+
+def as_mimo(folder: Path):
+    layer = "model.mtp.layers.0"
+    rename_tensors(folder, f"{layer}.post_attention_", f"{layer}.pre_mlp_")
+    with edited_tensors(folder) as tensors:
+        parts = [tensors.pop(f"{layer}.self_attn.{part}_proj.weight") for part in "qkv"]
+        tensors[f"{layer}.self_attn.qkv_proj.weight"] = torch.cat(parts)
+
+
+def as_step(folder: Path):
+    """The feed-forward net has the limit of the first layer, from which it was copied."""
+    *limits, _ = read_config(folder)["swiglu_limits_shared"]
+    edit_config(folder, swiglu_limits_shared=[*limits, limits[0]])
+
+
 def qwen_names(_layers: int) -> dict[str, str]:
     return {
         "block": "mtp.layers.0",
@@ -49,8 +80,8 @@ class Layout:
     like: int = -1
     # Whether it has the first layer's plain feed-forward net in place of experts.
     is_dense: bool = False
-    # Parts of its tensors' names that differ from the model's.
-    renamed: tuple[str, str] = ("", "")
+    # Brings the folder, with the layer, into the publisher's form.
+    rewrite: Callable[[Path], None] | None = None
 
 
 def add_prediction_layer(model, folder: Path, layout: Layout) -> MtpLayer:
@@ -71,7 +102,7 @@ def add_prediction_layer(model, folder: Path, layout: Layout) -> MtpLayer:
     saved = load_file(folder / "holder/model.safetensors")
     marker = f"layers.{like}."
     tensors = {
-        f"{names['block']}.{name.split(marker)[1].replace(*layout.renamed)}": tensor
+        f"{names['block']}.{name.split(marker)[1]}": tensor
         for name, tensor in saved.items()
         if marker in name and "vis" not in name
     }
@@ -84,6 +115,8 @@ def add_prediction_layer(model, folder: Path, layout: Layout) -> MtpLayer:
     if layout.setting:
         config.get("text_config", config)[layout.setting] = 1
     write_config(folder, config)
+    if layout.rewrite:
+        layout.rewrite(folder)
     return layer
 
 
@@ -97,6 +130,10 @@ def draft_logits(model, layer: MtpLayer, like: int, ids, states):
         .register_forward_pre_hook(
             lambda _module, _arguments, options: given.update(options), with_kwargs=True
         )
+    )
+    # A layer with an indexer also returns the tokens that it chose.
+    layer.mtp_block.register_forward_hook(
+        lambda _module, _inputs, output: output[0] if isinstance(output, tuple) else output
     )
     ids = torch.tensor([ids])
     with torch.no_grad(), hook:

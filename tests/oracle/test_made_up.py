@@ -19,6 +19,8 @@ def complaint():
 def test_every_unproven_architecture_has_a_checkpoint():
     files = {path.stem: tomllib.loads(path.read_text()) for path in ROOT.glob("arch/*.toml")}
     unproven = {name for name, file in files.items() if "unproven" in file}
+    # These run only beside a target, in tests of their own.
+    unproven -= {name for name, file in files.items() if "needs_target" in file}
     assert unproven <= {case.split("-")[0] for case in CASES} <= set(files)
 
 

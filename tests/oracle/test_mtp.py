@@ -22,7 +22,17 @@ from judges import (
     tool,
 )
 from models import random_ids
-from prediction_layers import Layout, add_prediction_layer, draft_logits, ling_names, qwen_names
+from prediction_layers import (
+    Layout,
+    add_prediction_layer,
+    as_mimo,
+    as_step,
+    draft_logits,
+    ling_names,
+    mimo_names,
+    qwen_names,
+    step_names,
+)
 from servers import free_port, serving
 
 CASES = all_cases()
@@ -41,6 +51,7 @@ class Family:
     by_default: bool = False
     # Whether llama-cpp-python can run the layer.
     drafts: bool = True
+    has_own_file: bool = True
     # The older runtimes that load the file without the layer, and whether they load it with it.
     older: dict = field(default_factory=dict)
     tokens: int = 24
@@ -71,6 +82,30 @@ FAMILIES = {
         drafts=False,
         older={"tools": True},
     ),
+    "glm4moe_lite": Family(older={"tools": False}),
+    # These two, on a text so short that the indexer chooses every token: llama.cpp drafts without it.
+    "glm_dsa": Family(by_default=True, older={"tools": True}, tokens=4),
+    "deepseek32": Family(by_default=True, tokens=4),
+    "hy_v3-published": Family(Layout(ling_names), NORMED, by_default=True),
+    "step35-published": Family(
+        Layout(step_names, like=-2, is_dense=True, rewrite=as_step),
+        NORMED | {"nextn.shared_head_head.weight"},
+        older={"tools": False},
+        listed={
+            "attention.head_count": 6,
+            "attention.sliding_window_pattern": True,
+            "swiglu_clamp_exp": 0,
+            "swiglu_clamp_shexp": 1.5,
+        },
+    ),
+    "mimo2-fused": Family(
+        Layout(mimo_names, None, like=-2, is_dense=True, rewrite=as_mimo),
+        PROJECTION | {"layer_output_norm.weight"},
+        by_default=True,
+        has_own_file=False,
+        older={"tools": True},
+        listed={"attention.head_count_kv": 4, "attention.sliding_window_pattern": True},
+    ),
     "bailingmoe2": Family(
         Layout(ling_names),
         PROJECTION | {"layer_output_norm.weight"},
@@ -90,7 +125,8 @@ class Converted:
         self.plain = self.write("plain")
         self.layer = add_prediction_layer(self.model, folder, self.family.layout)
         self.whole = self.write("whole", "--with-mtp")
-        self.separate = self.write("separate", "--mtp") if self.family.drafts else None
+        is_separable = self.family.drafts and self.family.has_own_file
+        self.separate = self.write("separate", "--mtp") if is_separable else None
 
     def write(self, name, *flags):
         path = self.folder / f"{name}.gguf"
@@ -150,7 +186,7 @@ def test_logits(converted):
     wanted = draft_logits(
         converted.model, converted.layer, converted.family.layout.like, ids, states
     )
-    for path in (converted.whole, converted.separate):
+    for path in filter(None, [converted.whole, converted.separate]):
         with draft_runtime.context(path, mtp=True) as draft:
             draft.decode(ids, states)
             error = relative_error(draft.logits(len(ids)), wanted)
