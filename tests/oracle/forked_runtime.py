@@ -5,6 +5,7 @@ the file loads and computes a few tokens, or else llama.cpp's last words. It imp
 that a fork is quick.
 """
 
+import ctypes
 import json
 import os
 import signal
@@ -37,7 +38,10 @@ def compute(llama, path):
     settings.n_threads = settings.n_threads_batch = 1
     has_encoder = llama.llama_model_has_encoder(model)
     has_decoder = llama.llama_model_has_decoder(model)
-    settings.embeddings = not (has_encoder and has_decoder)
+    name = ctypes.create_string_buffer(64)
+    llama.llama_model_meta_val_str(model, b"general.architecture", name, len(name))
+    # llama.cpp aborts if it is asked for the embeddings of any DeepSeek-V4.
+    settings.embeddings = not (has_encoder and has_decoder) and name.value != b"deepseek4"
     context = llama.llama_init_from_model(model, settings)
     assert context, "no context can be made"
     tokens = (llama.llama_token * 32)()

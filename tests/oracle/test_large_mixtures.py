@@ -178,3 +178,18 @@ def test_what_the_runtime_would_not_follow_is_named(case, tmp_path):
             shutil.copy(original, tmp_path / "config.json")
             edit_config(tmp_path, **settings)
             assert words in convert("--model", tmp_path, "--dry-run", status=status).stderr
+
+
+@pytest.mark.parametrize(
+    "case, change",
+    [
+        ("kimi_linear", ["--set", "kimi-linear.attention.value_length:u32=72"]),
+        ("step35", ["--remove", "step35.expert_gating_func"]),
+        ("mistral4", ["--remove", "mistral4.expert_gating_func"]),
+    ],
+)
+def test_keys_as_the_python_converter_writes_them_pass_the_checks(case, change, tmp_path):
+    model, edited = CASES[case].build(tmp_path), tmp_path / "edited.gguf"
+    convert("edit", to_f32(tmp_path), edited, *change)
+    convert("verify", edited)
+    assert CASES[case].error(model, edited) < MAX_LOGIT_ERROR

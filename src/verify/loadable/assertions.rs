@@ -110,6 +110,12 @@ fn attention(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
     {
         let rank = model.size("attention.kv_lora_rank");
         let latent = rank + layer.rotary_length;
+        // Kimi Linear's files have another number for it, which nothing reads.
+        let value_length = if model.is(&["kimi-linear"]) {
+            rank
+        } else {
+            value_length
+        };
         need!(
             needs,
             [kv_heads, key_length, value_length] == [1, latent, rank],
