@@ -1,5 +1,7 @@
 """The text models beside towers that read pictures at their own size. Most have a sectioned rope."""
 
+from dataclasses import replace
+
 from models import edit_config, edited_tensors, read_config, write_config
 from multimodal import tiny_multimodal
 
@@ -8,6 +10,7 @@ from cases.containers import VISION, with_text_settings
 from cases.core import LLAMA3
 from cases.dense import EXAONE, ROPE, TOWER, as_flat_qwen
 from cases.experts import GLM, routed_error
+from cases.large_mixtures import CASES as LARGE_MIXTURES
 from cases.llama_like import RANKS
 
 
@@ -107,6 +110,10 @@ CASES = {
     "dots_ocr": Case("qwen2", ROPE, named("dots_ocr", "DotsOCRForCausalLM")),
     "youtu-in-youtu-vl": Case("youtu", RANKS, named("youtu_vl", "YoutuVLForConditionalGeneration")),
     "sarashina2_vision": Case("llama", ROPE, as_sarashina),
+    "glm_dsa-in-glm5v": replace(
+        LARGE_MIXTURES["glm_dsa"],
+        rewrite=around("glm5v", "Glm5vForConditionalGeneration", "language_model."),
+    ),
     "qwen3-in-step3-vl": Case(
         "qwen3", {"head_dim": 32}, around("step_robotics", "StepVLForConditionalGeneration")
     ),

@@ -7,7 +7,7 @@ import torch
 import transformers
 from cases.dense import EXPERTS, as_flat_qwen
 from cases.experts import DEEPSEEK3
-from cases.recurrent import DELTA
+from cases.recurrent import DELTA, DELTA_MOE
 from cases.sectioned_rope import EXAONE_TEXT, GLM_MOE, GLM_OCR, HALF, HUNYUAN, PADDLE, sectioned
 from models import edit_config, read_config, rename_tensors, save_as_loaded, set_tensors
 from multimodal import tiny_multimodal
@@ -108,6 +108,7 @@ CASES = {
     "qwen3vl": case("qwen3_vl", QWEN3, DEEP),
     "qwen3vl-moe": case("qwen3_vl_moe", QWEN3 | EXPERTS, DEEP, rewrite=nest_processor),
     "qwen35": case("qwen3_5", DELTA, PLACED, rewrite=with_unused_deepstack),
+    "qwen35-moe": case("qwen3_5_moe", DELTA_MOE, PLACED),
     "exaone4_5": case(
         "exaone4_5", EXAONE_TEXT, WINDOWED | {"num_heads": 4, "num_key_value_heads": 2}
     ),
