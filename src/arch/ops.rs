@@ -44,6 +44,10 @@ const OPS: &[(&str, Op)] = &[
         let [axis] = exactly(arguments)?;
         as_tensor(x)?.center(axis as usize)
     }),
+    ("normalize", |x, arguments| {
+        let [axis] = exactly(arguments)?;
+        as_tensor(x)?.normalize(axis as usize)
+    }),
     ("ternary", |x, arguments| {
         let [] = exactly(arguments)?;
         Ok(as_tensor(x)?.ternary())

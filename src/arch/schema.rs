@@ -128,7 +128,7 @@ pub struct TensorRule {
     #[serde(default)]
     pub optional: bool,
     pub when_tied: Option<WhenTied>,
-    /// The rule's name is that of a key, which gets the values as a list.
+    /// The rule's name is that of a key, which gets the values.
     #[serde(default)]
     pub as_key: bool,
 }

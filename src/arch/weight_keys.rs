@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::repeats::within_repeat_limit;
 use super::schema::{OneOrMore, TensorRule};
-use super::{Converter, keys};
+use super::{Converter, keys, known};
 use crate::error::Result;
 use crate::gguf::{Array, Metadata, Value};
 use crate::source::{Reader, Storage, Tensor};
@@ -16,7 +16,7 @@ impl OneOrMore<TensorRule> {
 }
 
 impl Converter {
-    /// Reads those tensors, and moves them into `metadata` as lists.
+    /// Reads those tensors, and moves them into `metadata` as lists, unless llama.cpp reads one value.
     pub fn move_into_keys(
         &self,
         tensors: &mut IndexMap<String, Tensor>,
@@ -37,8 +37,11 @@ impl Converter {
                 .map_err(|failure| self.file.error(format!("key {key}: {failure}")))?;
             let mut values = vec![0.0; len as usize];
             Reader::new(storage).read(&tensor, 0, &mut values)?;
-            let list = Array::F32(values.into_iter().collect());
-            metadata.set(keys::full_name(architecture, key), Value::Array(list));
+            let value = match values[..] {
+                [one] if known(key).is_some_and(|known| known.list.is_none()) => Value::F32(one),
+                _ => Value::Array(Array::F32(values.into_iter().collect())),
+            };
+            metadata.set(keys::full_name(architecture, key), value);
         }
         Ok(())
     }

@@ -1,10 +1,12 @@
 //! The names of the keys that code reads or writes. Architecture files name the rest.
 
-/// The keys that start with this are an architecture's own, though they lack its prefix.
-pub const UNPREFIXED: &str = "xielu.";
+/// Whether the key is an architecture's own, though it lacks its prefix.
+pub fn is_unprefixed(key: &str) -> bool {
+    key.starts_with("xielu.") || key.starts_with("diffusion.")
+}
 
 pub fn has_no_prefix(key: &str) -> bool {
-    (["general.", "tokenizer.", UNPREFIXED].iter()).any(|start| key.starts_with(start))
+    key.starts_with("general.") || key.starts_with("tokenizer.") || is_unprefixed(key)
 }
 
 pub const ALIGNMENT: &str = "general.alignment";

@@ -48,7 +48,7 @@ impl Metadata {
 
     /// A key under the architecture's prefix, such as `block_count`.
     pub fn architecture_key(&self, suffix: &str) -> Option<&Value> {
-        match suffix.starts_with(keys::UNPREFIXED) {
+        match keys::is_unprefixed(suffix) {
             true => self.get(suffix),
             false => self.get(&format!("{}.{suffix}", self.architecture()?)),
         }
@@ -58,7 +58,7 @@ impl Metadata {
     pub fn architecture_keys(&self) -> impl Iterator<Item = (&str, &Value)> {
         let prefix = format!("{}.", self.architecture().unwrap_or_default());
         self.iter().filter_map(move |(key, value)| {
-            let unprefixed = key.starts_with(keys::UNPREFIXED).then_some(key);
+            let unprefixed = keys::is_unprefixed(key).then_some(key);
             Some((key.strip_prefix(&prefix).or(unprefixed)?, value))
         })
     }

@@ -44,6 +44,7 @@ const NEVER_QUANTIZED: &str = "_norm.weight ffn_gate_inp.weight ffn_gate_tid2eid
     time_mix_v0.weight time_mix_v1.weight time_mix_v2.weight \
     time_mix_a0.weight time_mix_a1.weight time_mix_a2.weight \
     time_mix_g1.weight time_mix_g2.weight time_mix_decay_w1.weight time_mix_decay_w2.weight \
+    .norm1.weight .norm2.weight \
     .position_embd sam.pos_embd sam.neck. sam.net_ .rel_pos .patch_embd .patch_merger \
     a.rvq.codebook mm.a.code_embd";
 

@@ -28,12 +28,7 @@ fn what_would_compute_something_else_is_refused() {
             "is rotary",
         ),
         ("DistilBertModel", "activation", json!("relu"), "is relu"),
-        (
-            "NomicBertModel",
-            "moe_every_n_layers",
-            json!(2),
-            "with experts",
-        ),
+        ("NomicBertModel", "prenorm", json!(true), "prenorm"),
         (
             "NomicBertModel",
             "rotary_emb_fraction",

@@ -46,7 +46,10 @@ def compute(llama, path):
     assert context, "no context can be made"
     tokens = (llama.llama_token * 32)()
     vocabulary = llama.llama_model_get_vocab(model)
-    count = llama.llama_tokenize(vocabulary, PROMPT, len(PROMPT), tokens, 32, True, False)
+    if llama.llama_vocab_type(vocabulary) == llama.LLAMA_VOCAB_TYPE_NONE:
+        count = len(PROMPT)
+    else:
+        count = llama.llama_tokenize(vocabulary, PROMPT, len(PROMPT), tokens, 32, True, False)
     if has_encoder:
         assert llama.llama_encode(context, llama.llama_batch_get_one(tokens, count)) == 0
         tokens[0], count = max(llama.llama_model_decoder_start_token(model), 0), 1

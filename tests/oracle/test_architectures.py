@@ -39,6 +39,8 @@ def test_quantized_file_runs(case, tmp_path):
     assert CASES[case].error(model, gguf) < 0.6
     if "build 9222 does not know it" in notes:
         assert "unknown model architecture" in tool("llama-simple", "-m", gguf, status=1).stderr
+    elif "run it with -fa off" in notes:
+        tool("llama-completion", "-m", gguf, "-n", 4, "-p", "The keeper", "-no-cnv", "-fa", "off")
     elif CASES[case].generates:
         assert "decoded" in tool("llama-simple", "-m", gguf, "-n", "4", "The keeper").stderr
 

@@ -21,6 +21,10 @@ CASES = all_cases()
 # transformers has no headless class for these: their cases are another family's, rewritten.
 DERIVED = {"bailingmoe2", "llama_bidirectional", "qwen3_classifier"}
 DERIVED |= {"bitnet_b158", "deci", "kormo", "lfm2_bidirectional", "rugpt3xl", "stablelm_epoch"}
+DERIVED |= {"baichuan", "bailingmoe", "chatglm", "codeshell", "deepseek", "internlm2", "maincoder"}
+DERIVED |= {"minicpm", "orion", "pangu_embedded", "plm", "qwen", "refact", "xverse"}
+DERIVED |= {"dream", "llada", "llada_moe", "rnd1"}
+DERIVED |= {"jina_bert_v2", "jina_roberta", "jina_v5_nano", "jina_v5_small", "neo_bert"}
 FAMILIES = sorted({case.split("-")[0] for case in CASES} - DERIVED)
 TEXTS = TEXT.splitlines()
 QUERY = "Who climbed the tower?"

@@ -65,7 +65,8 @@ def key_mutations(path):
             yield from (setting(key, f"[{ty}]", [value] * count) for count in (1, layers))
             yield setting(key, "i32" if ty == "u32" else "u32", value if ty == "u32" else 1)
     for key, known in KNOWN_KEYS.items():
-        key = key if key.startswith(("general.", "tokenizer.")) else f"{architecture}.{key}"
+        is_unprefixed = key.startswith(("general.", "tokenizer.", "diffusion."))
+        key = key if is_unprefixed else f"{architecture}.{key}"
         if key not in keys:
             yield setting(key, known["type"], EXAMPLES[known["type"]])
 

@@ -16,13 +16,17 @@ impl Layer<'_> {
         let expanded_len = plain_len + value_len.unwrap_or(self.width.div_ceil(heads));
         let latent_len = keys.required("attention.kv_lora_rank")?;
 
-        let compressions = [
-            ("attn_q_a", keys.required("attention.q_lora_rank")?),
-            ("attn_kv_a_mqa", latent_len + rotary_len),
-        ];
-        let [short, compressed] = self.project_each(compressions, inputs)?;
-        let short = self.norm("attn_q_a_norm", &short)?;
-        let mut queries = self.project("attn_q_b", &short, heads * key_len)?;
+        let compresses_queries = !self.has("attn_q");
+        let first = match compresses_queries {
+            true => ("attn_q_a", keys.required("attention.q_lora_rank")?),
+            false => ("attn_q", heads * key_len),
+        };
+        let matrices = [first, ("attn_kv_a_mqa", latent_len + rotary_len)];
+        let [mut queries, compressed] = self.project_each(matrices, inputs)?;
+        if compresses_queries {
+            let short = self.norm("attn_q_a_norm", &queries)?;
+            queries = self.project("attn_q_b", &short, heads * key_len)?;
+        }
         self.rotate(rope, &mut queries, key_len, plain_len)?;
         let [latent, mut rotary] = compressed.split([latent_len, rotary_len]);
         self.rotate(rope, &mut rotary, rotary_len, 0)?;

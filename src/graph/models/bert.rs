@@ -1,4 +1,4 @@
-//! BERT, its RoBERTa variants, and Nomic BERT: encoders with a norm after each sum.
+//! BERT, its RoBERTa variants, Nomic BERT and Jina: encoders with a norm after each sum.
 
 use super::{Graph, NormKind};
 use crate::error::Result;
@@ -25,6 +25,11 @@ pub const NOMIC_BERT: Graph = Graph {
     layer: |layer, x| post_norm_layer(layer, x, Some(Rope::new(layer, Pairing::Halves)), SWIGLU),
     classify: None,
     ..BERT
+};
+
+pub const JINA_BERT_V3: Graph = Graph {
+    layer: |layer, x| post_norm_layer(layer, x, Some(Rope::new(layer, Pairing::Halves)), GELU),
+    ..NOMIC_BERT
 };
 
 /// llama.cpp gives every token the first type.

@@ -5,12 +5,14 @@ mod afmoe;
 mod altup;
 mod apertus;
 mod arcee;
+mod baichuan;
 mod bailingmoe2;
 mod bert;
 mod bitnet;
 mod chameleon;
 mod cohere;
 mod deci;
+mod deepseek;
 mod deepseek2;
 mod deepseek4;
 mod ernie;
@@ -31,22 +33,28 @@ mod hunyuan;
 mod hy_v3;
 mod hyper_connections;
 mod jamba;
+mod jina_bert_v2;
 mod kimi_linear;
 mod laguna;
 mod lfm2;
+mod llada;
 mod llama;
 mod llama4;
+mod maincoder;
 mod mamba;
 mod mellum;
 mod mimo2;
+mod minicpm;
 mod minicpm3;
 mod minimax;
 mod modern_bert;
 mod mpt;
 mod nemotron;
 mod nemotron_h;
+mod neo_bert;
 mod olmo;
 mod phi;
+mod plm;
 mod pre_norm;
 mod qwen;
 mod qwen35;
@@ -63,21 +71,26 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("afmoe", &afmoe::AFMOE),
     ("apertus", &apertus::APERTUS),
     ("arcee", &arcee::ARCEE),
+    ("baichuan", &baichuan::BAICHUAN),
+    ("bailingmoe", &deepseek::DEEPSEEK),
     ("bailingmoe2", &bailingmoe2::BAILINGMOE2),
     ("bert", &bert::BERT),
     ("bitnet", &bitnet::BITNET),
     ("bloom", &mpt::BLOOM),
     ("chameleon", &chameleon::CHAMELEON),
     ("chatglm", &glm::CHATGLM),
+    ("codeshell", &gpt2::STARCODER2),
     ("cohere2", &cohere::COHERE2),
     ("cohere2moe", &cohere::COHERE2MOE),
     ("command-r", &cohere::COMMAND_R),
     ("dbrx", &mpt::DBRX),
     ("deci", &deci::DECI),
+    ("deepseek", &deepseek::DEEPSEEK),
     ("deepseek2", &deepseek2::DEEPSEEK2),
     ("deepseek32", &deepseek2::DEEPSEEK32),
     ("deepseek4", &deepseek4::DEEPSEEK4),
     ("dots1", &bailingmoe2::BAILINGMOE2),
+    ("dream", &qwen::QWEN2),
     ("ernie4_5", &llama::LLAMA),
     ("ernie4_5-moe", &ernie::ERNIE4_5_MOE),
     ("eurobert", &eurobert::EUROBERT),
@@ -105,18 +118,25 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("hunyuan-moe", &hunyuan::HUNYUAN),
     ("hunyuan_vl", &hunyuan::HUNYUAN_VL),
     ("hy_v3", &hy_v3::HY_V3),
+    ("internlm2", &llama::LLAMA),
     ("jais2", &nemotron::NEMOTRON),
     ("jamba", &jamba::JAMBA),
+    ("jina-bert-v2", &jina_bert_v2::JINA_BERT_V2),
+    ("jina-bert-v3", &bert::JINA_BERT_V3),
     ("kimi-linear", &kimi_linear::KIMI_LINEAR),
     ("laguna", &laguna::LAGUNA),
     ("lfm2", &lfm2::LFM2),
     ("lfm2moe", &lfm2::LFM2MOE),
+    ("llada", &llama::LLAMA),
+    ("llada-moe", &llada::LLADA_MOE),
     ("llama", &llama::LLAMA),
     ("llama4", &llama4::LLAMA4),
+    ("maincoder", &maincoder::MAINCODER),
     ("mamba", &mamba::MAMBA),
     ("mamba2", &mamba::MAMBA2),
     ("mellum", &mellum::MELLUM),
     ("mimo2", &mimo2::MIMO2),
+    ("minicpm", &minicpm::MINICPM),
     ("minicpm3", &minicpm3::MINICPM3),
     ("minimax-m2", &minimax::MINIMAX_M2),
     ("minimax-m3", &minimax::MINIMAX_M3),
@@ -127,14 +147,19 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("nemotron", &nemotron::NEMOTRON),
     ("nemotron_h", &nemotron_h::NEMOTRON_H),
     ("nemotron_h_moe", &nemotron_h::NEMOTRON_H),
+    ("neo-bert", &neo_bert::NEO_BERT),
     ("nomic-bert", &bert::NOMIC_BERT),
     ("olmo", &olmo::OLMO),
     ("olmo2", &olmo::OLMO2),
     ("olmoe", &olmo::OLMOE),
+    ("orion", &stablelm::STABLELM),
     ("paddleocr", &qwen::QWEN2VL),
+    ("pangu-embedded", &qwen::QWEN2),
     ("phi2", &phi::PHI2),
     ("phi3", &phi::PHI3),
     ("phimoe", &phi::PHIMOE),
+    ("plm", &plm::PLM),
+    ("qwen", &qwen::QWEN2),
     ("qwen2", &qwen::QWEN2),
     ("qwen2moe", &qwen::QWEN2MOE),
     ("qwen2vl", &qwen::QWEN2VL),
@@ -145,6 +170,8 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("qwen3next", &qwen35::QWEN3NEXT),
     ("qwen3vl", &qwen::QWEN3VL),
     ("qwen3vlmoe", &qwen::QWEN3VL),
+    ("refact", &baichuan::REFACT),
+    ("rnd1", &qwen::QWEN3),
     ("seed_oss", &seed_oss::SEED_OSS),
     ("smollm3", &llama::SMOLLM3),
     ("stablelm", &stablelm::STABLELM),
@@ -153,6 +180,7 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("step35", &step35::STEP35),
     ("t5", &t5::T5),
     ("t5encoder", &t5::T5_ENCODER),
+    ("xverse", &llama::LLAMA),
 ];
 
 /// Changes the residual stream, which has a row for each token.

@@ -48,7 +48,7 @@ const COUNTS: &[(&str, u32)] = &[
 const NUMBERS: &str = "attention.layer_norm_epsilon attention.layer_norm_rms_epsilon \
     attention.scale attention.temperature_scale rope.freq_base rope.freq_base_swa \
     rope.scaling.factor rope.scaling.attn_factor rope.scaling.yarn_log_multiplier \
-    expert_weights_scale logit_scale residual_scale final_logit_softcapping";
+    embedding_scale expert_weights_scale logit_scale residual_scale final_logit_softcapping";
 const HYBRIDS: &[&str] = &[
     "deci",
     "granitehybrid",
@@ -99,7 +99,10 @@ fn keys_of(architecture: &str) -> Metadata {
     for name in ["alpha_n", "alpha_p", "beta", "eps"] {
         metadata.set(format!("xielu.{name}"), -0.5f32);
     }
-    if architecture == "minicpm3" {
+    if architecture == "baichuan" {
+        metadata.set(key("block_count"), 32u32);
+    }
+    if matches!(architecture, "minicpm3" | "plm") {
         metadata.set(key("attention.key_length"), 6u32);
     }
     metadata.set(key("attention.head_count_kv"), key_heads);

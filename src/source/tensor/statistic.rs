@@ -8,6 +8,8 @@ use crate::error::Result;
 
 /// BitNet's least scale.
 const LEAST_SCALE: f32 = 1e-5;
+/// As in PyTorch's `normalize`, so that zeros stay zeros.
+const LEAST_LENGTH: f32 = 1e-12;
 
 /// The source is a sequence of slabs, each of `rows` by `columns` values, with a mean for each
 /// column of each slab.
@@ -23,18 +25,24 @@ pub struct ByMeans {
 #[derive(Clone, Copy, Debug)]
 enum Operation {
     Center,
+    Normalize,
     Ternary,
 }
 
 impl Tensor {
     /// Subtracts the mean along one axis.
     pub fn center(&self, axis: usize) -> Result<Self, ShapeError> {
+        self.along(axis, Operation::Center)
+    }
+
+    /// Gives each line along one axis a length of one.
+    pub fn normalize(&self, axis: usize) -> Result<Self, ShapeError> {
+        self.along(axis, Operation::Normalize)
+    }
+
+    fn along(&self, axis: usize, operation: Operation) -> Result<Self, ShapeError> {
         let rows = self.axis_len(axis)?;
-        Ok(self.by_means(
-            Operation::Center,
-            rows,
-            self.shape[axis + 1..].iter().product(),
-        ))
+        Ok(self.by_means(operation, rows, self.shape[axis + 1..].iter().product()))
     }
 
     /// Rounds each value to -1, 0 or 1 times the mean of all their magnitudes, as BitNet does.
@@ -63,6 +71,9 @@ impl ByMeans {
             for (value, &mean) in values.iter_mut().zip(means) {
                 *value = match self.operation {
                     Operation::Center => *value - mean,
+                    Operation::Normalize => {
+                        *value / (mean * self.rows as f32).sqrt().max(LEAST_LENGTH)
+                    }
                     Operation::Ternary => {
                         let scale = mean.max(LEAST_SCALE);
                         (*value * scale.recip()).round_ties_even().clamp(-1.0, 1.0) * scale
@@ -88,6 +99,7 @@ impl ByMeans {
             for (&value, column) in batch.iter().zip(columns) {
                 sums[column] += f64::from(match self.operation {
                     Operation::Center => value,
+                    Operation::Normalize => value * value,
                     Operation::Ternary => value.abs(),
                 });
             }
@@ -127,6 +139,14 @@ mod tests {
         let values = Tensor::from_values([1.0, 5.0, 9.0].repeat(rows as usize));
         let centred = values.reshape(vec![rows, 3]).unwrap().center(0).unwrap();
         assert!(from(&centred, 1).iter().all(|&value| value == 0.0));
+    }
+
+    #[test]
+    fn rows_or_columns_get_a_length_of_one_unless_they_are_zeros() {
+        let values = Tensor::from_values(vec![3.0, -4.0, 0.0, 0.0]);
+        let scaled = |axis| values.reshape(vec![2, 2]).unwrap().normalize(axis).unwrap();
+        assert_eq!(from(&scaled(1), 0), [0.6, -0.8, 0.0, 0.0]);
+        assert_eq!(from(&scaled(0), 1), [-1.0, 0.0, 0.0]);
     }
 
     #[test]

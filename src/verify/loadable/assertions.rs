@@ -8,21 +8,25 @@ use crate::vocab::continues_prompts;
 /// These rotate the whole of each head.
 #[rustfmt::skip]
 const FULLY_ROTARY: &[&str] = &[
-    "apertus", "arcee", "chameleon", "cohere2moe", "dbrx", "deci", "dots1", "ernie4_5",
-    "ernie4_5-moe", "exaone", "exaone-moe", "exaone4", "falcon", "granite", "granitemoe",
-    "hunyuan-dense", "hunyuan-moe", "hunyuan_vl", "hy_v3", "jais2", "llama", "llama4", "mellum", "mistral3",
-    "olmo", "olmo2", "olmoe", "paddleocr", "qwen2", "qwen2moe", "qwen2vl", "qwen3", "qwen3moe",
-    "qwen3vl", "qwen3vlmoe", "seed_oss", "smollm3", "starcoder2",
+    "apertus", "arcee", "baichuan", "chameleon", "codeshell", "cohere2moe", "dbrx", "deci",
+    "deepseek", "dots1", "dream", "ernie4_5", "ernie4_5-moe", "exaone", "exaone-moe", "exaone4",
+    "falcon", "granite", "granitemoe", "hunyuan-dense", "hunyuan-moe", "hunyuan_vl", "hy_v3",
+    "internlm2", "jais2", "llada", "llada-moe", "llama", "llama4", "maincoder", "mellum", "minicpm",
+    "mistral3", "olmo", "olmo2", "olmoe", "orion", "paddleocr", "pangu-embedded", "qwen2",
+    "qwen2moe", "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe", "rnd1", "seed_oss",
+    "smollm3", "starcoder2", "xverse",
 ];
 const NEVER_ROTARY: &[&str] = &[
     "bert",
     "bloom",
     "gpt2",
     "jamba",
+    "jina-bert-v2",
     "kimi-linear",
     "mpt",
     "nemotron_h",
     "nemotron_h_moe",
+    "refact",
     "starcoder",
     "t5",
     "t5encoder",
@@ -103,7 +107,7 @@ fn attention(model: &Hyperparameters, layer: &Layer, needs: &mut Needs) {
     if !model.has_latent_attention() {
         need!(
             needs,
-            key_length == value_length || model.is(&["mimo2", "minicpm3"]),
+            key_length == value_length || model.is(&["mimo2", "minicpm3", "plm"]),
             "attention.value_length{suffix} ({value_length}) to equal attention.key_length{suffix} ({key_length})"
         );
     } else if model.size("attention.key_length_mla") * model.size("attention.value_length_mla") > 0
@@ -262,6 +266,11 @@ fn particular(model: &Hyperparameters, needs: &mut Needs) {
     );
     let is_scaled = |key| matches!(model.get(key), Some(&Value::F32(scale)) if scale != 0.0);
     match model.architecture {
+        "baichuan" => need!(
+            needs,
+            matches!(blocks, 32 | 40),
+            "block_count ({blocks}) to be 32 or 40"
+        ),
         "bailingmoe2" => need!(
             needs,
             model.size("expert_gating_func") > 0,

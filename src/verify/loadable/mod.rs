@@ -36,6 +36,7 @@ pub fn required_keys(architecture: &str) -> impl Iterator<Item = String> {
         | "mistral4" => (&COMMON_KEYS, &["expert_shared_count"]),
         "laguna" => (&COMMON_KEYS, &["leading_dense_block_count"]),
         "gemma4" | "mimo2" | "step35" => (&COMMON_KEYS, &["attention.sliding_window_pattern"]),
+        "bailingmoe" | "deepseek" => (&COMMON_KEYS, &["expert_shared_count"]),
         _ => (&COMMON_KEYS, &[]),
     };
     (common.iter().chain(own)).map(move |key| format!("{architecture}.{key}"))

@@ -43,7 +43,9 @@ fn outside_layers(model: &Hyperparameters, name: &str) -> Option<Vec<Size>> {
             let count = model.metadata.integer(keys::tokenizer::TOKEN_TYPE_COUNT);
             vec![count.unwrap_or(0).into(), width]
         }
-        "cls.output.weight" if model.is(&["bert", "modern-bert", "qwen3", "qwen3vl"]) => {
+        "cls.output.weight"
+            if model.is(&["bert", "modern-bert", "neo-bert", "qwen3", "qwen3vl"]) =>
+        {
             let labels = match model.get("classifier.output_labels") {
                 Some(Value::Array(labels)) => labels.len().max(1),
                 _ => 1,
@@ -113,6 +115,8 @@ fn feed_forward(model: &Hyperparameters, layer: &Layer, part: &str) -> Option<Ve
         false => or(layer.expert_length, dense / layer.experts_used.max(1)),
     };
     Some(match part {
+        // The first Qwen counts the gate's rows too.
+        "down" if model.is(&["qwen"]) => vec![width, dense / 2],
         "down" => vec![width, dense],
         "down_exps" => {
             let latent = or(model.size("moe_latent_size"), width);
@@ -128,6 +132,7 @@ fn feed_forward(model: &Hyperparameters, layer: &Layer, part: &str) -> Option<Ve
                 }
                 "kimi-linear" => count.max(1) * expert,
                 "hy_v3" | "laguna" => or(stated, expert),
+                "bailingmoe" | "deepseek" => count * expert,
                 "bailingmoe2" => count * or(stated, expert),
                 "cohere2moe" => count.min(1) * or(stated, count * expert),
                 "exaone-moe" | "hunyuan-moe" => or(stated, expert),

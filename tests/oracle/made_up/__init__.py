@@ -24,6 +24,8 @@ class MadeUp:
     save_tokenizer: Callable[[Path], None] = save_tokenizer
     # Changes the saved folder, such as by adding a file.
     rewrite: Callable[[Path], None] | None = None
+    # Whether mlx-lm has a port of the publisher's code, whose logits then judge the file.
+    is_in_mlx: bool = False
 
     def build(self, folder: Path):
         torch.manual_seed(0)
