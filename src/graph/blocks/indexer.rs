@@ -16,7 +16,6 @@ use crate::vector::add_scaled;
 const CHOSEN: &str = "chosen tokens";
 /// Fills a row of a choice where there were too few keys.
 const NOTHING: f32 = -1.0;
-const TYPES: &str = "attention.indexer.types";
 
 #[derive(Clone, Copy)]
 pub(super) struct Indexer {
@@ -69,23 +68,6 @@ impl Layer<'_> {
         rope: &Rope,
     ) -> Result<Option<Matrix>> {
         let indexer = Indexer::new(self)?;
-        let has_weights = self.has("indexer.attn_k");
-        let stated = self.keys.in_layer(TYPES, self.index);
-        if !stated.map_or(has_weights, |flag| flag != 0) {
-            // Files may hold these even where nothing uses them.
-            for unused in [
-                "attn_q_b.weight",
-                "proj.weight",
-                "k_norm.weight",
-                "k_norm.bias",
-            ] {
-                self.has_tensor(&format!("indexer.{unused}"));
-            }
-            return match self.index {
-                0 => Err(self.keys.bad(TYPES)),
-                _ => Ok(self.batch.kept.get(CHOSEN).cloned()),
-            };
-        }
         let Indexer { heads, len, top_k } = indexer;
         let mut queries = self.project("indexer.attn_q_b", short_queries, heads * len)?;
         let [mut keys, weights] =
@@ -98,12 +80,18 @@ impl Layer<'_> {
             return Ok(None);
         }
         let chosen = self.best_keys(indexer, &queries, &weights, &keys, 1);
-        if self.keys.in_layer(TYPES, self.index + 1) != Some(1) {
-            self.batch.kept.insert(CHOSEN, chosen.clone());
-        } else {
-            self.batch.kept.remove(CHOSEN);
-        }
+        self.batch.kept.insert(CHOSEN, chosen.clone());
         Ok(Some(chosen))
+    }
+
+    /// The choice of the latest layer that made one.
+    pub(super) fn earlier_choice(&self) -> Option<Matrix> {
+        // Files may hold these even where nothing uses them.
+        for unused in ["attn_q_b", "attn_k", "proj", "k_norm"] {
+            self.has(&format!("indexer.{unused}"));
+        }
+        self.has_tensor("indexer.k_norm.bias");
+        self.batch.kept.get(CHOSEN).cloned()
     }
 
     /// Scores each key by a weighted sum of its positive products with the heads of a token. A key

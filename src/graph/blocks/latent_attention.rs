@@ -17,6 +17,8 @@ pub struct LatentAttention {
     pub temperature: Option<Temperature>,
     /// The rope of the indexer, if there is one to choose the tokens that each token sees.
     pub indexer: Option<Rope>,
+    /// Whether it takes the choice of an earlier layer instead.
+    pub shares_indexer: bool,
 }
 
 impl LatentAttention {
@@ -26,6 +28,7 @@ impl LatentAttention {
             gain: 1.0,
             temperature: None,
             indexer: None,
+            shares_indexer: false,
         }
     }
 }
@@ -79,6 +82,7 @@ impl Layer<'_> {
             self.rotate(rope, &mut rotary, sizes.rotary_len, 0)?;
         }
         let chosen = match &attention.indexer {
+            _ if attention.shares_indexer => self.earlier_choice(),
             Some(rope) => self.choose_tokens(inputs, &short_queries, rope)?,
             None => None,
         };

@@ -20,16 +20,32 @@ pub const MISTRAL4: Graph = Graph::new(|layer, x| {
     latent_layer(layer, x, &attention, Scoring::Softmax)
 });
 
-pub const DEEPSEEK32: Graph = Graph::new(|layer, x| sparse_layer(layer, x, Pairing::Halves));
-
-pub const GLM_DSA: Graph = Graph::new(|layer, x| sparse_layer(layer, x, Pairing::Neighbours));
-
-fn sparse_layer(layer: &mut Layer, x: &mut Matrix, indexer_pairing: Pairing) -> Result<()> {
-    let mut attention = with_yarn(layer, |strength| strength);
-    let mut indexer_rope = Rope::new(layer, indexer_pairing);
-    indexer_rope.magnitude = attention.rope.as_ref().map_or(1.0, |rope| rope.magnitude);
-    attention.indexer = Some(indexer_rope);
+pub const DEEPSEEK32: Graph = Graph::new(|layer, x| {
+    let attention = with_indexer(layer, Pairing::Halves);
     latent_layer(layer, x, &attention, Scoring::Sigmoid)
+});
+
+pub const GLM_DSA: Graph = Graph::new(|layer, x| {
+    const TYPES: &str = "attention.indexer.types";
+    let (keys, index) = (layer.keys, layer.index);
+    let mut attention = with_indexer(layer, Pairing::Neighbours);
+    attention.shares_indexer = match keys.in_layer(TYPES, index) {
+        Some(0) if index == 0 => return Err(keys.bad(TYPES)),
+        Some(has_own) => has_own == 0,
+        // The first files of GLM-5.2 have no such key, so llama.cpp knows them by their context.
+        None => keys.count("context_length") >= Some(1 << 20) && index > 2 && index % 4 != 2,
+    };
+    latent_layer(layer, x, &attention, Scoring::Sigmoid)
+});
+
+fn with_indexer(layer: &Layer, pairing: Pairing) -> LatentAttention {
+    let (mut attention, mut rope) = (
+        with_yarn(layer, |strength| strength),
+        Rope::new(layer, pairing),
+    );
+    rope.magnitude = attention.rope.as_ref().map_or(1.0, |main| main.magnitude);
+    attention.indexer = Some(rope);
+    attention
 }
 
 fn latent_layer(

@@ -25,6 +25,16 @@ const COUNTS: &[(&str, u32)] = &[
     ("attention.shared_kv_layers", 2),
     ("attention.relative_buckets_count", 8),
     ("attention.temperature_length", 2),
+    ("attention.indexer.head_count", 1),
+    ("attention.indexer.key_length", 4),
+    ("attention.indexer.top_k", 2),
+    ("attention.indexer.block_size", 2),
+    ("attention.indexer.local_blocks", 1),
+    ("attention.output_group_count", 2),
+    ("attention.output_lora_rank", 3),
+    ("hyper_connection.count", 4),
+    ("hyper_connection.sinkhorn_iterations", 3),
+    ("hash_layer_count", 2),
     ("embedding_length_per_layer_input", 6),
     ("rope.dimension_count", 4),
     ("rope.scaling.original_context_length", 4),
@@ -48,11 +58,13 @@ const COUNTS: &[(&str, u32)] = &[
 const NUMBERS: &str = "attention.layer_norm_epsilon attention.layer_norm_rms_epsilon \
     attention.scale attention.temperature_scale rope.freq_base rope.freq_base_swa \
     rope.scaling.factor rope.scaling.attn_factor rope.scaling.yarn_log_multiplier \
-    embedding_scale expert_weights_scale logit_scale residual_scale final_logit_softcapping";
+    embedding_scale expert_weights_scale logit_scale residual_scale final_logit_softcapping \
+    attention.compress_rope_freq_base swiglu_clamp_exp swiglu_clamp_shexp";
 const HYBRIDS: &[&str] = &[
     "deci",
     "granitehybrid",
     "jamba",
+    "kimi-linear",
     "lfm2",
     "lfm2moe",
     "nemotron_h",
@@ -105,6 +117,10 @@ fn keys_of(architecture: &str) -> Metadata {
     if matches!(architecture, "minicpm3" | "plm") {
         metadata.set(key("attention.key_length"), 6u32);
     }
+    if architecture == "mimo2" {
+        metadata.set(key("attention.value_length"), 3u32);
+    }
+    metadata.set(key("attention.compress_ratios"), vec![0i32, 4, 128, 4]);
     metadata.set(key("attention.head_count_kv"), key_heads);
     metadata.set(key("feed_forward_length"), vec![0u32, 0, 6, 6]);
     metadata.set(key("rope.dimension_sections"), vec![1i32, 1, 0, 0]);
@@ -126,8 +142,13 @@ impl Toy {
     pub fn with_pass<T>(&self, threads: usize, work: impl FnOnce(Pass) -> Result<T>) -> Result<T> {
         let mut random = fastrand::Rng::with_seed(0);
         let tensors = self.shapes.iter().map(|(name, shape)| {
-            // A state must decay.
-            let shift = if name.ends_with("ssm_a") { 2.0 } else { 1.0 };
+            let shift = match name {
+                // A state must decay.
+                _ if name.ends_with("ssm_a") => 2.0,
+                // These are the numbers of experts.
+                _ if name.contains("tid2eid") => 0.0,
+                _ => 1.0,
+            };
             let values = (0..shape.iter().product()).map(|_: u64| 2.0 * random.f32() - shift);
             let tensor = Tensor::from_values(values.collect()).reshape(shape.clone());
             (name.to_owned(), tensor.unwrap())
