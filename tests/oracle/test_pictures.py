@@ -3,6 +3,7 @@
 import base64
 import os
 
+import numpy as np
 import pytest
 from judges import OLLAMA, ask_ollama, convert, run, tool
 from PIL import Image, ImageDraw
@@ -13,7 +14,7 @@ PROJECTOR = "mmproj-SmolVLM-256M-Instruct-BF16.gguf"
 MODELFILE = "SmolVLM-256M-Instruct-Q4_K_M.Modelfile"
 QUESTION = "What shape is in the picture, and what color is it?"
 # The model enlarges a picture to four tiles across, so a wide one takes the fewest.
-SIZE, BOX = (1024, 256), (412, 28, 612, 228)
+WIDE, SQUARE = (1024, 256), (512, 512)
 
 
 @pytest.fixture(scope="module")
@@ -25,28 +26,32 @@ def folder(tmp_path_factory):
     return folder
 
 
-def draw(path, colour, shape):
-    picture = Image.new("RGB", SIZE, "white")
+def draw(path, size, colour, shape):
+    picture = Image.new("RGB", size, "white")
+    box = [middle + side * size[1] // 3 for side in (-1, 1) for middle in np.array(size) // 2]
     pen = ImageDraw.Draw(picture)
-    {"circle": pen.ellipse, "square": pen.rectangle}[shape](BOX, fill=colour)
+    {"circle": pen.ellipse, "square": pen.rectangle}[shape](box, fill=colour)
     picture.save(path)
     return path
 
 
-@pytest.mark.parametrize(("colour", "shape"), [("red", "circle"), ("blue", "square")])
-def test_llama_cpp_names_the_colour_and_the_shape(folder, colour, shape, tmp_path):
-    files = ["-m", folder / TEXT, "--mmproj", folder / PROJECTOR]
-    question = ["--image", draw(tmp_path / "p.png", colour, shape), "-p", QUESTION]
+def test_llama_cpp_names_the_colour_and_the_shape(folder, tmp_path):
+    """conda-forge's build uses no AVX and takes long for each tile, so it gets only one."""
+    one_tile = tmp_path / PROJECTOR
+    convert("edit", folder / PROJECTOR, one_tile, "--set", "clip.vision.preproc_image_size=512")
+    files = ["-m", folder / TEXT, "--mmproj", one_tile, "-t", 1]
+    question = ["--image", draw(tmp_path / "p.png", SQUARE, "red", "circle"), "-p", QUESTION]
     reply = tool("llama-mtmd-cli", *files, *question, "--temp", 0, "-n", 30, "--no-warmup").stdout
     print(reply)
-    assert colour in reply.lower() and shape in reply.lower()
+    assert all(word in reply.lower() for word in ["red", "circle"])
 
 
 def test_ollama_names_the_colour_and_the_shape(folder, ollama, tmp_path):
     run([OLLAMA, "create", "sees", "-f", folder / MODELFILE], env=ollama)
-    picture = base64.b64encode(draw(tmp_path / "p.png", "green", "circle").read_bytes()).decode()
+    drawing = draw(tmp_path / "p.png", WIDE, "green", "circle")
+    picture = base64.b64encode(drawing.read_bytes()).decode()
     messages = [{"role": "user", "content": QUESTION, "images": [picture]}]
-    options = {"temperature": 0, "num_predict": 30}
+    options = {"temperature": 0, "num_predict": 30, "num_thread": 1}
     reply = ask_ollama(ollama, "chat", model="sees", messages=messages, options=options)
     print(reply["message"]["content"])
     assert all(word in reply["message"]["content"].lower() for word in ["green", "circle"])
