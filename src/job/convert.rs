@@ -149,7 +149,10 @@ impl<'a> Job<'a> {
     fn plan(&self, source: &SourceModel, reporter: &dyn Reporter) -> Result<Produced> {
         let mut model = source.main(reporter)?;
         self.authorship.apply(&mut model.metadata);
-        let (asked, weight_count) = (&self.output_options.presets, model.weight_count());
+        // Without the MTP layers, so that the usual name is the same with them.
+        let own = (model.tensors.iter()).filter(|it| !model.is_added_mtp(&it.name));
+        let weight_count = own.map(|tensor| tensor.data.len()).sum();
+        let asked = &self.output_options.presets;
         let is_projector = model.metadata.is_projector();
         let presets = match is_projector {
             true => projector::presets_for(&model, asked),

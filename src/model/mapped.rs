@@ -87,6 +87,10 @@ impl Model {
         }
     }
 
+    pub fn is_added_mtp(&self, tensor: &str) -> bool {
+        self.has_added_mtp && self.metadata.is_in_mtp_layer(tensor)
+    }
+
     pub fn weight_count(&self) -> u64 {
         self.tensors.iter().map(|tensor| tensor.data.len()).sum()
     }

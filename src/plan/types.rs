@@ -41,9 +41,8 @@ pub fn choose(
     preset: &Preset,
     options: &TypeOptions,
 ) -> Vec<Choice> {
-    let is_counted = |name: &&str| !(model.has_added_mtp && model.metadata.is_in_mtp_layer(name));
     let names = model.tensors.iter().map(|tensor| tensor.name.as_str());
-    let roles = names.filter(is_counted).map(Role::of);
+    let roles = names.filter(|name| !model.is_added_mtp(name)).map(Role::of);
     let mut chooser = Chooser {
         traits,
         preset,

@@ -92,6 +92,10 @@ fn same(found: &Value, wanted: &Value) -> bool {
             found.len() == wanted.len()
                 && (found.iter().zip(wanted.iter())).all(|(a, b)| same(&a, &b))
         }
+        // In a list, the runtime takes either for the other.
+        (Value::Bool(flag), number) | (number, Value::Bool(flag)) if number.as_u64().is_some() => {
+            number.as_u64() == Some(u64::from(*flag))
+        }
         (Value::F32(a), Value::F32(b)) => (a - b).abs() <= 1e-5 * b.abs(),
         _ => found == wanted || found.as_u64().is_some_and(|n| Some(n) == wanted.as_u64()),
     }

@@ -2,6 +2,8 @@
 
 use serde_json::json;
 
+use crate::adapters::{RANK, TinyAdapter};
+use crate::support::hub_workspace::{HubWorkspace, ID};
 use crate::support::{TinyModel, Weights, Workspace};
 
 const COUNT: &str = "glm4moe.nextn_predict_layers";
@@ -154,6 +156,54 @@ fn types_that_need_importance_are_not_given_to_them() {
         assert!(!run.succeeds().stderr.contains("warning: the calibration"));
         assert_eq!(workspace.tensors("q.gguf")[PROJECTION].ty, wanted, "{line}");
     }
+}
+
+#[test]
+fn a_dry_run_and_a_stream_give_the_file_of_a_download() {
+    let setup = HubWorkspace::new();
+    setup.hub.publish(ID, "main", glm(64, true).files());
+    let mut names = Vec::new();
+    for flag in ["with-mtp", "mtp", "no-mtp"] {
+        let run = setup.run(&format!("--model {ID} --{flag} --dry-run --json"));
+        let planned = run.succeeds().json()["outputs"][0]["files"][0].clone();
+        (setup.run(&format!("--model {ID} --{flag} --remote -o {flag}.gguf"))).succeeds();
+        let streamed = setup.workspace.read(&format!("{flag}.gguf"));
+        assert_eq!(planned["bytes"], streamed.len());
+        names.push(planned["path"].clone());
+    }
+    assert_eq!(names[0], names[2]);
+    for name in ["with-mtp", "mtp"] {
+        (setup.run(&format!("--model {ID} --{name} -o whole.gguf"))).succeeds();
+        let streamed = setup.workspace.read(&format!("{name}.gguf"));
+        assert!(setup.workspace.read("whole.gguf") == streamed);
+    }
+}
+
+#[test]
+fn adapters_reach_them_and_the_forward_pass_does_not() {
+    let workspace = workspace(64);
+    let module = "model.layers.8.self_attn.q_proj";
+    TinyAdapter::new()
+        .with(&format!("{module}.lora_A.weight"), &[RANK, 64])
+        .with(&format!("{module}.lora_B.weight"), &[64, RANK])
+        .save(&workspace, "tune");
+    (workspace.run("--model model base.gguf --outtype f32")).succeeds();
+    let base = workspace.tensors("base.gguf");
+    for (source, merged) in [("model", "a.gguf"), ("base.gguf", "b.gguf")] {
+        let line = format!("--model {source} --lora tune {merged} --outtype f32");
+        workspace.run(&line).succeeds();
+        let mut changed = workspace.tensors(merged);
+        changed.retain(|name, tensor| *tensor != base[name]);
+        let wanted = ["blk.1.attn_q.weight", "blk.8.attn_q.weight"];
+        assert_eq!(Vec::from_iter(changed.keys()), wanted, "{source}");
+    }
+    (workspace.run("--model model plain.gguf --outtype f32 --no-mtp")).succeeds();
+    let [with, without] = ["base", "plain"].map(|name| {
+        let line = format!("run {name}.gguf the -n 2 --logits {name}.safetensors");
+        workspace.run(&line).succeeds();
+        workspace.read(&format!("{name}.safetensors"))
+    });
+    assert!(with == without);
 }
 
 #[test]

@@ -82,7 +82,7 @@ FAMILIES = {
         drafts=False,
         older={"tools": True},
     ),
-    "glm4moe_lite": Family(older={"tools": False}),
+    "glm4moe_lite": Family(older={"tools": False, "ollama": False}),
     # These two, on a text so short that the indexer chooses every token: llama.cpp drafts without it.
     "glm_dsa": Family(by_default=True, older={"tools": True}, tokens=4),
     "deepseek32": Family(by_default=True, tokens=4),

@@ -20,6 +20,14 @@ use hyperparameters::Hyperparameters;
 /// Every architecture has these, and reads them alike.
 const COMMON_KEYS: [&str; 3] = ["block_count", "context_length", "embedding_length"];
 
+/// These have no entries for MTP layers, unlike other lists by layer.
+const LISTS_WITHOUT_MTP: [&str; 4] = [
+    "cohere2moe.attention.sliding_window_pattern",
+    "exaone-moe.attention.sliding_window_pattern",
+    "exaone4.attention.sliding_window_pattern",
+    "glm-dsa.attention.indexer.types",
+];
+
 /// The keys that llama.cpp cannot do without, beyond those that an architecture file shows.
 pub fn required_keys(architecture: &str) -> impl Iterator<Item = String> {
     let (common, own): (&[&str], &[&str]) = match architecture {
@@ -78,12 +86,9 @@ fn unreadable_keys(metadata: &Metadata, is_modelled: bool) -> Vec<String> {
     let fault = |(key, value)| {
         let short = metadata.without_prefix(key)?;
         let applies = is_modelled || COMMON_KEYS.contains(&short) || short == "expert_count";
-        // These lists leave the MTP layers out.
-        let layers = match key {
-            "cohere2moe.attention.sliding_window_pattern" | "glm-dsa.attention.indexer.types" => {
-                Some(metadata.mtp_layers().start)
-            }
-            _ => layers,
+        let layers = match LISTS_WITHOUT_MTP.contains(&key) {
+            true => Some(metadata.mtp_layers().start),
+            false => layers,
         };
         let cause = known(short).filter(|_| applies)?.fault(value, layers)?;
         Some(format!("{key} is {value}, but llama.cpp needs {cause}"))

@@ -27,7 +27,9 @@ pub fn limits_passed(model: &Hyperparameters) -> Vec<String> {
     if model.size("n_deepstack_layers") >= model.layers.len().max(1) as Size {
         limits.push("needs n_deepstack_layers to be less than block_count".into());
     }
-    if model.is(&["deepseek2", "qwen3next"]) && !model.metadata.mtp_layers().is_empty() {
+    if model.is(&["deepseek2", "exaone4", "qwen3next", "step35"])
+        && !model.metadata.mtp_layers().is_empty()
+    {
         limits.push(format!("loads no MTP layers for {}", model.architecture));
     }
     if has_one_kind_of_layer(model) {
