@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use crate::adapters::{RANK, TinyAdapter};
-use crate::support::hub_workspace::{HubWorkspace, ID};
 use crate::support::{TinyModel, Weights, Workspace};
 
 const COUNT: &str = "glm4moe.nextn_predict_layers";
@@ -12,14 +11,18 @@ const SHORT: &str = "--calibrate text.txt --chunks 1";
 
 /// Eight layers, so that presets treat them differently, and a ninth if it is to be an MTP layer.
 fn glm(width: usize, has_mtp_layer: bool) -> TinyModel {
-    let layers = 8 + usize::from(has_mtp_layer);
+    glm_of_depth(width, 8, has_mtp_layer)
+}
+
+fn glm_of_depth(width: usize, depth: usize, has_mtp_layer: bool) -> TinyModel {
+    let layers = depth + usize::from(has_mtp_layer);
     let mut model = TinyModel::llama_sized(width, layers);
     let settings = json!({
         "architectures": ["Glm4MoeForCausalLM"],
         "model_type": "glm4_moe",
-        "num_hidden_layers": 8,
+        "num_hidden_layers": depth,
         "num_nextn_predict_layers": 1,
-        "first_k_dense_replace": 7,
+        "first_k_dense_replace": depth - 1,
         "n_routed_experts": 2,
         "num_experts_per_tok": 1,
         "moe_intermediate_size": 32,
@@ -27,7 +30,7 @@ fn glm(width: usize, has_mtp_layer: bool) -> TinyModel {
     for (name, value) in settings.as_object().unwrap() {
         model.config[name] = value.clone();
     }
-    for layer in 7..layers {
+    for layer in depth - 1..layers {
         let mlp = format!("model.layers.{layer}.mlp");
         model.tensors.retain(|name, _| !name.starts_with(&mlp));
         model.add(&format!("{mlp}.gate.weight"), &[2, width]);
@@ -37,9 +40,10 @@ fn glm(width: usize, has_mtp_layer: bool) -> TinyModel {
         }
     }
     if has_mtp_layer {
-        model.add("model.layers.8.eh_proj.weight", &[width, 2 * width]);
-        model.add("model.layers.8.enorm.weight", &[width]);
-        model.add("model.layers.8.hnorm.weight", &[width]);
+        let name = |part| format!("model.layers.{depth}.{part}.weight");
+        model.add(&name("eh_proj"), &[width, 2 * width]);
+        model.add(&name("enorm"), &[width]);
+        model.add(&name("hnorm"), &[width]);
     }
     model
 }
@@ -143,23 +147,28 @@ fn verify_judges_them() {
 
 #[test]
 fn types_that_need_importance_are_not_given_to_them() {
-    let workspace = workspace(256);
+    let workspace = Workspace::with(&glm_of_depth(256, 1, true));
+    workspace.write("text.txt", "The keeper climbed the tower. ".repeat(40));
     workspace.run("--model model m.gguf").succeeds();
     (workspace.run("imatrix m.gguf --text text.txt --chunks 1 -o imatrix.gguf")).succeeds();
     for (line, wanted) in [
         ("IQ2_XXS --imatrix imatrix.gguf".into(), "Q4_K"),
         (format!("IQ3_S {SHORT}"), "Q4_K"),
-        // It has exactly five bits.
-        (format!("--target-bpw 5 {SHORT}"), "Q4_1"),
+        // The smallest type with at least the mean number of bits.
+        (format!("--target-bpw 4.4 {SHORT}"), "Q4_K"),
     ] {
         let run = workspace.run(&format!("quantize {line} m.gguf -o q.gguf --force"));
         assert!(!run.succeeds().stderr.contains("warning: the calibration"));
-        assert_eq!(workspace.tensors("q.gguf")[PROJECTION].ty, wanted, "{line}");
+        let tensors = workspace.tensors("q.gguf");
+        assert_eq!(tensors["blk.1.nextn.eh_proj.weight"].ty, wanted, "{line}");
     }
 }
 
+#[cfg(feature = "hub")]
 #[test]
 fn a_dry_run_and_a_stream_give_the_file_of_a_download() {
+    use crate::support::hub_workspace::{HubWorkspace, ID};
+
     let setup = HubWorkspace::new();
     setup.hub.publish(ID, "main", glm(64, true).files());
     let mut names = Vec::new();

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,8 @@ When the fog came in, the horn sounded twice a minute until the morning wind cle
 
 def tiny_model(model_type, **settings):
     torch.manual_seed(0)
-    config = AutoConfig.for_model(model_type, **{**TINY, **settings})
+    # transformers writes a family's defaults into the rope settings, which cases share.
+    config = AutoConfig.for_model(model_type, **deepcopy(TINY | settings))
     return randomized(AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
 
 
