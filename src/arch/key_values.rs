@@ -52,6 +52,7 @@ fn to_text(value: &Dynamic) -> Result<String, Failure> {
 pub fn to_dynamic(value: &Value) -> Option<Dynamic> {
     match value {
         Value::F32(number) => Some((*number).into()),
+        Value::I32(number) => Some((*number).into()),
         Value::Bool(flag) => Some((*flag).into()),
         Value::String(_) => value.as_str().map(Dynamic::from),
         _ => value.as_u64().map(Dynamic::from),

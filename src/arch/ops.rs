@@ -32,6 +32,10 @@ const OPS: &[(&str, Op)] = &[
         let part = tensor.slice(0, index, index.saturating_add(1))?;
         part.reshape(tensor.shape()[1..].to_vec())
     }),
+    ("interpolate", |x, arguments| {
+        let [axis, len] = exactly(arguments)?;
+        as_tensor(x)?.interpolate(axis as usize, len)
+    }),
     ("permute", |x, order| {
         let order: Vec<usize> = numbers(order)?.iter().map(|&axis| axis as usize).collect();
         as_tensor(x)?.permute(&order)

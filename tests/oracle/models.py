@@ -42,6 +42,8 @@ def randomized(model):
     model = model.float().eval()
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
+            if not tensor.is_floating_point():
+                continue
             if "norm" in name and name.endswith("weight"):
                 tensor.uniform_(0.5, 1.5)
             elif tensor.ndim <= 1:

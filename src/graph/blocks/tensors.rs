@@ -25,6 +25,14 @@ impl Scope<'_> {
         }
     }
 
+    /// For a matrix that text does not go through, but that must have the shape of `twin`'s.
+    pub fn require_twin(&self, stem: &str, twin: &str) -> Result<()> {
+        let twin = format!("{twin}.weight");
+        let shape = self.shape(&twin).ok_or_else(|| self.bad_tensor(&twin))?;
+        let shape = Vec::from_iter(shape.iter().map(|&len| len as usize));
+        self.require_shape(&format!("{stem}.weight"), &shape)
+    }
+
     /// All the values of a small tensor.
     pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         self.require_shape(name, shape)?;

@@ -10,10 +10,12 @@ mod bailingmoe2;
 mod bert;
 mod bitnet;
 mod chameleon;
+mod cogvlm;
 mod cohere;
 mod deci;
 mod deepseek;
 mod deepseek2;
+mod deepseek2_ocr;
 mod deepseek4;
 mod ernie;
 mod eurobert;
@@ -80,6 +82,7 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("chameleon", &chameleon::CHAMELEON),
     ("chatglm", &glm::CHATGLM),
     ("codeshell", &gpt2::STARCODER2),
+    ("cogvlm", &cogvlm::COGVLM),
     ("cohere2", &cohere::COHERE2),
     ("cohere2moe", &cohere::COHERE2MOE),
     ("command-r", &cohere::COMMAND_R),
@@ -87,6 +90,7 @@ pub const GRAPHS: &[(&str, &Graph)] = &[
     ("deci", &deci::DECI),
     ("deepseek", &deepseek::DEEPSEEK),
     ("deepseek2", &deepseek2::DEEPSEEK2),
+    ("deepseek2-ocr", &deepseek2_ocr::DEEPSEEK2_OCR),
     ("deepseek32", &deepseek2::DEEPSEEK32),
     ("deepseek4", &deepseek4::DEEPSEEK4),
     ("dots1", &bailingmoe2::BAILINGMOE2),

@@ -11,7 +11,13 @@ use crate::text::JsonObject;
 
 const FILE: &str = "config.json";
 /// The names under which multimodal models keep their text model's settings.
-const TEXT_CONFIGS: &[&str] = &["text_config", "lfm", "lm_config"];
+const TEXT_CONFIGS: &[&str] = &[
+    "text_config",
+    "language_config",
+    "lfm",
+    "llm_config",
+    "lm_config",
+];
 /// Models that also speak keep all that reads text, images and sound here.
 const THINKER_CONFIG: &str = "thinker_config";
 const OF_THE_HEAD: &[&str] = &["architectures", "id2label", "label2id", "num_labels"];

@@ -41,6 +41,8 @@ const CLASSIFIER_ENDING: &str = "ForSequenceClassification";
 
 /// Multimodal models that run an ordinary text model on text, with that model's default type.
 const CONTAINERS: &[(&str, &str)] = &[
+    ("NemotronH_Nano_Omni_Reasoning_V3", "nemotron_h"),
+    ("NemotronH_Nano_VL_V2", "nemotron_h"),
     ("audioflamingo3", "qwen2"),
     ("aya_vision", "cohere2"),
     ("cohere2_vision", "cohere2"),
@@ -53,6 +55,8 @@ const CONTAINERS: &[(&str, &str)] = &[
     ("idefics2", "mistral"),
     ("idefics3", "llama"),
     ("internvl", "qwen2"),
+    ("internvl_chat", "qwen2"),
+    ("janus", "llama"),
     ("kimi_k25", "deepseek_v3"),
     ("kimi_vl", "deepseek_v3"),
     ("lighton_ocr", "qwen3"),
@@ -61,6 +65,8 @@ const CONTAINERS: &[(&str, &str)] = &[
     ("llava_next_video", "llama"),
     ("llava_onevision", "qwen2"),
     ("meralion2", "gemma2"),
+    ("minicpmv4_6", "qwen3_5_text"),
+    ("nemotron_h_omni", "nemotron_h"),
     ("qwen2_audio", "qwen2"),
     ("smolvlm", "llama"),
     ("step_robotics", "qwen3"),

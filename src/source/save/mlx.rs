@@ -23,6 +23,7 @@ const RENAMED: &[(&str, &str)] = &[
 const VISION: &str = "vision_tower.";
 /// The starts of the architectures whose vision model transformers calls `visual`.
 const QWEN_VISION: &[&str] = &["qwen2vl", "qwen3vl", "qwen35"];
+const SIGLIP_LAYERS: &str = "vision_tower.encoder.layers.";
 const CONVOLUTIONS: &[&str] = &[".conv1d.weight", ".conv.conv.weight"];
 /// transformers stores these architectures' norms as their distance from 1, and MLX adds the 1.
 const SHIFTED_ARCHITECTURES: &[&str] = &["qwen3next", "qwen35", "qwen35moe"];
@@ -104,10 +105,9 @@ fn drop_prediction_layers(checkpoint: &mut Checkpoint, rules: &Rules, reporter: 
 
 fn restore_names(checkpoint: &mut Checkpoint, rules: &Rules) -> bool {
     let (reads, mut changed) = (rules.reads(), false);
-    // A plain Qwen inside another model, such as LLaVA, has a tower that really has MLX's name.
-    let is_qwen = QWEN_VISION
-        .iter()
-        .any(|name| rules.architecture.starts_with(name));
+    // A Qwen inside another model, such as MiniCPM-V, has a tower that really has MLX's name.
+    let is_qwen = (QWEN_VISION.iter()).any(|name| rules.architecture.starts_with(name))
+        && !(checkpoint.names()).any(|name| rules.bare(name).starts_with(SIGLIP_LAYERS));
     for name in checkpoint.names_where(|name| !reads(name)) {
         let bare = rules.bare(&name);
         let renamed = RENAMED.iter().map(|(mlx, own)| bare.replacen(mlx, own, 1));

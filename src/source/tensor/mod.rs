@@ -4,6 +4,7 @@
 
 mod arithmetic;
 mod bands;
+mod interpolation;
 mod join;
 mod reader;
 mod rows;

@@ -19,6 +19,8 @@ const FULLY_ROTARY: &[&str] = &[
 const NEVER_ROTARY: &[&str] = &[
     "bert",
     "bloom",
+    // It turns whole heads, without reading the key.
+    "deepseek2-ocr",
     "gpt2",
     "jamba",
     "jina-bert-v2",

@@ -35,7 +35,7 @@ pub fn required_keys(architecture: &str) -> impl Iterator<Item = String> {
         "clip" => (&[], &[]),
         "cohere2" | "granite" | "granitemoe" => (&COMMON_KEYS, &["logit_scale"]),
         "cohere2moe" => (&COMMON_KEYS, &["logit_scale", "leading_dense_block_count"]),
-        "afmoe" | "bailingmoe2" | "deepseek2" | "glm4moe" => {
+        "afmoe" | "bailingmoe2" | "deepseek2" | "deepseek2-ocr" | "glm4moe" => {
             (&COMMON_KEYS, &["expert_shared_count"])
         }
         "dbrx" => (&COMMON_KEYS, &["attention.clamp_kqv"]),

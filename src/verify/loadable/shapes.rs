@@ -126,7 +126,7 @@ fn feed_forward(model: &Hyperparameters, layer: &Layer, part: &str) -> Option<Ve
             let [count, stated] = ["expert_shared_count", "expert_shared_feed_forward_length"]
                 .map(|key| model.size(key));
             let shared = match model.architecture {
-                "afmoe" | "deepseek2" | "glm4moe" => count * expert,
+                "afmoe" | "deepseek2" | "deepseek2-ocr" | "glm4moe" => count * expert,
                 "deepseek32" | "deepseek4" | "dots1" | "glm-dsa" | "minimax-m3" | "mistral4" => {
                     count * expert
                 }
