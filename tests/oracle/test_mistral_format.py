@@ -127,6 +127,16 @@ CASES = {
         SCALED,
     ),
     "mistral4": (mistral4, TEMPERED | LATENT | {"moe": OWN_MOE, "n_kv_heads": 4}),
+    "pixtral": (
+        lambda: with_vision(
+            "llava", TEXT | {"model_type": "mistral"}, vision_feature_select_strategy="full"
+        ),
+        {"vision_encoder": TOWER},
+    ),
+    "ministral3-vision": (
+        lambda: with_vision("mistral3", MINISTRAL | {"model_type": "ministral3"}),
+        TEMPERED | {"vision_encoder": TOWER | MERGING},
+    ),
     "voxtral": (voxtral, {"multimodal": {"whisper_model_args": {"encoder_args": WHISPER}}}),
 }
 
