@@ -36,6 +36,7 @@ mod schema;
 mod scope;
 mod size;
 mod source_roles;
+mod spectrogram;
 mod target;
 mod tensor_rule;
 mod value;

@@ -5,6 +5,7 @@ use minijinja::{Environment, Error, ErrorKind, Value};
 
 use super::rope_factors::rope_factors;
 use super::size;
+use super::spectrogram::{hann_window, mel_filters};
 use super::value::{Failure, list, number, whole_number};
 use crate::source::{Map, Pairwise, ShapeError, Tensor};
 
@@ -123,6 +124,12 @@ pub fn register(engine: &mut Environment) {
     engine.add_function("rope_factors", move |settings: Value, size: u64| {
         size::refuse_large([&settings])?;
         rope_factors(&settings, size).map_err(failed)
+    });
+    engine.add_function("hann_window", move |len: u64| {
+        hann_window(len).map_err(failed)
+    });
+    engine.add_function("mel_filters", move |bands: u64, fft_len: u64, rate: u64| {
+        mel_filters(bands, fft_len, rate).map_err(failed)
     });
     engine.add_function("full_attention_period", move |layer_types: Value| {
         size::refuse_large([&layer_types])?;

@@ -201,7 +201,7 @@ def as_published_deepseek_ocr(folder):
         tensors["model.vision_model.embeddings.patch_embedding.weight"] = torch.ones(32, 3, 14, 14)
 
 
-def nemotron_omni():
+def nemotron_omni(**settings):
     text = {"num_hidden_layers": 3, "hybrid_override_pattern": "M*-", "head_dim": 32}
     text |= {"mamba_num_heads": 6, "mamba_head_dim": 16, "ssm_state_size": 32, "n_groups": 2}
     vision = {key: value for key, value in TOWER.items() if key != "intermediate_size"}
@@ -212,6 +212,7 @@ def nemotron_omni():
         force_image_size=32,
         vision_hidden_size=32,
         projector_hidden_size=96,
+        **settings,
     )
 
 
