@@ -56,7 +56,11 @@ impl Converter {
     pub(super) fn count_rows(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         for (name, source) in &self.file.rows {
             let names = SourceNames::new(checkpoint, self.file.base_prefix.as_deref())?;
-            let tensor = names.peek(source).ok_or_else(|| {
+            let found = names.peek(source);
+            if found.is_none() && self.scope.get(name).is_some() {
+                continue;
+            }
+            let tensor = found.ok_or_else(|| {
                 let remedy =
                     "Check that every shard is there, and that config.json belongs to them.";
                 Error::invalid(names.label(), format!("tensor {source} is missing"), remedy)

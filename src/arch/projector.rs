@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::gguf::Metadata;
 use crate::report::Reporter;
 use crate::source::save::class::Class;
+use crate::source::save::mistral;
 use crate::source::{Checkpoint, Config, Processor, Repository};
 
 /// A file with one tower has the first, and a file with two has the others.
@@ -67,11 +68,17 @@ impl ProjectorFile {
         let processor = Processor::read(repository, reporter)?;
         let mean = self.0.keys.get(IMAGE_MEAN);
         if processor.image.is_none() && mean.is_some_and(|rule| rule.when.is_none()) {
+            let remedy = match repository.has(mistral::PARAMS) && !mistral::is_in(repository) {
+                true => "Pass --mistral-format, which reads them from params.json.",
+                false => {
+                    "Copy those files from the model that it was trained from, or save the \
+                     processor along with the model."
+                }
+            };
             return Err(Error::invalid(
                 repository.label(),
                 "it has no image settings in preprocessor_config.json or processor_config.json",
-                "Copy those files from the model that it was trained from, or save the processor \
-                 along with the model.",
+                remedy,
             ));
         }
         let mut scope = Scope::of(config);

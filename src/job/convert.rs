@@ -7,7 +7,7 @@ use super::checks::{accept, check_structure};
 use super::produce::{OutputOptions, Produced};
 use super::projector::{self, ProjectorChoice};
 use super::source::{Source, adapter_inputs, is_on_hub, local_files, with_adapter_names};
-use super::{gguf_base, quantize, script_name};
+use super::{gguf_base, overwrite, quantize, script_name};
 use crate::arch::Library;
 use crate::error::Result;
 use crate::gguf::keys;
@@ -187,6 +187,9 @@ impl<'a> Job<'a> {
         let name = self.usual_name(true, 0);
         let (text, messages) = (&produced.plan, Recorder::default());
         let plan = projector::plan_beside(text, model, &name, self.output_options, &messages)?;
+        if !self.output_options.force {
+            overwrite::check_projector_beside(&plan, text)?;
+        }
         produced.findings = self.check_structure(&plan, &messages)?;
         produced.projector = Some(plan);
         messages.replay(reporter);

@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 
 use fancy_regex::Regex;
 
+use super::unquantized::is_draft;
 use crate::error::{Error, Result};
 use crate::gguf::{GgufFile, Metadata, TensorInfo, keys, split};
 use crate::model::{Draft, Model};
@@ -101,18 +102,52 @@ fn check_output(
     }
 }
 
-/// The same output name with and without `--mmproj` must not cost the text model.
-pub(super) fn check_projector(plan: &Plan) -> Result<()> {
-    for file in plan.files().filter(|_| plan.model.metadata.is_projector()) {
-        if open_existing(&file.path)?.is_some_and(|existing| !existing.metadata.is_projector()) {
-            return Err(Error::invalid(
-                file.path.display(),
-                "it exists, and is not a projector",
-                "Nothing was written. Choose another output name, or pass --force to replace the file.",
-            ));
+/// The same output name with and without `--mmproj` or `--mtp` must not cost the text model.
+pub(super) fn check_companion(plan: &Plan) -> Result<()> {
+    let (kind, is_of_kind): (&str, fn(&GgufFile) -> bool) = if plan.model.metadata.is_projector() {
+        ("projector", |file| file.metadata.is_projector())
+    } else if plan.model.draft().is_some() {
+        ("draft", is_draft)
+    } else {
+        return Ok(());
+    };
+    // Only the first part has the keys that say what a split model is.
+    let is_other = |file: GgufFile| split::position(&file.metadata).0 == 0 && !is_of_kind(&file);
+    for file in plan.files() {
+        if open_existing(&file.path)?.is_some_and(is_other) {
+            return Err(taken(&file.path, &format!("is not a {kind}")));
         }
     }
     Ok(())
+}
+
+/// Nobody named the projector beside a text file, and its name says less than that file's. So it
+/// replaces another model's only together with the text file.
+pub(super) fn check_projector_beside(projector: &Plan, text: &Plan) -> Result<()> {
+    if text.files().any(|file| file.path.exists()) {
+        return Ok(());
+    }
+    let model = &projector.model;
+    for file in projector.files() {
+        let existing = GgufFile::open(&file.path).ok();
+        let Some(existing) = existing.filter(|it| it.metadata.is_projector()) else {
+            continue;
+        };
+        let has_same_name = existing.metadata.get(keys::NAME) == model.metadata.get(keys::NAME);
+        if !has_same_name || !has_same_shapes(&GgufModel::from_parts(vec![existing]), model) {
+            return Err(taken(&file.path, "holds the projector of another model"));
+        }
+    }
+    Ok(())
+}
+
+/// As `refusal`, where no pattern can be the cause.
+fn taken(path: &Path, what: &str) -> Error {
+    Error::invalid(
+        path.display(),
+        format!("it exists, and {what}"),
+        "Choose another output name, or pass --force to replace the file.",
+    )
 }
 
 /// `--lora adapters/*` puts the second adapter where the output's folder goes, which would leave

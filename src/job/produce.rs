@@ -101,7 +101,7 @@ impl OutputOptions {
         }
         if !self.force {
             overwrite::check_plan(plan, &inputs, None)?;
-            produced.plans().try_for_each(overwrite::check_projector)?;
+            produced.plans().try_for_each(overwrite::check_companion)?;
         }
         if self.budget.is_some() {
             types_file::check_destination(plan, &inputs)?;

@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use super::naming::{OutputName, without_type};
 use super::produce::OutputOptions;
 use crate::error::{Error, Result};
+use crate::gguf::{GgufFile, keys};
 use crate::model::Model;
 use crate::plan::{Plan, PlanOptions, Preset};
 use crate::quant::TensorType;
 use crate::report::Reporter;
+
+const PREFIX: &str = "mmproj-";
 
 /// Which files to write of a model that takes pictures or sound.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -48,7 +51,7 @@ pub(super) fn too_coarse(asked: &[&'static Preset]) -> Option<&'static str> {
 
 /// `mmproj-NAME.gguf` for `NAME.gguf`.
 pub(super) fn named_after(model: &Path) -> PathBuf {
-    let mut name = std::ffi::OsString::from("mmproj-");
+    let mut name = std::ffi::OsString::from(PREFIX);
     name.push(model.file_name().unwrap_or_default());
     model.with_file_name(name)
 }
@@ -62,14 +65,15 @@ pub(super) fn plan_beside(
     output_options: &OutputOptions,
     reporter: &dyn Reporter,
 ) -> Result<Plan> {
-    let text_path = &text.outputs[0].path;
-    let name = match &output_options.name {
-        OutputName::Given(path) if !path.is_dir() => named_after(&without_type(path)),
-        OutputName::Pattern(_) => named_after(&without_type(text_path)),
-        _ => text_path.with_file_name(usual_name),
-    };
     let presets = presets_for(&projector, &output_options.presets);
-    let targets = OutputName::Usual.targets(&name, &presets, None);
+    let with_type = |name: PathBuf| OutputName::Usual.targets(&name, &presets, None);
+    let targets = match &output_options.name {
+        OutputName::Given(path) if !path.is_dir() => with_type(named_after(&without_type(path))),
+        OutputName::Pattern(path) => {
+            OutputName::Pattern(named_after(path)).targets(usual_name, &presets, None)
+        }
+        _ => with_type(text.outputs[0].path.with_file_name(usual_name)),
+    };
     Plan::new(projector, &targets, &PlanOptions::default(), reporter)
 }
 
@@ -90,4 +94,18 @@ pub fn projector_path<'a>(projector: &'a Plan, preset: &'static Preset) -> &'a P
     let wanted = presets_for(&projector.model, &[preset])[0];
     let fitting = (projector.outputs.iter()).find(|output| output.preset.id == wanted.id);
     &fitting.unwrap_or(&projector.outputs[0]).path
+}
+
+/// A projector in the folder of the GGUF file `path`, if it has the name of that file's model.
+pub(super) fn find_beside(path: &Path, model: &Model) -> Option<PathBuf> {
+    let name = model.metadata.get(keys::NAME)?;
+    let belongs = |file: GgufFile| {
+        file.metadata.is_projector() && file.metadata.get(keys::NAME) == Some(name)
+    };
+    let entries = path.with_file_name(".").read_dir().ok()?.flatten();
+    (entries.map(|entry| entry.file_name()))
+        .filter(|file| file.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+        .map(|file| path.with_file_name(file))
+        .filter(|file| file.is_file() && GgufFile::open(file).is_ok_and(belongs))
+        .min()
 }

@@ -37,6 +37,16 @@ pub fn quantize(
             input.display()
         ));
     }
+    if output_options.modelfile
+        && !model.metadata.is_projector()
+        && let Some(projector) = projector::find_beside(input, &model)
+    {
+        reporter.warn(&format!(
+            "the Modelfile does not name the projector {}, so Ollama will take only text; for \
+             both, convert the model's folder or Hub id with --modelfile",
+            projector.display()
+        ));
+    }
     let mut produced = Produced::of(output_options.plan(model, &presets, &usual_name, reporter)?);
     output_options.check_destinations(&produced, &inputs, reporter)?;
 

@@ -73,7 +73,7 @@ fn unsuitability(file: &GgufFile) -> Option<&str> {
     }
 }
 
-fn is_draft(first_part: &GgufFile) -> bool {
+pub(super) fn is_draft(first_part: &GgufFile) -> bool {
     let draft = |tensors: Vec<&str>| Draft::of(&first_part.metadata, tensors).is_some();
     match first_part.metadata.mtp_layers().is_empty() {
         true => draft(Vec::new()),

@@ -99,6 +99,24 @@ fn layers_that_cannot_be_written_fail_only_a_run_that_asks_for_them() {
 }
 
 #[test]
+fn a_draft_replaces_a_draft_but_not_the_model() {
+    for (flags, file) in [
+        ("", "out"),
+        ("--split-max-tensors 60", "out-00001-of-00002"),
+    ] {
+        let (workspace, file) = (workspace(64), format!("{file}.gguf"));
+        let model = format!("--model model out.gguf {flags}");
+        let draft = format!("--model model out.gguf --mtp {}", flags.replace("60", "15"));
+        workspace.run(&model).succeeds();
+        let before = workspace.read(&file);
+        workspace.run(&draft).fails(&["is not a draft", "--force"]);
+        assert!(workspace.read(&file) == before);
+        workspace.run(&format!("{draft} --force")).succeeds();
+        workspace.run(&draft).succeeds();
+    }
+}
+
+#[test]
 fn a_separate_file_is_named_as_a_draft_and_never_taken_for_the_model() {
     let workspace = workspace(64);
     workspace.save("Otter-7B-Chat", &glm(64, true));

@@ -88,7 +88,11 @@ fn one_run_writes_what_the_two_flags_write_apart() {
 fn names_and_types_follow_the_text_file() {
     for (flags, projectors) in [
         ("o-Q4_K_M.gguf --outtype Q4_K_M", "mmproj-o-BF16.gguf"),
-        ("-o o.{ftype}.gguf --outtype f16", "mmproj-o-F16.gguf"),
+        ("-o o.{ftype}.gguf --outtype f16", "mmproj-o.f16.gguf"),
+        (
+            "-o o-{FTYPE}-v2.gguf --outtype Q4_0,Q8_0",
+            "mmproj-o-BF16-v2.gguf mmproj-o-Q8_0-v2.gguf",
+        ),
         ("--outtype Q8_0", "mmproj-model-Q8_0.gguf"),
         (
             "o.gguf --outtype Q4_0,Q6_K,Q8_0",
@@ -229,6 +233,49 @@ fn a_projector_replaces_no_model_and_is_not_split() {
     assert!(workspace.read(TEXT) == text);
     (workspace.run(&format!("{alone} --force --split-max-tensors 5"))).fails(&["one file"]);
     workspace.run(&format!("{alone} --force")).succeeds();
+}
+
+#[test]
+fn a_new_text_file_does_not_cost_another_model_its_projector() {
+    let workspace = workspace();
+    workspace.run(CONVERT).succeeds();
+    let first = workspace.read(PROJECTOR);
+    let again = workspace.run("--model model out-Q4_0.gguf --outtype Q4_0");
+    again.succeeds().prints(&["--mmproj", PROJECTOR]);
+
+    let other = "--model model --model-name other out-Q5_0.gguf --outtype Q5_0";
+    let run = workspace.run(other).succeeds();
+    run.says(&["warning", "the projector of another model", "--force"]);
+    assert!(workspace.read(PROJECTOR) == first);
+    workspace.run(&format!("{other} --force")).succeeds();
+    assert!(workspace.read(PROJECTOR) != first);
+    // Replacing a text file is meant for its projector too.
+    workspace.run(CONVERT).succeeds();
+    assert!(workspace.read(PROJECTOR) == first);
+}
+
+#[test]
+fn heads_that_do_not_divide_the_tower_are_refused() {
+    for heads in [0, 5] {
+        let mut model = smolvlm();
+        model.config["vision_config"]["num_attention_heads"] = heads.into();
+        (workspace_with(&model).run("--model model --mmproj")).fails(&["cannot be divided"]);
+    }
+}
+
+#[test]
+fn a_model_with_only_mistrals_image_settings_is_told_how_to_read_them() {
+    let workspace = Workspace::with(&smolvlm());
+    workspace.write("model/params.json", "{}");
+    (workspace.run("--model model --mmproj")).fails(&["no image settings", "--mistral-format"]);
+}
+
+#[test]
+fn quantize_says_that_its_modelfile_lacks_the_projector() {
+    let workspace = workspace();
+    workspace.run(CONVERT).succeeds();
+    let run = workspace.run("quantize Q4_0 --modelfile").succeeds();
+    run.says(&["does not name the projector", PROJECTOR]);
 }
 
 #[test]

@@ -143,6 +143,7 @@ NO_VISION = ["--override-kv", "qwen3vl.vision.block_count=int:0"]
     [
         ("cohere2moe", {}, [], False),
         ("glm4", {}, [], False),
+        ("glm4", {"attention_bias": False}, [], False),
         ("glm4", {"head_dim": 16}, [], True),
         ("llama4", {}, [], False),
         ("llama4", {"head_dim": 128, "hidden_size": 512}, [], True),

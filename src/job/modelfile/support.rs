@@ -16,9 +16,10 @@ const EMBEDDERS_ON_ITS_ENGINE: &str = "bert gemma3 nomic-bert qwen3";
 /// What its copy of llama.cpp lacks.
 const NEWER_THAN_ITS_LLAMA_CPP: &str = "cohere2moe gemma4 modern-bert qwen35 qwen35moe \
     deepseek32 deepseek4 glm-dsa hy_v3 kimi-linear laguna mimo2 minimax-m3 mistral4 step35";
-/// The projectors for pictures that its copy of llama.cpp has.
-const ITS_PROJECTORS: &str = "cogvlm gemma3 glm4v idefics3 internvl janus_pro kimivl lfm2 \
-    lightonocr llama4 mlp pixtral qwen2.5vl_merger qwen2vl_merger qwen3vl_merger";
+/// The projectors for pictures that its copy of llama.cpp runs. It also has those of Qwen3-VL and
+/// LFM2-VL, but aborts on their text models.
+const ITS_PROJECTORS: &str = "cogvlm gemma3 glm4v idefics3 internvl janus_pro kimivl \
+    lightonocr llama4 mlp pixtral qwen2.5vl_merger qwen2vl_merger";
 const NEWER_TYPES: [TensorType; 3] = [TensorType::NVFP4, TensorType::Q1_0, TensorType::Q2_0];
 
 fn is_among(model: &Model, architectures: &str) -> bool {
@@ -80,13 +81,16 @@ fn unsupported_variant(model: &Model) -> Option<String> {
             .map(|t| t.data.len())
     };
     let variant = match model.metadata.architecture()? {
-        "glm4" if Some(size_of("blk.0.attn_q.bias")?) != number("embedding_length") => {
-            "with biases, unless the heads add up to the hidden size".into()
+        "glm4"
+            if number("embedding_length")?.checked_pow(2)
+                != size_of("blk.0.attn_output.weight") =>
+        {
+            "unless the heads add up to the hidden size".into()
         }
         name if !model.metadata.mtp_layers().is_empty()
             && (is_on_its_own_engine(model) || matches!(name, "exaone4" | "glm4")) =>
         {
-            "with MTP layers, which --no-mtp leaves out".into()
+            "with MTP layers, which a conversion with --no-mtp leaves out".into()
         }
         _ if !is_on_its_own_engine(model) => return None,
         name @ ("qwen3vl" | "qwen3vlmoe") if number("vision.block_count").is_none() => format!(

@@ -59,11 +59,17 @@ def as_version_4(folder):
     edit_config(folder, vision_config=vision)
 
 
+def with_stale_vocabulary_size(folder):
+    text = read_config(folder)["text_config"] | {"vocab_size": VOCABULARY_SIZE}
+    edit_config(folder, text_config=text)
+
+
 WHOLE = {"vision_feature_select_strategy": "full"}
 CASES = {
     "pixtral": case(model("llava", vision_feature_layer=-1, **WHOLE), as_version_4),
     "pixtral-shorter-gelu": case(model("llava", vision=PIXTRAL | {"hidden_act": "gelu"}, **WHOLE)),
     "mistral3": case(model("mistral3", tie_word_embeddings=False), as_version_4),
+    "mistral3-resized": case(model("mistral3"), with_stale_vocabulary_size),
     "mistral3-ministral": case(
         model("mistral3", MISTRAL | {"model_type": "ministral3"}, multimodal_projector_bias=True),
         nest_processor,
