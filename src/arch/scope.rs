@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
+use fancy_regex::Regex;
 use indexmap::IndexMap;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value};
@@ -163,13 +164,8 @@ impl Scope {
         if depth > MAX_DEFINITION_DEPTH || !started.insert(name) {
             return;
         }
-        let uses = (within_length_limit(source).ok())
-            .and_then(|source| ENGINE.compile_expression(source).ok())
-            .map(|e| e.undeclared_variables(false));
-        let mut uses = Vec::from_iter(uses.unwrap_or_default());
-        uses.sort();
-        for used in uses {
-            self.define_one(&used, definitions, started, failures, depth + 1);
+        for used in names_in(within_length_limit(source).unwrap_or_default()) {
+            self.define_one(used, definitions, started, failures, depth + 1);
         }
         match self.evaluate(source) {
             Ok(value) => self.set(name, value),
@@ -178,11 +174,39 @@ impl Scope {
     }
 }
 
+/// The words of an expression, without its strings, attributes and filters. The engine's own list
+/// of variables leaves out those of a value that is sliced, such as `x` in `x[:n]`.
+fn names_in(source: &str) -> BTreeSet<&str> {
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"'(\\.|[^'\\])*'|"(\\.|[^"\\])*"|([.|]\s*)?[0-9A-Za-z_]+"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let words = WORD.find_iter(source).flatten().map(|word| word.as_str());
+    words
+        .filter(|word| !word.starts_with(['\'', '"', '.', '|']))
+        .collect()
+}
+
 fn within_length_limit(source: &str) -> Result<&str, Failure> {
     match source.len() {
         ..=MAX_EXPRESSION_BYTES => Ok(source),
         _ => Err(format!(
             "`{source:.40}...` is longer than the limit of {MAX_EXPRESSION_BYTES} bytes"
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_defined_before_one_that_slices_it() {
+        let mut scope = Scope::default();
+        scope.set("sizes", vec![1, 2, 3]);
+        let definitions = [("first", "sizes[:1] | sum"), ("sizes", "[7, 8, 9]")];
+        let definitions = definitions.map(|(name, it)| (name.into(), Expression(it.into())));
+        assert!(scope.define(&definitions.into()).is_empty());
+        assert_eq!(scope.get("first"), Some(&7.into()));
     }
 }
