@@ -51,6 +51,21 @@ def test_smaller_types_run(case, tmp_path):
         assert CASES[case].error(wanted, text, tmp_path / f"p-{name}.gguf") < 0.15, name
 
 
+@pytest.mark.parametrize(
+    ("case", "change"),
+    [
+        ("qwen2vl", ["--set", "clip.vision.feed_forward_length=64"]),
+        ("gemma4_vision", ["--remove", "clip.vision.projector.scale_factor"]),
+    ],
+)
+def test_verify_passes_other_converters_keys_that_change_nothing(case, change, tmp_path):
+    wanted = CASES[case].build(tmp_path)
+    text, projector = convert_both(tmp_path, "--outtype", "f32")
+    convert("edit", projector, tmp_path / "other.gguf", *change)
+    assert CASES[case].error(wanted, text, tmp_path / "other.gguf") < MAX_EMBEDDING_ERROR
+    convert("verify", tmp_path / "other.gguf", "--model", tmp_path)
+
+
 def test_a_lost_mean_shows(tmp_path):
     wanted = CASES["idefics3"].build(tmp_path)
     (tmp_path / "preprocessor_config.json").write_text('{"max_image_size": {"longest_edge": 32}}')
