@@ -27,7 +27,8 @@ def convert_config(folder, model_type, settings, status):
     ("model_type", "settings", "cause"),
     [
         ("gemma", {"hidden_act": "silu"}, "with gelu"),
-        ("gemma2", {"query_pre_attn_scalar": 144}, "would use 256"),
+        ("gemma2", {"query_pre_attn_scalar": 144, "attention_bias": True}, "would use 256"),
+        ("gemma3_text", {"query_pre_attn_scalar": 144}, "would use 256"),
         ("gemma2", {"attn_logit_softcapping": None}, "always applies both"),
         ("gemma2", UNEVEN, "evenly spaced"),
         ("gemma3_text", {"num_hidden_layers": 62}, "would use 288"),
@@ -42,7 +43,7 @@ def convert_config(folder, model_type, settings, status):
         ("gemma4_text", SCALED_SLIDING, "sliding layers"),
         ("phi", {"qk_layernorm": True}, "qk_layernorm"),
         ("phi3", {"head_dim": 64}, "head_dim"),
-        ("mistral4", {"architectures": ["Mistral3ForConditionalGeneration"]}, "type mistral4"),
+        ("pixtral", {"architectures": ["Mistral3ForConditionalGeneration"]}, "type pixtral"),
         ("smollm3", {"no_rope_layers": [1] * 36}, "every fourth"),
         ("smollm3", {"no_rope_layer_interval": 2}, "every fourth"),
         ("smollm3", {"rope_scaling": LONG}, "not supported"),

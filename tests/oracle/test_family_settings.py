@@ -59,6 +59,7 @@ def searched(*blocks):
         ("mpt", {"logit_scale": "inv_sqrt_d_model"}, "does not scale"),
         ("nemotron", {"head_dim": 64}, "head_dim"),
         ("nemotron", {"hidden_act": "gelu"}, "with relu2"),
+        ("olmo", {"d_model": 2048}, "ends in -hf"),
         ("phimoe", {"num_experts_per_tok": 3}, "always chooses 2"),
     ],
 )

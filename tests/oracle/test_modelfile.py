@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import re
 import shlex
 import urllib.error
 from datetime import date
@@ -10,7 +11,7 @@ from datetime import date
 import pytest
 import torch
 from cases.dense import DEEP_TOWER, qwen_vl
-from judges import OLLAMA, SMOLLM2, ask_ollama, convert, hub_model, run
+from judges import OLLAMA, ROOT, SMOLLM2, ask_ollama, convert, hub_model, run
 from models import save, tiny_model
 from test_adapters import CASES, LINEAR, build
 from transformers import AutoTokenizer
@@ -145,6 +146,8 @@ NO_VISION = ["--override-kv", "qwen3vl.vision.block_count=int:0"]
         ("glm4", {}, [], False),
         ("glm4", {"attention_bias": False}, [], False),
         ("glm4", {"head_dim": 16}, [], True),
+        ("jais2", {}, [], False),
+        ("lfm2moe", {}, [], True),
         ("llama4", {}, [], False),
         ("llama4", {"head_dim": 128, "hidden_size": 512}, [], True),
         ("nemotronhmoe", {}, [], False),
@@ -169,3 +172,18 @@ def test_a_warning_comes_with_each_model_that_ollama_cannot_run(
     if runs:
         asked = {"model": "variant", "prompt": "The keeper", "options": {"num_predict": 1}}
         assert ask_ollama(ollama, "generate", **asked)["prompt_eval_count"]
+
+
+def test_each_architecture_whose_name_ollama_lacks_gets_a_warning(tmp_path):
+    files = (ROOT / "arch").glob("*.toml")
+    rules = "".join(file.read_text() for file in files)
+    names = set(re.findall(r'^architecture = "(.+)"', rules, re.MULTILINE))
+    program = OLLAMA.read_bytes()
+    drafts = {"dflash", "eagle3", "gemma4-assistant"}
+    lacking = [name for name in sorted(names - drafts) if name.encode() not in program]
+    assert lacking
+    CASES["llama"].build(tmp_path)
+    for name in lacking:
+        renaming = ["--override-kv", f"general.architecture=str:{name}", "--no-verify"]
+        done = convert("--model", tmp_path, tmp_path / "a.gguf", "--modelfile", *renaming)
+        assert f"cannot run the architecture {name}" in done.stderr

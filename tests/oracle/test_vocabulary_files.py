@@ -1,5 +1,6 @@
 """Vocabularies without tokenizer.json, judged by llama.cpp's ids against those of their libraries."""
 
+import base64
 import json
 import shutil
 import tomllib
@@ -189,3 +190,12 @@ def test_bpe_within_words(tmp_path):
     texts = [text for text in sentences(500, seed=2) if "İ" not in text]
     assert differing(path, encoder(source), texts) == []
     assert_predicted(path, sentences(100, seed=2))
+
+
+@pytest.mark.parametrize(("size", "start", "status"), [(128256, "", 1), (512, "\ufeff", 0)])
+def test_a_tiktoken_file_may_have_a_bom_but_may_not_be_cut_off(tmp_path, size, start, status):
+    write_config(tmp_path, {"model_type": "llama", "vocab_size": size})
+    lines = (f"{base64.b64encode(bytes([byte])).decode()} {byte}\n" for byte in range(256))
+    (tmp_path / "tokenizer.model").write_text(start + "".join(lines))
+    done = convert("--model", tmp_path, "--vocab-only", "--dry-run", status=status)
+    assert ("it is cut off: it has 256" in done.stderr) == bool(status)

@@ -8,14 +8,15 @@ use crate::plan::Output;
 use crate::quant::TensorType;
 
 /// What 0.24 runs on its own engine, of the architectures that convert.
-const ON_ITS_OWN_ENGINE: &str = "bert deepseek2 gemma3 gemma3n gemma4 gpt-oss lfm2 llama4 mistral3 \
-    nemotron_h nemotron_h_moe nomic-bert qwen3 qwen35 qwen35moe qwen3moe qwen3next qwen3vl \
-    qwen3vlmoe";
+const ON_ITS_OWN_ENGINE: &str = "bert deepseek2 gemma3 gemma3n gemma4 gpt-oss lfm2 lfm2moe llama4 \
+    mistral3 nemotron_h nemotron_h_moe nomic-bert qwen3 qwen35 qwen35moe qwen3moe qwen3next \
+    qwen3vl qwen3vlmoe";
 /// Those that the engine also runs with pooling. It leaves other embedders to llama.cpp.
 const EMBEDDERS_ON_ITS_ENGINE: &str = "bert gemma3 nomic-bert qwen3";
 /// What its copy of llama.cpp lacks.
-const NEWER_THAN_ITS_LLAMA_CPP: &str = "cohere2moe gemma4 modern-bert qwen35 qwen35moe \
-    deepseek32 deepseek4 glm-dsa hy_v3 kimi-linear laguna mimo2 minimax-m3 mistral4 step35";
+const NEWER_THAN_ITS_LLAMA_CPP: &str = "cohere2moe deepseek2-ocr deepseek32 deepseek4 eurobert \
+    exaone-moe gemma4 glm-dsa hunyuan_vl hy_v3 jais2 kimi-linear laguna maincoder mellum mimo2 \
+    minimax-m3 mistral4 modern-bert nanbeige paddleocr plamo3 qwen35 qwen35moe step35 talkie";
 /// The projectors for pictures that its copy of llama.cpp runs. It also has those of Qwen3-VL and
 /// LFM2-VL, but aborts on their text models.
 const ITS_PROJECTORS: &str = "cogvlm gemma3 glm4v idefics3 internvl janus_pro kimivl \

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::ranks::Ranks;
 use super::{Definition, Settings, class_name, damaged, patterns, read_json};
@@ -19,6 +19,8 @@ pub const GROK_FILE: &str = "tokenizer.tok.json";
 /// What a publisher's code adds to the file.
 struct Class {
     pattern: &'static str,
+    /// How many tokens the published file has.
+    ranks: u64,
     /// These follow the last rank.
     specials: fn() -> Vec<String>,
     /// The tokens for roles that the settings may leave out.
@@ -30,6 +32,7 @@ struct Class {
 
 const QWEN: Class = Class {
     pattern: patterns::QWEN2,
+    ranks: 151_643,
     specials: || numbered("endoftext im_start im_end", "extra", 0..205),
     roles: &[
         ("bos_token", "<|endoftext|>"),
@@ -39,6 +42,7 @@ const QWEN: Class = Class {
     composes_accents: true,
 };
 const HUNYUAN: Class = Class {
+    ranks: 127_957,
     specials: || numbered("endoftext startoftext bos eos pad", "extra", 0..205),
     roles: &[("bos_token", "<|bos|>"), ("eos_token", "<|eos|>")],
     ..QWEN
@@ -46,6 +50,7 @@ const HUNYUAN: Class = Class {
 /// Its settings name its special tokens, as do those of GLM-4.
 const KIMI: Class = Class {
     pattern: patterns::KIMI,
+    ranks: 163_584,
     specials: Vec::new,
     roles: &[("bos_token", "[BOS]"), ("eos_token", "[EOS]")],
     opening: &[],
@@ -53,17 +58,20 @@ const KIMI: Class = Class {
 };
 const GLM4: Class = Class {
     pattern: patterns::LLAMA3,
+    ranks: 151_329,
     roles: &[("eos_token", "<|endoftext|>")],
     opening: &["[gMASK]", "<sop>"],
     ..KIMI
 };
 const LLAMA4: Class = Class {
     pattern: patterns::O200K,
+    ranks: 200_000,
     specials: || numbered("begin_of_text end_of_text", "", 0..0),
     ..LLAMA3
 };
 const LLAMA3: Class = Class {
     pattern: patterns::LLAMA3,
+    ranks: 128_000,
     specials: || {
         let named = "begin_of_text end_of_text reserved_special_token_0 reserved_special_token_1 \
             finetune_right_pad_id reserved_special_token_2 start_header_id end_header_id eom_id \
@@ -115,7 +123,8 @@ pub fn is_named(name: &str) -> bool {
 /// Whether the file begins as tiktoken's do. No SentencePiece model does.
 pub fn is_tiktoken(bytes: &[u8]) -> bool {
     let line = bytes.split(|&byte| byte == b'\n').next();
-    (line.and_then(|line| str::from_utf8(line).ok())).is_some_and(|line| entry(line).is_some())
+    let line = line.and_then(|line| str::from_utf8(line).ok());
+    line.is_some_and(|line| entry(line.trim_start_matches('\u{feff}')).is_some())
 }
 
 fn entry(line: &str) -> Option<(Vec<u8>, u32)> {
@@ -147,6 +156,12 @@ pub fn read(
         tokens.retain(|(bytes, _)| seen.insert(bytes.clone()));
         (tokens.iter_mut().zip(0..)).for_each(|(token, id)| token.1 = id);
     }
+    // A file that is cut off after a line looks whole, and would shift the special tokens.
+    let (found, published) = (tokens.len() as u64, class.ranks);
+    if found < published && stated_size(repository)? >= Some(published) {
+        let cause = format!("it is cut off: it has {found} of this tokenizer's {published} tokens");
+        return Err(damaged(&file, cause));
+    }
     let ranks = Ranks {
         specials: (tokens.len() as u32..).zip((class.specials)()).collect(),
         tokens,
@@ -156,6 +171,16 @@ pub fn read(
     definition.assume_roles(class.roles, class.opening, settings);
     (definition.normalizer).extend(class.composes_accents.then(|| json!({"type": "NFC"})));
     Ok(definition)
+}
+
+fn stated_size(repository: &dyn Repository) -> Result<Option<u64>> {
+    let config = Value::from(repository.json_object("config.json")?);
+    let places = [
+        "/text_config/vocab_size",
+        "/vocab_size",
+        "/padded_vocab_size",
+    ];
+    Ok(places.iter().find_map(|it| config.pointer(it)?.as_u64()))
 }
 
 #[derive(Deserialize)]

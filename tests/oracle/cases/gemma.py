@@ -142,6 +142,7 @@ UNIFIED["vision_config"] = {"mm_embed_dim": 16, "output_proj_dims": 16}
 CASES = {
     "gemma": gemma("gemma", {"head_dim": 32}),
     "gemma2": gemma("gemma2", GEMMA2 | CAPS),
+    "gemma2-own-scale": gemma("gemma2", GEMMA2 | CAPS | {"query_pre_attn_scalar": 8}),
     "gemma2-27b-scale": gemma(
         "gemma2", GEMMA2 | {"num_hidden_layers": 46, "query_pre_attn_scalar": 16}
     ),

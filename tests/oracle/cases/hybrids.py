@@ -37,6 +37,15 @@ JAMBA = {
     "num_experts_per_tok": 3,
     "use_mamba_kernels": False,
 }
+FIRST_JAMBA_NAMES = {
+    ".feed_forward.": ".moe.",
+    ".moe.gate_proj": ".moe.experts.0.gate_proj",
+    ".moe.up_proj": ".moe.experts.0.up_proj",
+    ".moe.down_proj": ".moe.experts.0.down_proj",
+    "pre_ff_": "pre_moe_",
+    ".b_layernorm": ".B_layernorm",
+    ".c_layernorm": ".C_layernorm",
+}
 BAMBA = MAMBA2 | {"num_hidden_layers": 3, "attn_layer_indices": [1]}
 LFM2_MOE = ROUTED | {"num_experts": 6, "num_experts_per_tok": 3, "num_dense_layers": 1}
 LFM2_MOE |= {key: LFM2[key] for key in ("num_hidden_layers", "layer_types")}
@@ -90,6 +99,9 @@ CASES = {
         older_rope(),
     ),
     "jamba": routed("jamba", JAMBA),
+    "jamba-first-release": routed(
+        "jamba", JAMBA, rewrite=published_as("JambaForCausalLM", tensors=FIRST_JAMBA_NAMES)
+    ),
     "jamba-fused": routed("jamba", JAMBA | {"mamba_conv_bias": False}, save=save_as_loaded),
     "jamba-dense": Case(
         "jamba", JAMBA | {"num_experts": 1, "num_experts_per_tok": 1, "tie_word_embeddings": True}

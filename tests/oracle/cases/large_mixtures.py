@@ -381,7 +381,7 @@ CASES = {
     "mimo2": routed("mimo_v2_flash", MIMO | {"n_group": 2}, save=save_as_loaded),
     "mimo2-published": routed("mimo_v2_flash", MIMO, rewrite=as_published_mimo),
     "mimo2-fused": routed("mimo_v2_flash", MIMO, rewrite=as_mimo_v25),
-    "dots1": routed("dots1", DOTS),
+    "dots1": routed("dots1", DOTS, rewrite=without(scoring_func="noaux_tc")),
     "hy_v3": routed("hy_v3", HY, save=save_as_loaded),
     "hy_v3-published": routed("hy_v3", HY, rewrite=without("mlp_layer_types", route_norm=True)),
     "laguna": Case("laguna", LAGUNA, error=exact_error),

@@ -4,7 +4,7 @@ from copy import deepcopy
 from functools import partial
 
 import torch
-from models import edit_config, randomized, save_as_loaded, set_tensors, tiny_model
+from models import edit_config, edited_tensors, randomized, save_as_loaded, set_tensors, tiny_model
 from transformers.models.llama.modeling_llama import LlamaAttention, LlamaMLP
 from twins import in_turn, published_as
 
@@ -112,6 +112,15 @@ as_published_internlm3 = published_as(
 )
 
 
+def with_joined_matrices(folder):
+    joints = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "up_gate_proj": ("gate_proj", "up_proj")}
+    with edited_tensors(folder) as tensors:
+        for joint, parts in joints.items():
+            for first in [name for name in tensors if parts[0] in name]:
+                matrices = [tensors.pop(first.replace(parts[0], part)) for part in parts]
+                tensors[first.replace(parts[0], joint)] = torch.cat(matrices)
+
+
 def as_published_ernie(folder):
     edit_config(folder, num_nextn_predict_layers=1)
     set_tensors(folder, {"model.mtp_emb_norm.0.weight": torch.ones(64)})
@@ -145,7 +154,13 @@ def with_varied_xielu(model_type, **settings):
 CASES = {
     "ernie4_5": Case("ernie4_5", WIDE),
     "ernie4_5-first-release": Case(
-        "ernie4_5", NARROW | ROPE, in_turn(older_rope(), published_as("Ernie4_5_ForCausalLM"))
+        "ernie4_5",
+        NARROW | ROPE,
+        in_turn(
+            older_rope(),
+            with_joined_matrices,
+            published_as("Ernie4_5_ForCausalLM", tensors={"model.": "ernie."}),
+        ),
     ),
     "ernie4_5_moe": routed("ernie4_5_moe", ERNIE_MOE),
     "ernie4_5_moe-unshared": routed(

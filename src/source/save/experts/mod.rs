@@ -128,6 +128,8 @@ fn targets<'a>(rules: &Rules<'a>) -> Vec<Target<'a>> {
         Some((pattern, ExpertName::parse(&rules.bare(&name))?))
     };
     let mut targets = Vec::from_iter(rules.sources.iter().filter_map(parse));
+    // A rule for one fixed expert reads a dense layer.
+    targets.retain(|(pattern, name)| name.expert.is_none() || pattern.contains(EXPERT));
     let is_by_expert = targets.iter().any(|(_, name)| name.expert.is_some());
     let mut seen = BTreeSet::new();
     targets.retain(|(_, name)| name.expert.is_some() == is_by_expert && seen.insert(name.part));
