@@ -59,6 +59,13 @@ impl<'a> Entry<'a> {
         self.library.resolve(self.index, 0)
     }
 
+    /// How many files extend it directly.
+    pub fn child_count(self) -> usize {
+        let (name, _) = &self.library.files[self.index];
+        let parents = self.library.files.iter().map(|(_, file)| &file.extends);
+        parents.flatten().filter(|parent| *parent == name).count()
+    }
+
     pub fn is_built_in(self) -> bool {
         self.index < BUILT_IN.len()
     }

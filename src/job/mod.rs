@@ -4,6 +4,7 @@ mod adapter_file;
 mod calibration;
 mod chat;
 mod checks;
+mod conversion_steps;
 mod convert;
 mod edit;
 mod embed;

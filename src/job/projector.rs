@@ -25,18 +25,7 @@ pub enum ProjectorChoice {
 
 /// A projector is small, and loses much below 8 bits, so it stays in 16 for any such preset.
 pub(super) fn presets_for(projector: &Model, asked: &[&'static Preset]) -> Vec<&'static Preset> {
-    let own = Preset::own(projector);
-    let mut presets: Vec<&Preset> = Vec::new();
-    for preset in (asked.iter()).map(|&preset| if suits(preset) { preset } else { own }) {
-        if presets.iter().all(|earlier| earlier.id != preset.id) {
-            presets.push(preset);
-        }
-    }
-    if presets.is_empty() {
-        vec![own]
-    } else {
-        presets
-    }
+    Preset::or_own(projector, asked, suits)
 }
 
 fn suits(preset: &Preset) -> bool {

@@ -52,6 +52,23 @@ impl Preset {
         .expect("both are presets")
     }
 
+    /// Each of `asked` once, with the model's own type in place of those that do not suit, or of none.
+    pub fn or_own(
+        model: &Model,
+        asked: &[&'static Self],
+        suits: fn(&Self) -> bool,
+    ) -> Vec<&'static Self> {
+        let own = Self::own(model);
+        let mut presets = Vec::from_iter(asked.is_empty().then_some(own));
+        for &preset in asked {
+            let preset = if suits(preset) { preset } else { own };
+            if presets.iter().all(|earlier| earlier.id != preset.id) {
+                presets.push(preset);
+            }
+        }
+        presets
+    }
+
     pub fn all() -> impl Iterator<Item = &'static Self> {
         PRESETS.values()
     }

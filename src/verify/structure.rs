@@ -122,6 +122,12 @@ fn miscount(metadata: &Metadata, tensors: &Shapes, (prefix, key): (&str, &str)) 
         .then(|| format!("{key} is {layers}, but the last layer's tensors are {prefix}blk.{last}"))
 }
 
+/// What a tensor is called within its layer, of the text model or of a projector's tower.
+fn kind(name: &str) -> Option<&str> {
+    let in_tower = name.strip_prefix("v.").or(name.strip_prefix("a."));
+    split_layer(in_tower.unwrap_or(name)).map(|(_, kind)| kind)
+}
+
 #[derive(Default)]
 struct Faults {
     missing_keys: Vec<String>,
@@ -144,7 +150,6 @@ impl Faults {
         faults.unknown = unknown.map(|&name| name.into()).collect();
 
         let is_variant = (faults.unknown.iter()).any(|name| !expected.ruled_out.contains(name));
-        let kind = |name| split_layer(name).map(|(_, kind)| kind);
         let kinds: HashSet<&str> = tensors.keys().filter_map(|name| kind(name)).collect();
         let is_mtp_only = Draft::of(metadata, tensors.keys().copied()) == Some(Draft::Mtp);
         let is_in_main_layer = |name| kind(name).is_some() && !metadata.is_in_mtp_layer(name);

@@ -1,5 +1,7 @@
 //! The errors for a model that no file matches, which name the nearest families.
 
+use std::cmp::Reverse;
+
 use super::Chooser;
 use crate::arch::library::Entry;
 use crate::arch::resemblance::mismatches;
@@ -50,7 +52,8 @@ impl<'a> Chooser<'a> {
         )
     }
 
-    /// The families that suit the tensors best, with the simplest first.
+    /// The families that suit the tensors best, first those that most others build on, then the
+    /// simplest.
     fn with_similar_tensors(&self) -> Vec<Entry<'a>> {
         let Some(names) = self.tensor_names.as_deref() else {
             return Vec::new();
@@ -59,9 +62,10 @@ impl<'a> Chooser<'a> {
         let mut scored = Vec::from_iter(families.filter_map(|entry| {
             let file = entry.resolve().ok()?;
             let complexity = file.keys.len() + file.checks.len() + file.drop.len();
-            Some((mismatches(&file, names), complexity, entry))
+            let rank = (Reverse(entry.child_count()), complexity);
+            Some((mismatches(&file, names), rank, entry))
         }));
-        scored.sort_by_key(|&(mismatches, complexity, _)| (mismatches, complexity));
+        scored.sort_by_key(|&(mismatches, rank, _)| (mismatches, rank));
         let fewest = scored.first().map_or(0, |best| best.0).min(MOST_MISMATCHES);
         let best = scored.into_iter().filter(|scored| scored.0 == fewest);
         best.map(|(.., entry)| entry).collect()
