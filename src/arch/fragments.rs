@@ -1,10 +1,10 @@
 //! Fragments: groups of rules, such as one kind of attention, that architecture files `include`.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::deferred::Deferred;
 use super::inheritance::EntryName;
 use super::schema::{Architecture, Parts};
 use crate::error::{Error, Result};
@@ -14,7 +14,7 @@ const MAX_NESTING: usize = 8;
 
 /// Each is named `PART/NAME`. Of two with one name, the later is used, so that users' win.
 #[derive(Clone)]
-pub struct Fragments(Vec<(String, Arc<Architecture>)>);
+pub struct Fragments(Vec<(String, Deferred)>);
 
 /// A position in `Fragments`.
 type Id = usize;
@@ -22,17 +22,18 @@ type Id = usize;
 type Included = IndexMap<Id, HashSet<Id>>;
 
 impl Fragments {
-    pub fn built_in() -> Result<Self> {
-        let mut fragments = Self(Vec::new());
-        for (name, text) in BUILT_IN {
-            fragments.add(name, &format!("arch/fragments/{name}.toml"), text)?;
-        }
-        Ok(fragments)
+    pub fn built_in() -> Self {
+        let fragments = BUILT_IN.iter().map(|&(name, text)| {
+            let parse =
+                move || Architecture::parse_fragment(&format!("arch/fragments/{name}.toml"), text);
+            (name.into(), Deferred::built_in(parse))
+        });
+        Self(fragments.collect())
     }
 
     pub fn add(&mut self, name: &str, label: &str, text: &str) -> Result<()> {
         let fragment = Architecture::parse_fragment(label, text)?;
-        self.0.push((name.into(), Arc::new(fragment)));
+        self.0.push((name.into(), Deferred::parsed(fragment)));
         Ok(())
     }
 

@@ -1,9 +1,9 @@
 //! The built-in architecture files, and those of the user.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::{fs, io};
 
+use super::deferred::Deferred;
 use super::fragments::Fragments;
 use super::projector;
 use super::schema::{Architecture, Parts};
@@ -18,8 +18,37 @@ const PROJECTORS: &str = "projectors/";
 /// Later files come first in every search, so that users' files win.
 #[derive(Clone)]
 pub struct Library {
-    files: Vec<(String, Arc<Architecture>)>,
+    files: Vec<File>,
     fragments: Fragments,
+}
+
+#[derive(Clone)]
+struct File {
+    name: String,
+    /// The fields before its first table, which say what it extends and which models it matches.
+    head: Deferred,
+    whole: Deferred,
+}
+
+impl File {
+    fn built_in(name: &'static str, text: &'static str) -> Self {
+        let head = text.split("\n[").next().unwrap_or_default();
+        let deferred =
+            |text| Deferred::built_in(move || parse(name, &format!("arch/{name}.toml"), text));
+        Self {
+            name: name.into(),
+            head: deferred(head),
+            whole: deferred(text),
+        }
+    }
+}
+
+fn parse(name: &str, label: &str, text: &str) -> Result<Architecture> {
+    let mut file = Architecture::parse(label, text)?;
+    if name.starts_with(PROJECTORS) {
+        file.extends = file.extends.map(|parent| format!("{PROJECTORS}{parent}"));
+    }
+    Ok(file)
 }
 
 /// A file that matches models, as users see it.
@@ -50,9 +79,9 @@ pub(super) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// Without what it inherits or includes.
+    /// Without its tables, and without what it inherits.
     pub fn file(self) -> &'a Architecture {
-        &self.library.files[self.index].1
+        &self.library.files[self.index].head
     }
 
     pub fn resolve(self) -> Result<Architecture> {
@@ -61,8 +90,8 @@ impl<'a> Entry<'a> {
 
     /// How many files extend it directly.
     pub fn child_count(self) -> usize {
-        let (name, _) = &self.library.files[self.index];
-        let parents = self.library.files.iter().map(|(_, file)| &file.extends);
+        let name = &self.library.files[self.index].name;
+        let parents = self.library.files.iter().map(|file| &file.head.extends);
         parents.flatten().filter(|parent| *parent == name).count()
     }
 
@@ -74,12 +103,13 @@ impl<'a> Entry<'a> {
 impl Library {
     pub fn open(user_folders: &[PathBuf]) -> Result<Self> {
         let mut library = Self {
-            files: Vec::new(),
-            fragments: Fragments::built_in()?,
+            files: Vec::from_iter(
+                BUILT_IN
+                    .iter()
+                    .map(|(name, text)| File::built_in(name, text)),
+            ),
+            fragments: Fragments::built_in(),
         };
-        for (name, text) in BUILT_IN {
-            library.add(name, &format!("arch/{name}.toml"), text)?;
-        }
         for folder in user_folders {
             library.add_folder(folder)?;
         }
@@ -88,11 +118,12 @@ impl Library {
 
     /// `label` is what messages call the file.
     pub fn add(&mut self, name: &str, label: &str, text: &str) -> Result<()> {
-        let mut file = Architecture::parse(label, text)?;
-        if name.starts_with(PROJECTORS) {
-            file.extends = file.extends.map(|parent| format!("{PROJECTORS}{parent}"));
-        }
-        self.files.push((name.into(), Arc::new(file)));
+        let whole = Deferred::parsed(parse(name, label, text)?);
+        self.files.push(File {
+            name: name.into(),
+            head: whole.clone(),
+            whole,
+        });
         Ok(())
     }
 
@@ -103,7 +134,7 @@ impl Library {
             let file = self.resolve(index, 0)?;
             if !(file.classes.is_empty() && file.model_types.is_empty()) {
                 families.push(Family {
-                    name: self.files[index].0.clone(),
+                    name: self.files[index].name.clone(),
                     projector_types: projector::types_written_by(&file),
                     architecture: file.architecture,
                     classes: file.classes,
@@ -128,21 +159,23 @@ impl Library {
     }
 
     fn entries_of_kind(&self, projectors: bool) -> impl Iterator<Item = Entry<'_>> {
-        let is_wanted = move |&i: &usize| self.files[i].0.starts_with(PROJECTORS) == projectors;
+        let is_wanted = move |&i: &usize| self.files[i].name.starts_with(PROJECTORS) == projectors;
         self.current().filter(is_wanted).map(|index| Entry {
             library: self,
             index,
         })
     }
 
-    /// Every file that writes this `general.architecture`.
+    /// Every file that writes this `general.architecture`: the users', then the one that is named
+    /// after it, then the rest.
     pub(super) fn for_runtime_name(&self, name: &str) -> Result<Vec<Architecture>> {
         // Every conversion asks, so built-in files are resolved only if they match. Users' files
         // always are, so that their mistakes are reported.
         let is_wanted =
             |&index: &usize| index >= BUILT_IN.len() || self.runtime_name(index) == Some(name);
-        let wanted = self.current().filter(is_wanted);
-        let resolved = wanted.map(|index| self.resolve(index, 0));
+        let mut wanted = Vec::from_iter(self.current().filter(is_wanted));
+        wanted.sort_by_key(|&index| index < BUILT_IN.len() && self.files[index].name != name);
+        let resolved = wanted.into_iter().map(|index| self.resolve(index, 0));
         let mut files: Vec<Architecture> = resolved.collect::<Result<_>>()?;
         files.retain(|file| file.architecture.as_deref() == Some(name));
         Ok(files)
@@ -151,13 +184,13 @@ impl Library {
     fn runtime_name(&self, index: usize) -> Option<&str> {
         let lineage = std::iter::successors(Some(index), |&index| self.parent(index));
         (lineage.take(MAX_ANCESTORS + 1))
-            .find_map(|index| self.files[index].1.architecture.as_deref())
+            .find_map(|index| self.files[index].head.architecture.as_deref())
     }
 
     /// A file that extends its own name builds on the file that it overrides.
     fn parent(&self, index: usize) -> Option<usize> {
-        let (name, file) = &self.files[index];
-        match file.extends.as_ref()? {
+        let File { name, head, .. } = &self.files[index];
+        match head.extends.as_ref()? {
             parent if parent == name => self.find(parent, index),
             parent => self.find(parent, self.files.len()),
         }
@@ -166,8 +199,8 @@ impl Library {
     /// The files that no later one of the same name overrides.
     fn current(&self) -> impl Iterator<Item = usize> {
         let overridden = |index: usize| {
-            let later = &self.files[index + 1..];
-            later.iter().any(|(name, _)| *name == self.files[index].0)
+            let later = &self.files[BUILT_IN.len().max(index + 1)..];
+            later.iter().any(|file| file.name == self.files[index].name)
         };
         (0..self.files.len())
             .rev()
@@ -175,7 +208,7 @@ impl Library {
     }
 
     fn resolve(&self, index: usize, depth: usize) -> Result<Architecture> {
-        let file = &self.files[index].1;
+        let file = &self.files[index].whole;
         let Some(parent) = &file.extends else {
             return file.over(Architecture::default(), &Parts::new(), &self.fragments);
         };
@@ -197,14 +230,14 @@ impl Library {
 
     /// The last file of this name among the first `visible`.
     fn find(&self, wanted: &str, visible: usize) -> Option<usize> {
-        (self.files[..visible].iter()).rposition(|(name, _)| name == wanted)
+        (self.files[..visible].iter()).rposition(|file| file.name == wanted)
     }
 
     fn built_in_parts(&self, name: Option<&str>) -> Parts {
         let Some(index) = name.and_then(|name| self.find(name, BUILT_IN.len())) else {
             return Parts::new();
         };
-        let file = &self.files[index].1;
+        let file = &self.files[index].whole;
         let mut parts = self.built_in_parts(file.extends.as_deref());
         parts.extend(file.include.clone());
         parts

@@ -11,6 +11,7 @@ mod choice;
 mod companions;
 mod converter;
 mod defaults;
+mod deferred;
 mod expectation;
 mod fragments;
 mod guards;

@@ -295,7 +295,7 @@ fn bytes_do_not_depend_on_the_instruction_set() {
 }
 
 #[test]
-fn integers_and_doubles_are_read_but_not_written() {
+fn integers_and_doubles_are_read_but_hold_no_weights() {
     assert_eq!(decoded(I8, &[0xff, 7]), [-1.0, 7.0]);
     assert_eq!(decoded(I16, &(-300i16).to_le_bytes()), [-300.0]);
     assert_eq!(decoded(I32, &(-70_000i32).to_le_bytes()), [-70_000.0]);
@@ -305,9 +305,12 @@ fn integers_and_doubles_are_read_but_not_written() {
     );
     assert_eq!(decoded(F64, &0.1f64.to_le_bytes()), [0.1]);
     assert_eq!(
-        encoded(I32, rows(&[0.0; ROW_LEN], None)),
+        encoded(I16, rows(&[0.0; ROW_LEN], None)),
         Err(CodecError::Unsupported)
     );
+    let indices = encoded(I32, rows(&[70_000.0; ROW_LEN], None)).unwrap();
+    assert_eq!(indices[..4], 70_000i32.to_le_bytes());
+    assert!(!can_encode(I32) && !can_encode(I64));
     assert_eq!(decode(Q8_K, &[], &mut []), Err(CodecError::Unsupported));
     assert!(encodable().all(can_decode));
 }
