@@ -200,9 +200,9 @@ fn a_dry_run_and_a_stream_give_the_file_of_a_download() {
     }
     assert_eq!(names[0], names[2]);
     for name in ["with-mtp", "mtp"] {
-        (setup.run(&format!("--model {ID} --{name} -o whole.gguf"))).succeeds();
+        (setup.run(&format!("--model {ID} --{name} -o whole-{name}.gguf"))).succeeds();
         let streamed = setup.workspace.read(&format!("{name}.gguf"));
-        assert!(setup.workspace.read("whole.gguf") == streamed);
+        assert!(setup.workspace.read(&format!("whole-{name}.gguf")) == streamed);
     }
 }
 
