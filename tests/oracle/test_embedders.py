@@ -9,8 +9,7 @@ import torch
 from cases import all_cases
 from cases.encoders import build
 from embeddings import runtime_embeddings
-from judges import MAX_LOGIT_ERROR, convert, inspect, load, relative_error
-from llama_cpp import GGML_TYPE_F32
+from judges import EXACT, MAX_LOGIT_ERROR, convert, inspect, load, relative_error
 from models import TEXT, TINY, read_config, save, to_f32
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.base.modules import Dense, Normalize, Transformer
@@ -25,7 +24,13 @@ DERIVED |= {"baichuan", "bailingmoe", "chatglm", "codeshell", "deepseek", "inter
 DERIVED |= {"minicpm", "orion", "pangu_embedded", "plm", "qwen", "refact", "xverse"}
 DERIVED |= {"dream", "llada", "llada_moe", "rnd1"}
 DERIVED |= {"jina_bert_v2", "jina_roberta", "jina_v5_nano", "jina_v5_small", "neo_bert"}
-FAMILIES = sorted({case.split("-")[0] for case in CASES} - DERIVED)
+DERIVED |= {"cogvlm", "dots_ocr", "lfm2_audio", "lightonocr", "phi4_vision", "sarashina2_vision"}
+# sentence-transformers cannot run these on text alone.
+UNJUDGED = {"music_flamingo", "qwen2_5_omni", "qwen3_omni"}
+# To embed, llama-cpp-python shares one cache among sequences. DeepSeek-V4 then aborts, and
+# MiniMax-M3 attends to every token.
+UNJUDGED |= {"deepseek4", "minimax_m3"}
+FAMILIES = sorted({case.split("-")[0] for case in CASES} - DERIVED - UNJUDGED)
 TEXTS = TEXT.splitlines()
 QUERY = "Who climbed the tower?"
 
@@ -46,7 +51,7 @@ def runtime_results(gguf, texts, add_bos=True):
     with closing(load(gguf, vocab_only=True)) as runtime:
         ids = [runtime.tokenize(text.encode(), add_bos, special=True) for text in texts]
     # In a near tie, an f16 cache's rounding sends a token to another expert.
-    return np.array(runtime_embeddings(gguf, ids, type_k=GGML_TYPE_F32, type_v=GGML_TYPE_F32))
+    return np.array(runtime_embeddings(gguf, ids, **EXACT))
 
 
 def saved_embedder_error(modules, folder):

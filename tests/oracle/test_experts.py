@@ -100,7 +100,7 @@ def test_damaged_mxfp4_is_refused(cause, tmp_path):
             0,
             "by their best two",
         ),
-        ("deepseek3", {}, 0, "prediction layer"),
+        ("deepseek3", {}, 0, "(MTP) layers"),
         ("deepseek3", {"scoring_func": "softmax"}, 1, "route by softmax"),
         ("deepseek3", {"rope_interleave": False}, 1, "rope_interleave"),
         ("glm4moe", {"n_group": 3}, 1, "equal groups"),

@@ -3,6 +3,7 @@
 import json
 import re
 import urllib.request
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -90,7 +91,8 @@ def mistral4():
     torch.manual_seed(0)
     experts = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
     experts |= {"first_k_dense_replace": 1, "routed_scaling_factor": 1.5, "num_key_value_heads": 4}
-    config = AutoConfig.for_model("mistral4", **TINY | MINISTRAL | LATENT | experts)
+    # transformers writes into the rope's settings, which other cases share.
+    config = AutoConfig.for_model("mistral4", **deepcopy(TINY | MINISTRAL | LATENT | experts))
     return randomized(Mistral4ForCausalLM._from_config(config, attn_implementation="eager"))
 
 
