@@ -1,13 +1,13 @@
 //! The flags that run the model to quantize it better.
 
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 
-use super::values::{byte_size, resembles_type};
-use crate::calibrate::{self, Budget};
+use super::values::resembles_type;
+use crate::calibrate;
 use crate::chunks::Text;
 use crate::error::Result;
 use crate::gguf::split;
@@ -22,7 +22,6 @@ const MAX_CHUNKS: usize = 1024;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("calibrated").multiple(true).conflicts_with("imatrix"))]
-#[command(group = ArgGroup::new("budget").conflicts_with_all(["dry_run", "like", "pure", "only_split"]))]
 pub struct CalibrationFlags {
     /// Run the model on a text file, and quantize it so that its answers change least. Repeat the
     /// flag to mix several texts [default: a built-in text]
@@ -34,14 +33,6 @@ pub struct CalibrationFlags {
     #[arg(long, value_name = "N", help_heading = HEADING, requires = "calibrated")]
     #[arg(value_parser = chunk_count)]
     chunks: Option<NonZeroUsize>,
-    /// Calibrate, and choose each tensor's type to fit this size, such as 4.5G
-    #[arg(long, value_name = "SIZE", help_heading = HEADING, groups = ["calibrated", "budget"])]
-    #[arg(value_parser = byte_size)]
-    target_size: Option<NonZeroU64>,
-    /// Like --target-size, but in bits per weight
-    #[arg(long, value_name = "BITS", help_heading = HEADING, groups = ["calibrated", "budget"])]
-    #[arg(value_parser = bits_per_weight)]
-    target_bpw: Option<f64>,
 }
 
 impl CalibrationFlags {
@@ -49,13 +40,9 @@ impl CalibrationFlags {
         self.calibrate.iter().filter(|path| *path != BUILT_IN)
     }
 
-    pub fn budget(&self) -> Option<Budget> {
-        let by_size = self.target_size.map(|bytes| Budget::Bytes(bytes.get()));
-        by_size.or(self.target_bpw.map(Budget::BitsPerWeight))
-    }
-
-    pub fn options(&self) -> Result<Option<CalibrationOptions>> {
-        if self.calibrate.is_empty() && self.budget().is_none() {
+    /// `is_implied` by another flag, calibration needs no `--calibrate`.
+    pub fn options(&self, is_implied: bool) -> Result<Option<CalibrationOptions>> {
+        if self.calibrate.is_empty() && !is_implied {
             return Ok(None);
         }
         let paths = indexmap::IndexSet::<_>::from_iter(self.text_files());
@@ -94,9 +81,4 @@ fn chunk_count(text: &str) -> Result<NonZeroUsize, String> {
         .ok()
         .filter(|count: &NonZeroUsize| count.get() <= MAX_CHUNKS);
     count.ok_or(format!("expected a number from 1 to {MAX_CHUNKS}"))
-}
-
-fn bits_per_weight(text: &str) -> Result<f64, &'static str> {
-    let bits = text.parse().ok().filter(|bits| (1.0..=32.0).contains(bits));
-    bits.ok_or("expected a number from 1 to 32, such as 4.25")
 }

@@ -2,6 +2,7 @@
 
 mod adapter_flags;
 mod archs;
+mod budget_flags;
 mod calibration_flags;
 mod completions;
 mod convert;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 
+use super::budget_flags::BudgetFlags;
 use super::calibration_flags::CalibrationFlags;
 use super::options::ThreadOption;
 use super::summary::Style;
@@ -42,6 +43,8 @@ pub struct OutputFlags {
 
     #[command(flatten)]
     calibration: CalibrationFlags,
+    #[command(flatten)]
+    size: BudgetFlags,
 
     /// Quantize with this importance matrix, from the imatrix command or llama-imatrix
     #[arg(long, value_name = "FILE", help_heading = MATRIX)]
@@ -81,7 +84,7 @@ pub struct OutputFlags {
 impl OutputFlags {
     /// Whether they make a preset needless.
     pub fn give_types(&self) -> bool {
-        self.types.like.is_some() || self.calibration.budget().is_some()
+        self.types.like.is_some() || self.size.budget().is_some()
     }
 
     pub fn output_options(
@@ -89,7 +92,7 @@ impl OutputFlags {
         mut presets: Vec<&'static Preset>,
         name: OutputName,
     ) -> Result<OutputOptions> {
-        let (budget, splitting) = (self.calibration.budget(), self.splitting());
+        let (budget, splitting) = (self.size.budget(), self.splitting());
         if budget.is_some() && !presets.is_empty() {
             wrong_usage("a target size chooses the types itself, so leave out the type");
         }
@@ -106,7 +109,7 @@ impl OutputFlags {
                 include: self.include_weights,
                 exclude: self.exclude_weights,
             }),
-            calibration: self.calibration.options()?,
+            calibration: self.calibration.options(budget.is_some())?,
             allow_requantize: false,
             prune_layers: self.prune_layers.into_iter().map(u64::from).collect(),
             key_overrides,
