@@ -2,7 +2,7 @@
 //!
 //! With the Hessian H = L Lᵀ, which holds the inputs' second moments, a row's errors e cost |e L|². Term j of that holds
 //! only the errors from column j on. So columns are quantized from the last to the first, each
-//! corrected to cancel its own term. Bands of columns are sorted by energy, and so are the columns of each,
+//! corrected to cancel its own term. Bands of columns are sorted by energy, and so are the runs within each,
 //! which puts the costliest first in line.
 
 use std::num::NonZeroUsize;
@@ -21,6 +21,8 @@ const LEAST_SHRINKAGE: f32 = 0.3;
 const HALVING_TOKENS: f32 = 0.25;
 /// The longest block of any type, and the shortest.
 const BAND_LENS: [usize; 2] = [256, 32];
+/// Aligned runs of these lengths stay together in line: blocks, groups and codebook vectors.
+const RUN_LENS: [usize; 5] = [256, 32, 16, 8, 1];
 const BLOCK_TOKENS: usize = 1024;
 
 pub struct Feedback {
@@ -32,44 +34,41 @@ pub struct Feedback {
     /// diagonal, and 0 below.
     pub shares: Matrix,
     /// The cost of each column's own term.
-    pivots: Vec<f32>,
+    pub pivots: Vec<f32>,
 }
 
 impl Feedback {
-    /// `energies` are above zero, and no less than the columns' sums of squares in units of `unit`².
-    /// `None` if the Hessian cannot be factored.
+    /// Factors `hessian` where it lies. `energies` are above zero, and no less than its diagonal in
+    /// units of `unit`². `None` if it cannot be factored.
     pub fn new(
-        inputs: &Matrix,
+        hessian: Matrix,
+        tokens: usize,
         energies: &[f32],
         unit: f64,
         threads: NonZeroUsize,
     ) -> Option<Self> {
-        let len = inputs.row_len;
-        let mut order = Vec::from_iter(0..len);
+        let len = hessian.row_len;
         let band_len = BAND_LENS
             .into_iter()
             .find(|&band| len.is_multiple_of(band))?;
-        let bands = Vec::from_iter(
-            energies
-                .chunks(band_len)
-                .map(|band| band.iter().sum::<f32>()),
-        );
-        order.sort_by(|&a, &b| {
-            let by_band = bands[a / band_len]
-                .total_cmp(&bands[b / band_len])
-                .then((a / band_len).cmp(&(b / band_len)));
-            by_band.then(energies[a].total_cmp(&energies[b]))
-        });
+        let order = order_by_energy(energies, band_len);
         let spreads = Vec::from_iter(order.iter().map(|&column| energies[column].sqrt()));
 
         // With ones on the diagonal and the rest shrunk, no eigenvalue is near zero, however few
         // or alike the tokens were.
-        let tokens = inputs.row_count() as f32;
+        let tokens = tokens as f32;
         let kept = (1.0 - LEAST_SHRINKAGE) * tokens / (tokens + HALVING_TOKENS * len as f32);
         let gain = |&spread: &f32| (f64::from(kept.sqrt() / spread) / unit) as f32;
         let gains = Vec::from_iter(spreads.iter().map(gain));
-        let mut shares = upper_hessian(inputs, &order, &gains, threads);
-        shares.view_mut().diagonal_mut().fill(1.0);
+        let mut shares = hessian;
+        permute_rows(&mut shares, &order);
+        shares.change_rows(threads, |j, row| {
+            let natural = row.to_vec();
+            for k in j + 1..len {
+                row[k] = natural[order[k]] * gains[j] * gains[k];
+            }
+            row[j] = 1.0;
+        });
 
         let parallelism = Par::rayon(threads.min(parallel::core_count()).get());
         let scratch =
@@ -117,30 +116,62 @@ impl Feedback {
     }
 }
 
-/// The sums of products of the inputs' columns, in `order` and times `gains`. Below the diagonal
-/// some are left out.
-fn upper_hessian(inputs: &Matrix, order: &[usize], gains: &[f32], threads: NonZeroUsize) -> Matrix {
-    let len = order.len();
+/// Sorts the bands by rising energy, then the runs within each, and so on down to single columns.
+fn order_by_energy(energies: &[f32], band_len: usize) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..energies.len());
+    let mut outer_len = order.len();
+    for run_len in RUN_LENS.into_iter().filter(|&len| len <= band_len) {
+        let energy = |run: &[usize]| run.iter().map(|&column| energies[column]).sum::<f32>();
+        for outer in order.chunks_mut(outer_len) {
+            let mut runs = Vec::from_iter(outer.chunks(run_len).map(|run| (energy(run), run)));
+            runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let sorted = Vec::from_iter(runs.into_iter().flat_map(|(_, run)| run).copied());
+            outer.copy_from_slice(&sorted);
+        }
+        outer_len = run_len;
+    }
+    order
+}
+
+/// Row j becomes what row `order[j]` was.
+fn permute_rows(matrix: &mut Matrix, order: &[usize]) {
+    let mut placed = vec![false; order.len()];
+    for start in 0..order.len() {
+        let mut j = start;
+        while !std::mem::replace(&mut placed[j], true) && order[j] != start {
+            faer::perm::swap_rows_idx(matrix.view_mut(), j, order[j]);
+            j = order[j];
+        }
+    }
+}
+
+/// The sums of products of the inputs' columns, each input times `gain`.
+pub fn hessian_of(inputs: &Matrix, gain: f32, threads: NonZeroUsize) -> Matrix {
+    let len = inputs.row_len;
     let side = (len / 8).next_multiple_of(64).clamp(192, 512);
     let mut hessian = Matrix::zeros(len, len);
     // Rows of a power of two would all fall in the same few lines of the cache.
-    let mut sorted = Matrix::zeros(0, len + 16);
+    let mut scaled = Matrix::zeros(0, len + 16);
     for first in (0..inputs.row_count()).step_by(BLOCK_TOKENS) {
         let tokens = BLOCK_TOKENS.min(inputs.row_count() - first);
-        sorted.values.resize(tokens * sorted.row_len, 0.0);
-        sorted.change_rows(threads, |token, row| {
-            let input = inputs.row(first + token);
-            for ((value, &column), gain) in row.iter_mut().zip(order).zip(gains) {
-                *value = input[column] * gain;
+        scaled.values.resize(tokens * scaled.row_len, 0.0);
+        scaled.change_rows(threads, |token, row| {
+            for (value, input) in row.iter_mut().zip(inputs.row(first + token)) {
+                *value = input * gain;
             }
         });
         let mut blocks = matrix::blocks(hessian.view_mut(), side, side);
         blocks.retain(|block| block.columns.end > block.rows.start);
         parallel::consume(threads, blocks, |block| {
             let [left, right] = [block.rows, block.columns]
-                .map(|span| sorted.view().subcols(span.start, span.len()));
+                .map(|span| scaled.view().subcols(span.start, span.len()));
             matrix::multiply(block.values, Accum::Add, left.transpose(), right);
         });
+    }
+    for j in 0..len {
+        for k in 0..j {
+            hessian.values[j * len + k] = hessian.values[k * len + j];
+        }
     }
     hessian
 }

@@ -1,23 +1,41 @@
-//! GPTQ: rounds one column at a time, so that later columns make up for the errors of earlier ones.
-//!
-//! A band's scales are chosen when its turn comes, for its weights as corrected so far: their targets.
+//! GPTQ: quantizes one band of columns at a time, so that later bands make up for the errors of earlier ones.
 
 use std::ops::Range;
 
 use faer::Accum;
 
 use super::feedback::Feedback;
+use super::scalar_band;
 use crate::matrix::{self, Matrix, by_columns};
-use crate::quant::{CodecError, ScaledRows, TensorType};
-use crate::vector::add_scaled;
+use crate::quant::{self, CodecError, ScaledRows, TensorType};
 
-/// A target lies at most this many levels from its weight. A few inputs can be thousands of times
-/// the others, and making up for their errors in full would wreck whole rows.
-const REACH: f32 = 1.0;
-/// Before there are scales, the gap between levels is judged by the largest of so many weights.
-const REACH_GROUP: usize = 32;
-/// So many columns are quantized one by one. Wider spans are halved, and joined by a matrix product.
-const NARROW_SPAN: usize = 8;
+/// One band of some rows. Its columns are numbered in the feedback's order, so the last is first in line.
+///
+/// If column k is stored as `q[k]`, a row costs the sum over j of `pivots[j] * (t[j] - q[j])²`, where
+/// `t[j]` is `targets[j]` plus the sum over k > j of `shares[j][k] * (weights[k] - q[k])`.
+pub struct Band<'a> {
+    /// Where each column lies in the band as it is stored.
+    pub places: Vec<usize>,
+    /// The importance of each place.
+    pub importance: &'a [f32],
+    pub shares: Matrix,
+    pub pivots: &'a [f32],
+    /// Row j has column j of every row of weights.
+    pub weights: Matrix,
+    /// The weights, corrected for the errors of earlier bands.
+    pub targets: Matrix,
+}
+
+/// Gives the band's blocks, row after row.
+type BandEncoder = fn(TensorType, &Band) -> Result<Vec<u8>, CodecError>;
+
+fn band_encoder(ty: TensorType) -> Option<BandEncoder> {
+    ScaledRows::supports(ty).then_some(scalar_band::encode)
+}
+
+pub fn supports(ty: TensorType) -> bool {
+    band_encoder(ty).is_some()
+}
 
 /// Encodes whole rows.
 pub fn encode(
@@ -27,50 +45,33 @@ pub fn encode(
     importance: &[f32],
     out: &mut [u8],
 ) -> Result<(), CodecError> {
-    let len = feedback.order.len();
-    let level_count = (1 << (ty.block_bytes() * 8 / ty.block_len()).min(8)) as f32;
-    let reach = |group: &[f32]| {
-        let largest = group.iter().fold(0f32, |largest, x| largest.max(x.abs()));
-        REACH * 2.0 * largest / level_count
-    };
-    let reaches = Vec::from_iter(values.chunks(REACH_GROUP).map(reach));
+    if !quant::all_finite(values) {
+        return Err(CodecError::NotFinite);
+    }
     let weights = by_columns(values, &feedback.order);
     let mut work = Gptq {
         feedback,
         ty,
+        encode_band: band_encoder(ty).ok_or(CodecError::Unsupported)?,
         importance,
         out,
-        reaches: transposed(&reaches, len / REACH_GROUP),
         targets: weights.clone(),
         errors: weights,
     };
-    work.quantize_bands(0..len)
+    work.quantize_bands(0..feedback.order.len())
 }
 
-fn transposed(values: &[f32], row_len: usize) -> Matrix {
-    by_columns(values, &Vec::from_iter(0..row_len))
-}
-
-/// Some rows of weights on their way to levels, all at once. Each matrix holds them by columns.
+/// Some rows of weights on their way to blocks, all at once. Each matrix holds them by columns.
 struct Gptq<'a> {
     feedback: &'a Feedback,
     ty: TensorType,
+    encode_band: BandEncoder,
     importance: &'a [f32],
     out: &'a mut [u8],
-    /// How far a target may lie from its weight, for each group of columns.
-    reaches: Matrix,
-    /// The value that each weight should take, and once it is quantized, its level.
+    /// The value that each weight should take.
     targets: Matrix,
-    /// The weight, and once it is quantized, how far its level falls short of it.
+    /// The weight, and once it is quantized, how far what is stored falls short of it.
     errors: Matrix,
-}
-
-/// The scales of one band.
-struct Grids {
-    first_column: usize,
-    scaled: ScaledRows,
-    origins: Matrix,
-    steps: Matrix,
 }
 
 impl Gptq<'_> {
@@ -78,35 +79,12 @@ impl Gptq<'_> {
     fn quantize_bands(&mut self, span: Range<usize>) -> Result<(), CodecError> {
         let band_len = self.feedback.band_len;
         if span.len() == band_len {
-            let grids = self.choose_scales(span.clone())?;
-            self.quantize_columns(span.clone(), &grids);
-            self.pack(span, &grids);
-            return Ok(());
+            return self.quantize_band(span);
         }
         let middle = span.start + (span.len() / 2).next_multiple_of(band_len);
         self.quantize_bands(middle..span.end)?;
         self.propagate(middle..span.end, span.start..middle);
         self.quantize_bands(span.start..middle)
-    }
-
-    fn quantize_columns(&mut self, span: Range<usize>, grids: &Grids) {
-        if span.len() <= NARROW_SPAN {
-            for j in span.clone().rev() {
-                for k in j + 1..span.end {
-                    add_scaled(
-                        self.targets.row_mut(j),
-                        self.errors.row(k),
-                        self.feedback.shares.row(j)[k],
-                    );
-                }
-                self.round(j, grids);
-            }
-            return;
-        }
-        let middle = span.start + (span.len() / 2).next_multiple_of(NARROW_SPAN);
-        self.quantize_columns(middle..span.end, grids);
-        self.propagate(middle..span.end, span.start..middle);
-        self.quantize_columns(span.start..middle, grids);
     }
 
     fn propagate(&mut self, quantized: Range<usize>, waiting: Range<usize>) {
@@ -126,77 +104,34 @@ impl Gptq<'_> {
         );
     }
 
-    /// Column j's targets, held within reach of their weights.
-    fn clamped_targets(&self, j: usize) -> impl Iterator<Item = f32> {
-        let reaches = self.reaches.row(self.feedback.order[j] / REACH_GROUP);
-        let columns = self
-            .targets
-            .row(j)
-            .iter()
-            .zip(self.errors.row(j))
-            .zip(reaches);
-        columns.map(|((target, weight), reach)| weight + (target - weight).max(-reach).min(*reach))
-    }
-
-    fn choose_scales(&self, band: Range<usize>) -> Result<Grids, CodecError> {
-        let (order, len) = (&self.feedback.order, band.len());
-        let first_column = order[band.start] / len * len;
-        let mut values = vec![0.0; len * self.targets.row_len];
-        for j in band {
-            let places = values[order[j] - first_column..].iter_mut().step_by(len);
-            places
-                .zip(self.clamped_targets(j))
-                .for_each(|(place, target)| *place = target);
-        }
-        let scaled = ScaledRows::new(self.ty, &values, &self.importance[first_column..][..len])?;
-        Ok(Grids {
-            first_column,
-            origins: transposed(&scaled.origins, len / scaled.group_len),
-            steps: transposed(&scaled.steps, len / scaled.group_len),
-            scaled,
-        })
-    }
-
-    fn round(&mut self, j: usize, grids: &Grids) {
-        let group = (self.feedback.order[j] - grids.first_column) / grids.scaled.group_len;
-        let grid = || grids.origins.row(group).iter().zip(grids.steps.row(group));
-        let position = |(target, (origin, &step)): (f32, (&f32, &f32))| {
-            if step == 0.0 {
-                0.0
-            } else {
-                (target - origin) / step
-            }
+    fn quantize_band(&mut self, span: Range<usize>) -> Result<(), CodecError> {
+        let (feedback, len) = (self.feedback, span.len());
+        let first = feedback.order[span.start] / len * len;
+        let shares = span.clone().map(|j| &feedback.shares.row(j)[span.clone()]);
+        let band = Band {
+            places: Vec::from_iter(span.clone().map(|j| feedback.order[j] - first)),
+            importance: &self.importance[first..][..len],
+            shares: Matrix {
+                row_len: len,
+                values: Vec::from_iter(shares).concat(),
+            },
+            pivots: &feedback.pivots[span.clone()],
+            weights: self.errors.select(span.clone()),
+            targets: self.targets.select(span.clone()),
         };
-        let mut levels = Vec::from_iter(self.clamped_targets(j).zip(grid()).map(position));
-        grids.scaled.levels.round(&mut levels);
-        for ((error, level), (origin, step)) in
-            self.errors.row_mut(j).iter_mut().zip(&levels).zip(grid())
-        {
-            *error -= origin + step * level;
-        }
-        self.targets.row_mut(j).copy_from_slice(&levels);
-    }
+        let bytes = (self.encode_band)(self.ty, &band)?;
 
-    fn pack(&mut self, band: Range<usize>, grids: &Grids) {
-        let (order, len) = (&self.feedback.order, band.len());
-        let mut codes = vec![0; len * self.targets.row_len];
-        for j in band {
-            let places = codes[order[j] - grids.first_column..]
-                .iter_mut()
-                .step_by(len);
-            (places.zip(self.targets.row(j)))
-                .for_each(|(code, &level)| *code = grids.scaled.levels.code(level));
+        let mut stored = vec![0.0; band.weights.values.len()];
+        quant::decode(self.ty, &bytes, &mut stored)?;
+        for (j, stored) in span.zip(by_columns(&stored, &band.places).rows()) {
+            (self.errors.row_mut(j).iter_mut().zip(stored)).for_each(|(error, q)| *error -= q);
         }
-        let [start, band_bytes, row_bytes] = [grids.first_column, len, order.len()]
+        let [start, band_bytes, row_bytes] = [first, len, feedback.order.len()]
             .map(|count| self.ty.bytes_for(count as u64) as usize);
-        let mut bytes = vec![0; band_bytes * self.targets.row_len];
-        grids.scaled.pack(&codes, &mut bytes);
-        for (row, blocks) in self
-            .out
-            .chunks_exact_mut(row_bytes)
-            .zip(bytes.chunks_exact(band_bytes))
-        {
+        let rows = self.out.chunks_exact_mut(row_bytes);
+        for (row, blocks) in rows.zip(bytes.chunks_exact(band_bytes)) {
             row[start..][..band_bytes].copy_from_slice(blocks);
         }
+        Ok(())
     }
 }

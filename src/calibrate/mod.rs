@@ -11,6 +11,7 @@ mod gptq;
 mod quantized;
 mod quantizer;
 mod reference;
+mod scalar_band;
 mod sensitivity;
 mod statistics;
 #[cfg(test)]

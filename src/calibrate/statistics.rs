@@ -2,10 +2,10 @@
 
 use std::num::NonZeroUsize;
 
-use super::feedback::Feedback;
+use super::feedback::{Feedback, hessian_of};
 use super::gptq;
 use crate::matrix::Matrix;
-use crate::quant::{self, CodecError, ScaledRows, TensorType};
+use crate::quant::{self, CodecError, TensorType};
 
 /// Each column counts as having seen this many average tokens too, so that an expert that saw few
 /// gets nearly neutral weights.
@@ -26,28 +26,48 @@ pub struct InputStatistics {
 impl InputStatistics {
     /// `types` are those that will be encoded.
     pub fn of(inputs: &Matrix, types: &[TensorType], threads: NonZeroUsize) -> Self {
-        let squares = inputs.column_squares::<f64>();
+        let tokens = inputs.row_count();
+        let alone = Self::from_squares(&inputs.column_squares::<f64>(), tokens);
+        if alone.energy == 0.0 || !types.iter().any(|&ty| gptq::supports(ty)) {
+            return alone;
+        }
+        let hessian = hessian_of(inputs, alone.energy.sqrt().recip() as f32, threads);
+        Self {
+            energy: alone.energy,
+            ..Self::from_hessian(hessian, tokens, threads)
+        }
+    }
+
+    /// `hessian` is the whole symmetric sum of x xᵀ over the inputs x. Its memory is reused for its factor.
+    pub fn from_hessian(hessian: Matrix, tokens: usize, threads: NonZeroUsize) -> Self {
+        let diagonal = hessian.rows().enumerate().map(|(j, row)| f64::from(row[j]));
+        let mut statistics = Self::from_squares(&Vec::from_iter(diagonal), tokens);
+        if tokens >= LEAST_TOKENS && statistics.energy > 0.0 {
+            let unit = (statistics.energy * (1.0 + PRIOR_TOKENS / tokens as f64)).sqrt();
+            let importance = &statistics.importance;
+            statistics.feedback = Feedback::new(hessian, tokens, importance, unit, threads);
+        }
+        statistics
+    }
+
+    /// The importance alone, from the sum of each column's squares.
+    fn from_squares(squares: &[f64], tokens: usize) -> Self {
         let energy = squares.iter().sum::<f64>() / squares.len() as f64;
-        if energy == 0.0 {
+        if !energy.is_normal() {
             return Self {
-                energy,
-                ..Self::neutral(inputs.row_len)
+                energy: 0.0,
+                ..Self::neutral(squares.len())
             };
         }
-        let tokens = inputs.row_count() as f64;
-        let steadied = |sum: &f64| (sum / energy * tokens + PRIOR_TOKENS) / (tokens + PRIOR_TOKENS);
-        let mut sorted = squares.clone();
+        let tokens = tokens as f64;
+        let steadied = |sum: f64| (sum / energy * tokens + PRIOR_TOKENS) / (tokens + PRIOR_TOKENS);
+        let mut sorted = squares.to_vec();
         let (_, median, _) = sorted.select_nth_unstable_by(squares.len() / 2, f64::total_cmp);
         let floor = UNSEEN_SHARE * *median;
-        let importance = Vec::from_iter(squares.iter().map(|sum| steadied(&(sum + floor)) as f32));
-        let wanted =
-            inputs.row_count() >= LEAST_TOKENS && types.iter().any(|&ty| ScaledRows::supports(ty));
-        let unit = ((tokens + PRIOR_TOKENS) * energy / tokens).sqrt();
-        let feedback = wanted.then(|| Feedback::new(inputs, &importance, unit, threads));
         Self {
-            importance,
+            importance: Vec::from_iter(squares.iter().map(|sum| steadied(sum + floor) as f32)),
             energy,
-            feedback: feedback.flatten(),
+            feedback: None,
         }
     }
 
@@ -83,7 +103,7 @@ impl InputStatistics {
 
     /// Encodes whole rows.
     pub fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError> {
-        let Some(feedback) = self.feedback.as_ref().filter(|_| ScaledRows::supports(ty)) else {
+        let Some(feedback) = self.feedback.as_ref().filter(|_| gptq::supports(ty)) else {
             return quant::encode(
                 ty,
                 values,
