@@ -13,7 +13,7 @@ use crate::gguf::DEFAULT_ALIGNMENT;
 use crate::graph::EMBEDDING;
 use crate::model::{Model, ModelTensor, Role};
 use crate::plan::{Plan, PlanOptions, Preset, Splitting};
-use crate::quant::ScaledRows;
+use crate::quant;
 use crate::quant::TensorType::{self, *};
 
 /// From the smallest up.
@@ -187,7 +187,7 @@ fn candidate_types(
     let is_measured = tensor.name.contains("blk.") || role.is_embedding_or_head();
     let usable = |ty: &TensorType| {
         // The codebook types need an importance matrix, which embeddings and MTP layers lack.
-        let is_codebook = !ScaledRows::supports(*ty);
+        let is_codebook = quant::has_codebook(*ty);
         is_measured
             && tensor.data.row_len().is_multiple_of(ty.block_len() as u64)
             && ty.bits_per_weight() >= floor

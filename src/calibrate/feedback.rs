@@ -22,7 +22,7 @@ const HALVING_TOKENS: f32 = 0.25;
 /// The longest block of any type, and the shortest.
 const BAND_LENS: [usize; 2] = [256, 32];
 /// Aligned runs of these lengths stay together in line: blocks, groups and codebook vectors.
-const RUN_LENS: [usize; 5] = [256, 32, 16, 8, 1];
+const RUN_LENS: [usize; 6] = [256, 32, 16, 8, 4, 1];
 const BLOCK_TOKENS: usize = 1024;
 
 pub struct Feedback {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use faer::Accum;
 
 use super::feedback::Feedback;
-use super::scalar_band;
+use super::{codebook_band, scalar_band};
 use crate::matrix::{self, Matrix, by_columns};
 use crate::quant::{self, CodecError, ScaledRows, TensorType};
 
@@ -30,6 +30,9 @@ pub struct Band<'a> {
 type BandEncoder = fn(TensorType, &Band) -> Result<Vec<u8>, CodecError>;
 
 fn band_encoder(ty: TensorType) -> Option<BandEncoder> {
+    if quant::has_codebook(ty) {
+        return Some(codebook_band::encode);
+    }
     ScaledRows::supports(ty).then_some(scalar_band::encode)
 }
 
@@ -49,13 +52,18 @@ pub fn encode(
         return Err(CodecError::NotFinite);
     }
     let weights = by_columns(values, &feedback.order);
+    let targets = if quant::has_codebook(ty) {
+        codebook_band::first_targets(feedback, ty, &weights)
+    } else {
+        weights.clone()
+    };
     let mut work = Gptq {
         feedback,
         ty,
         encode_band: band_encoder(ty).ok_or(CodecError::Unsupported)?,
         importance,
         out,
-        targets: weights.clone(),
+        targets,
         errors: weights,
     };
     work.quantize_bands(0..feedback.order.len())

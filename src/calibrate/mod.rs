@@ -5,6 +5,9 @@
 mod allocation;
 mod budget;
 mod candidates;
+mod codebook_band;
+#[cfg(test)]
+mod codebook_tests;
 mod encoder;
 mod feedback;
 mod gptq;
@@ -28,7 +31,7 @@ use crate::graph::{self, Cost, MatrixName, Network, Pass, StoredWeights};
 use crate::matrix::Matrix;
 use crate::model::{Model, Role};
 use crate::pipeline::Writer;
-use crate::quant::ScaledRows;
+use crate::quant;
 use crate::report::Reporter;
 use crate::source::Storage;
 use quantizer::Quantizer;
@@ -112,7 +115,7 @@ impl<'a> Calibration<'a> {
     fn warn_of_unreached(&self, model: &Model, writer: &Writer) {
         let tensors = model.tensors.iter().enumerate();
         let unreached = tensors.filter(|&(index, tensor)| {
-            let is_codebook = |ty| tensor.is_calibrated_as(ty) && !ScaledRows::supports(ty);
+            let is_codebook = |ty| tensor.is_calibrated_as(ty) && quant::has_codebook(ty);
             !self.network.runs_layer_of(&tensor.name)
                 && !Role::of(&tensor.name).is_embedding_or_head()
                 && writer.types(index).into_iter().any(is_codebook)

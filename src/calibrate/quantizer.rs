@@ -11,7 +11,7 @@ use crate::graph::{MatrixName, Pass};
 use crate::matrix::Matrix;
 use crate::model::{Model, ModelTensor};
 use crate::pipeline::Writer;
-use crate::quant::{ScaledRows, TensorType};
+use crate::quant::TensorType;
 
 pub struct Quantizer<'a> {
     pass: Pass<'a>,
@@ -52,7 +52,7 @@ impl<'a> Quantizer<'a> {
         let all_types = Vec::from_iter(users.iter().flat_map(|(_, (_, types))| types.clone()));
         let statistics = InputStatistics::of(inputs, &all_types, threads);
         for (name, (tensor, types)) in users {
-            if !statistics.has_feedback() && types.iter().any(|&ty| ScaledRows::supports(ty)) {
+            if !statistics.has_feedback() {
                 (self.without_feedback.lock().expect("no holder panics")).insert(name.to_string());
             }
             let encoder = MatrixEncoder::new(self.pass.with_threads(threads), name, &statistics);

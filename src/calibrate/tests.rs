@@ -8,9 +8,9 @@ use crate::matrix::Matrix;
 use crate::quant::{self, CodecError, ScaledRows, TensorType};
 
 const LEN: usize = 256;
-const ONE: NonZeroUsize = NonZeroUsize::MIN;
+pub const ONE: NonZeroUsize = NonZeroUsize::MIN;
 
-fn noise(random: &mut Rng, rows: usize, row_len: usize) -> Matrix {
+pub fn noise(random: &mut Rng, rows: usize, row_len: usize) -> Matrix {
     let values = (0..rows * row_len)
         .map(|_| random.f32() + random.f32() - 1.0)
         .collect();

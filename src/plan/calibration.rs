@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::gguf::{Metadata, keys};
 use crate::graph::Network;
 use crate::model::Model;
-use crate::quant::{ScaledRows, TensorType};
+use crate::quant::TensorType;
 use crate::report::Reporter;
 
 const KEYS: [&str; 3] = [
@@ -58,15 +58,7 @@ pub fn record(
     };
     let [method, text, token_count] = KEYS;
     let files = Vec::from_iter(options.texts.iter().map(Text::file_name));
-    let has_feedback = calibrated.iter().any(|&ty| ScaledRows::supports(ty));
-    metadata.set(
-        method,
-        if has_feedback {
-            "importance and error feedback"
-        } else {
-            "importance"
-        },
-    );
+    metadata.set(method, "importance and error feedback");
     metadata.set(text, files.join(", "));
     metadata.set(token_count, chunks.tokens.len() as u32);
 }

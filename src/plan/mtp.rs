@@ -5,7 +5,7 @@ use super::importance::needs_matrix;
 use super::options::PlanOptions;
 use super::preset::Preset;
 use super::types::Choice;
-use crate::quant::{ScaledRows, TensorType};
+use crate::quant::{self, TensorType};
 use crate::report::Reporter;
 
 /// Its blocks are as long as those of the types that it stands in for.
@@ -25,7 +25,7 @@ pub fn spare_unmeasured(
     }
     let (open, mut count) = (plan.open_types(&options.types), 0);
     for (index, (tensor, choice)) in model.tensors.iter().zip(choices).enumerate() {
-        let is_codebook = tensor.is_calibrated_as(choice.ty) && !ScaledRows::supports(choice.ty);
+        let is_codebook = tensor.is_calibrated_as(choice.ty) && quant::has_codebook(choice.ty);
         let needs_importance = choice.ty != tensor.own_type
             && (needs_matrix(choice.ty, preset) || is_codebook && plan.chunks.is_some());
         let is_unmeasured =

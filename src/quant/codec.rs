@@ -18,6 +18,7 @@ pub struct Codec<S> {
     pub decode: Option<Decoder<S>>,
     /// The stages of `encode`, if they can be taken apart.
     pub stages: Option<(&'static Quantizer, Packer)>,
+    pub codebook: Option<&'static lattice::Format>,
 }
 
 impl<S: Simd> Codec<S> {
@@ -25,16 +26,20 @@ impl<S: Simd> Codec<S> {
         encode: None,
         decode: None,
         stages: None,
+        codebook: None,
     };
 
     pub fn of(_: S, ty: TensorType) -> Self {
         use TensorType::*;
         macro_rules! codebook {
             ($format:ident) => {
-                Self::new(
-                    |simd, rows, out| lattice::encode(simd, &lattice::$format, rows, out),
-                    |_, bytes, out| lattice::$format.decode(bytes, out),
-                )
+                Self {
+                    codebook: Some(&lattice::$format),
+                    ..Self::new(
+                        |simd, rows, out| lattice::encode(simd, &lattice::$format, rows, out),
+                        |_, bytes, out| lattice::$format.decode(bytes, out),
+                    )
+                }
             };
         }
         macro_rules! read_only {
@@ -102,7 +107,7 @@ impl<S: Simd> Codec<S> {
         Self {
             encode: Some(encode),
             decode: Some(decode),
-            stages: None,
+            ..Self::NONE
         }
     }
 

@@ -25,6 +25,7 @@ use fearless_simd::Level;
 
 use codec::Codec;
 use dispatch::with_simd;
+pub use lattice::Metric;
 pub use scaled::ScaledRows;
 pub use tensor_type::TensorType;
 
@@ -63,6 +64,11 @@ pub fn can_calibrate(ty: TensorType) -> bool {
     ty.is_quantized() && !matches!(ty, TQ1_0 | TQ2_0 | Q1_0 | Q2_0 | MXFP4)
 }
 
+/// True of IQ1, IQ2 and IQ3.
+pub fn has_codebook(ty: TensorType) -> bool {
+    with_simd!(dispatch::level(), simd => Codec::of(simd, ty).codebook.is_some())
+}
+
 pub fn all_finite(values: &[f32]) -> bool {
     with_simd!(dispatch::level(), simd => float::all_finite(simd, values))
 }
@@ -93,6 +99,21 @@ fn encode_at(level: Level, ty: TensorType, rows: Rows, out: &mut [u8]) -> Result
         Codec::of(simd, ty).encode.ok_or(CodecError::Unsupported)?(simd, rows, out)
     });
     outcome.map_err(|error| with_true_cause(error, rows.values))
+}
+
+/// Encodes blocks of a type that has a codebook. The errors of each cost what `metric` says.
+pub fn encode_correlated(
+    ty: TensorType,
+    metric: &Metric,
+    values: &[f32],
+    out: &mut [u8],
+) -> Result<(), CodecError> {
+    assert_eq!(out.len() as u64, ty.bytes_for(values.len() as u64));
+    let outcome = with_simd!(dispatch::level(), simd => {
+        let format = Codec::of(simd, ty).codebook.ok_or(CodecError::Unsupported)?;
+        lattice::encode_correlated(simd, format, metric, values, out)
+    });
+    outcome.map_err(|error| with_true_cause(error, values))
 }
 
 fn with_true_cause(error: CodecError, values: &[f32]) -> CodecError {

@@ -2,7 +2,11 @@
 
 use std::sync::OnceLock;
 
+use fearless_simd::prelude::*;
+use fearless_simd::u32x16;
+
 use super::search_table::SearchTable;
+use crate::quant::lanes::Lanes;
 
 /// The most coordinates that a point has.
 const MAX_DIMENSION: usize = 8;
@@ -36,6 +40,17 @@ impl Codebook {
         u16::BITS as usize / self.dimension()
     }
 
+    /// The level that the lowest digit of each key stands for.
+    #[inline(always)]
+    pub fn lowest_level<S: Simd>(&self, keys: u32x16<S>) -> Lanes<S> {
+        let (levels, last) = (self.levels, self.levels.len() - 1);
+        let digit = keys & ((1 << self.digit_bits()) - 1);
+        let digit: Lanes<S> = digit.cast_signed().to_float();
+        let evenly_spaced = digit * (levels[1] - levels[0]) + levels[0];
+        let is_last = digit.simd_eq(last as f32);
+        is_last.select(Lanes::splat(keys.simd, levels[last]), evenly_spaced)
+    }
+
     /// The half of a key that stands for the half-point `number`.
     fn half_key(&self, number: usize) -> u8 {
         let base = self.levels.len();
@@ -45,7 +60,7 @@ impl Codebook {
     }
 
     /// The key of each point, by index.
-    fn keys(&self) -> impl Iterator<Item = u16> {
+    pub fn keys(&self) -> impl Iterator<Item = u16> {
         let halves = 0..self.members.len();
         halves.clone().flat_map(move |high| {
             halves

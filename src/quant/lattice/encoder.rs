@@ -29,7 +29,7 @@ struct Choice<S: Simd> {
     gain: f32,
 }
 
-struct Encoder<'a, S: Simd> {
+pub struct Encoder<'a, S: Simd> {
     simd: S,
     format: &'a Format,
     fitter: Fitter<'a, S>,
@@ -42,12 +42,7 @@ pub(in crate::quant) fn encode<S: Simd>(
     rows: Rows,
     out: &mut [u8],
 ) -> Result<(), CodecError> {
-    let mut encoder = Encoder {
-        simd,
-        format,
-        fitter: Fitter::new(simd, format),
-        fits: Vec::new(),
-    };
+    let mut encoder = Encoder::new(simd, format);
     let importance = rows.importance.unwrap_or(&[1.0; BLOCK]);
     let importance = importance.as_chunks().0.iter().cycle();
     let blocks = rows.values.as_chunks().0.iter().zip(importance);
@@ -58,9 +53,18 @@ pub(in crate::quant) fn encode<S: Simd>(
     Ok(())
 }
 
-impl<S: Simd> Encoder<'_, S> {
+impl<'a, S: Simd> Encoder<'a, S> {
+    pub fn new(simd: S, format: &'a Format) -> Self {
+        Self {
+            simd,
+            format,
+            fitter: Fitter::new(simd, format),
+            fits: Vec::new(),
+        }
+    }
+
     #[inline(always)]
-    fn block(
+    pub fn block(
         &mut self,
         values: &[f32; BLOCK],
         importance: &[f32; BLOCK],

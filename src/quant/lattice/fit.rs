@@ -142,9 +142,7 @@ impl<'a, S: Simd> Fitter<'a, S> {
     /// The sums of the eight weights from `start` on, whose levels are `digits`.
     #[inline(always)]
     fn sums(&self, target: &Target<S>, start: usize, mut digits: u32x16<S>) -> Sums<S> {
-        let levels = self.format.codebook.levels;
         let bits = self.format.codebook.digit_bits() as u32;
-        let last = levels.len() - 1;
         let zero = Lanes::splat(self.simd, 0.0);
         let mut sums = Sums {
             xq: zero,
@@ -154,11 +152,8 @@ impl<'a, S: Simd> Fitter<'a, S> {
             weight: zero,
         };
         for at in start..start + 8 {
-            let digit: Lanes<S> = (digits & ((1 << bits) - 1)).cast_signed().to_float();
+            let q = self.format.codebook.lowest_level(digits);
             digits >>= bits;
-            let evenly_spaced = digit * (levels[1] - levels[0]) + levels[0];
-            let is_last = digit.simd_eq(last as f32);
-            let q = is_last.select(zero + levels[last], evenly_spaced);
             let (x, weight) = (target.values[at], target.weights[at]);
             sums.xq += weight * q * x;
             sums.qq += weight * q * q;

@@ -41,6 +41,7 @@ impl Signs {
     }
 }
 
+#[derive(Clone)]
 pub struct Block {
     /// An f16.
     pub scale: [u8; 2],

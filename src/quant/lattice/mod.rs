@@ -2,7 +2,11 @@
 //!
 //! `docs/codebook-encoders.md` explains the method.
 
+mod beam;
 mod codebook;
+mod correlated;
+#[cfg(test)]
+mod correlated_tests;
 mod encoder;
 mod fields;
 mod fit;
@@ -15,13 +19,18 @@ mod iq2_xxs;
 mod iq3_s;
 mod iq3_xxs;
 mod members;
+mod menu;
+mod metric;
 mod nearest;
 mod search_table;
+mod shortlist;
 mod target;
 #[cfg(test)]
 mod tests;
 
+pub(super) use correlated::encode_correlated;
 pub(super) use encoder::encode;
+pub(super) use format::Format;
 pub use iq1_m::IQ1_M;
 pub use iq1_s::IQ1_S;
 pub use iq2_s::IQ2_S;
@@ -29,3 +38,4 @@ pub use iq2_xs::IQ2_XS;
 pub use iq2_xxs::IQ2_XXS;
 pub use iq3_s::IQ3_S;
 pub use iq3_xxs::IQ3_XXS;
+pub use metric::Metric;
