@@ -6,6 +6,7 @@
 //! which puts the costliest first in line.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor;
@@ -13,12 +14,13 @@ use faer::{Accum, Par};
 
 use crate::matrix::{self, Matrix, by_columns};
 use crate::parallel;
+use crate::quant::TensorType;
 
 /// Correlations are shrunk by at least this share. Trusted in full, they fit the calibration text
 /// and harm text of another kind.
-const LEAST_SHRINKAGE: f32 = 0.3;
+const LEAST_SHRINKAGE: f32 = 0.2;
 /// They are halved again where there is only this share of a token for each column.
-const HALVING_TOKENS: f32 = 0.25;
+const HALVING_TOKENS: f32 = 0.33;
 /// The longest block of any type, and the shortest.
 const BAND_LENS: [usize; 2] = [256, 32];
 /// Aligned runs of these lengths stay together in line: blocks, groups and codebook vectors.
@@ -35,6 +37,8 @@ pub struct Feedback {
     pub shares: Matrix,
     /// The cost of each column's own term.
     pub pivots: Vec<f32>,
+    /// Each band's own part of the Hessian.
+    pub band_hessians: Vec<Matrix>,
 }
 
 impl Feedback {
@@ -70,6 +74,17 @@ impl Feedback {
             row[j] = 1.0;
         });
 
+        let band_hessian = |start: usize| {
+            let entry =
+                |j: usize, k: usize| shares.row(j.min(k))[j.max(k)] * spreads[j] * spreads[k];
+            let band = || start..start + band_len;
+            Matrix {
+                row_len: band_len,
+                values: Vec::from_iter(band().flat_map(|j| band().map(move |k| entry(j, k)))),
+            }
+        };
+        let band_hessians = Vec::from_iter((0..len).step_by(band_len).map(band_hessian));
+
         let parallelism = Par::rayon(threads.min(parallel::core_count()).get());
         let scratch =
             factor::cholesky_in_place_scratch::<f32>(len, parallelism, Default::default());
@@ -96,7 +111,24 @@ impl Feedback {
             order,
             shares,
             pivots,
+            band_hessians,
         })
+    }
+
+    /// Where each column of the band at `span` lies in that band as it is stored.
+    pub fn places(&self, span: Range<usize>) -> Vec<usize> {
+        Vec::from_iter(self.order[span].iter().map(|column| column % self.band_len))
+    }
+
+    /// Copies the blocks of the band at `span`, row after row, into as many whole rows as `out` has.
+    pub fn store(&self, span: Range<usize>, ty: TensorType, blocks: &[u8], out: &mut [u8]) {
+        let first = self.order[span.start] / self.band_len * self.band_len;
+        let [start, band_bytes, row_bytes] = [first, self.band_len, self.order.len()]
+            .map(|count| ty.bytes_for(count as u64) as usize);
+        let rows = out.chunks_exact_mut(row_bytes);
+        for (row, blocks) in rows.zip(blocks.chunks_exact(band_bytes)) {
+            row[start..][..band_bytes].copy_from_slice(blocks);
+        }
     }
 
     /// |e L|², summed over rows of errors.

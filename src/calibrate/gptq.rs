@@ -5,19 +5,20 @@ use std::ops::Range;
 use faer::Accum;
 
 use super::feedback::Feedback;
-use super::{codebook_band, scalar_band};
+use super::{codebook_band, scalar};
 use crate::matrix::{self, Matrix, by_columns};
 use crate::quant::{self, CodecError, ScaledRows, TensorType};
+use crate::vector::add_scaled;
 
 /// One band of some rows. Its columns are numbered in the feedback's order, so the last is first in line.
 ///
 /// If column k is stored as `q[k]`, a row costs the sum over j of `pivots[j] * (t[j] - q[j])²`, where
 /// `t[j]` is `targets[j]` plus the sum over k > j of `shares[j][k] * (weights[k] - q[k])`.
 pub struct Band<'a> {
+    /// Where it lies in the feedback's order.
+    pub span: Range<usize>,
     /// Where each column lies in the band as it is stored.
     pub places: Vec<usize>,
-    /// The importance of each place.
-    pub importance: &'a [f32],
     pub shares: Matrix,
     pub pivots: &'a [f32],
     /// Row j has column j of every row of weights.
@@ -26,18 +27,8 @@ pub struct Band<'a> {
     pub targets: Matrix,
 }
 
-/// Gives the band's blocks, row after row.
-type BandEncoder = fn(TensorType, &Band) -> Result<Vec<u8>, CodecError>;
-
-fn band_encoder(ty: TensorType) -> Option<BandEncoder> {
-    if quant::has_codebook(ty) {
-        return Some(codebook_band::encode);
-    }
-    ScaledRows::supports(ty).then_some(scalar_band::encode)
-}
-
 pub fn supports(ty: TensorType) -> bool {
-    band_encoder(ty).is_some()
+    ScaledRows::supports(ty) || quant::has_codebook(ty)
 }
 
 /// Encodes whole rows.
@@ -45,24 +36,44 @@ pub fn encode(
     feedback: &Feedback,
     ty: TensorType,
     values: &[f32],
-    importance: &[f32],
     out: &mut [u8],
 ) -> Result<(), CodecError> {
     if !quant::all_finite(values) {
         return Err(CodecError::NotFinite);
     }
+    if !quant::has_codebook(ty) {
+        return scalar::encode(feedback, ty, values, out);
+    }
     let weights = by_columns(values, &feedback.order);
-    let targets = if quant::has_codebook(ty) {
-        codebook_band::first_targets(feedback, ty, &weights)
-    } else {
-        weights.clone()
-    };
+    let targets = codebook_band::first_targets(feedback, ty, &weights);
+    sweep(feedback, weights, targets, &mut |band| {
+        let blocks = codebook_band::encode(ty, band)?;
+        feedback.store(band.span.clone(), ty, &blocks, out);
+        let (mut errors, mut stored) = (band.weights.clone(), band.weights.values.clone());
+        quant::decode(ty, &blocks, &mut stored)?;
+        add_scaled(
+            &mut errors.values,
+            &by_columns(&stored, &band.places).values,
+            -1.0,
+        );
+        Ok(errors)
+    })
+}
+
+/// Quantizes a band, and gives how far what is stored falls short of each weight, by columns.
+type QuantizeBand<'a> = dyn FnMut(&Band) -> Result<Matrix, CodecError> + 'a;
+
+/// Hands each band to `quantize`, from the first in line to the last. The matrices are by columns,
+/// in the feedback's order.
+pub fn sweep(
+    feedback: &Feedback,
+    weights: Matrix,
+    targets: Matrix,
+    quantize: &mut QuantizeBand,
+) -> Result<(), CodecError> {
     let mut work = Gptq {
         feedback,
-        ty,
-        encode_band: band_encoder(ty).ok_or(CodecError::Unsupported)?,
-        importance,
-        out,
+        quantize,
         targets,
         errors: weights,
     };
@@ -70,19 +81,16 @@ pub fn encode(
 }
 
 /// Some rows of weights on their way to blocks, all at once. Each matrix holds them by columns.
-struct Gptq<'a> {
+struct Gptq<'a, 'b> {
     feedback: &'a Feedback,
-    ty: TensorType,
-    encode_band: BandEncoder,
-    importance: &'a [f32],
-    out: &'a mut [u8],
+    quantize: &'a mut QuantizeBand<'b>,
     /// The value that each weight should take.
     targets: Matrix,
     /// The weight, and once it is quantized, how far what is stored falls short of it.
     errors: Matrix,
 }
 
-impl Gptq<'_> {
+impl Gptq<'_, '_> {
     /// The targets in `span` already make up for all columns after it.
     fn quantize_bands(&mut self, span: Range<usize>) -> Result<(), CodecError> {
         let band_len = self.feedback.band_len;
@@ -113,33 +121,22 @@ impl Gptq<'_> {
     }
 
     fn quantize_band(&mut self, span: Range<usize>) -> Result<(), CodecError> {
-        let (feedback, len) = (self.feedback, span.len());
-        let first = feedback.order[span.start] / len * len;
-        let shares = span.clone().map(|j| &feedback.shares.row(j)[span.clone()]);
-        let band = Band {
-            places: Vec::from_iter(span.clone().map(|j| feedback.order[j] - first)),
-            importance: &self.importance[first..][..len],
+        let shares = span
+            .clone()
+            .map(|j| &self.feedback.shares.row(j)[span.clone()]);
+        let errors = (self.quantize)(&Band {
+            span: span.clone(),
+            places: self.feedback.places(span.clone()),
             shares: Matrix {
-                row_len: len,
+                row_len: span.len(),
                 values: Vec::from_iter(shares).concat(),
             },
-            pivots: &feedback.pivots[span.clone()],
+            pivots: &self.feedback.pivots[span.clone()],
             weights: self.errors.select(span.clone()),
             targets: self.targets.select(span.clone()),
-        };
-        let bytes = (self.encode_band)(self.ty, &band)?;
-
-        let mut stored = vec![0.0; band.weights.values.len()];
-        quant::decode(self.ty, &bytes, &mut stored)?;
-        for (j, stored) in span.zip(by_columns(&stored, &band.places).rows()) {
-            (self.errors.row_mut(j).iter_mut().zip(stored)).for_each(|(error, q)| *error -= q);
-        }
-        let [start, band_bytes, row_bytes] = [first, len, feedback.order.len()]
-            .map(|count| self.ty.bytes_for(count as u64) as usize);
-        let rows = self.out.chunks_exact_mut(row_bytes);
-        for (row, blocks) in rows.zip(bytes.chunks_exact(band_bytes)) {
-            row[start..][..band_bytes].copy_from_slice(blocks);
-        }
+        })?;
+        let place = &mut self.errors.values[span.start * errors.row_len..];
+        place[..errors.values.len()].copy_from_slice(&errors.values);
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ mod gptq;
 mod quantized;
 mod quantizer;
 mod reference;
-mod scalar_band;
+mod scalar;
 mod sensitivity;
 mod statistics;
 #[cfg(test)]

@@ -11,7 +11,9 @@ use crate::quant::{self, CodecError, TensorType};
 /// gets nearly neutral weights.
 const PRIOR_TOKENS: f64 = 4.0;
 /// Of the median column's energy, added to each: one that is quiet here may be loud in other text.
-const UNSEEN_SHARE: f64 = 0.3;
+const UNSEEN_SHARE: f64 = 0.25;
+/// Few tokens leave more unseen. The share grows by up to 1, and by half that with so many for each column.
+const HALF_SEEN_TOKENS: f64 = 2.0;
 /// With fewer tokens, correlations are noise.
 const LEAST_TOKENS: usize = 16;
 
@@ -63,7 +65,8 @@ impl InputStatistics {
         let steadied = |sum: f64| (sum / energy * tokens + PRIOR_TOKENS) / (tokens + PRIOR_TOKENS);
         let mut sorted = squares.to_vec();
         let (_, median, _) = sorted.select_nth_unstable_by(squares.len() / 2, f64::total_cmp);
-        let floor = UNSEEN_SHARE * *median;
+        let scarcity = 1.0 / (1.0 + tokens / (HALF_SEEN_TOKENS * squares.len() as f64));
+        let floor = (UNSEEN_SHARE + scarcity) * *median;
         Self {
             importance: Vec::from_iter(squares.iter().map(|sum| steadied(sum + floor) as f32)),
             energy,
@@ -112,6 +115,6 @@ impl InputStatistics {
                 out,
             );
         };
-        gptq::encode(feedback, ty, values, &self.importance, out)
+        gptq::encode(feedback, ty, values, out)
     }
 }

@@ -5,6 +5,7 @@
 mod bits;
 mod codec;
 mod codes;
+pub mod coupled;
 mod dispatch;
 mod extremes;
 mod float;

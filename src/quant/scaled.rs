@@ -1,159 +1,122 @@
-//! Encoding in two steps, for a caller that chooses the codes itself once the scales are fixed.
+//! Encoding for a caller that chooses scales and levels itself, in a type where each weight has a code.
 
 use fearless_simd::Level;
 
+use super::TensorType;
 use super::codec::{Codec, Packer};
-use super::codes::Rounding;
+use super::codes::{Rounding, choose_codes};
 use super::dispatch::{self, with_simd};
+use super::float::to_f16;
 use super::grid::NON_LINEAR_LEVELS;
-use super::lanes::{LANES, ROUNDER};
-use super::quantizer::Quantizer;
+use super::lanes::LANES;
+use super::quantizer::{Method, Quantizer};
 use super::scales::Scales;
-use super::{CodecError, Rows, TensorType, tile};
 
-/// Rows whose scales are chosen. A weight will be `origin + step * level`, with its group's
-/// origin and step.
-pub struct ScaledRows {
+/// The step and the origin of a group, in which a weight is `origin + step * level`. Also the units
+/// in which a super-block counts them.
+#[derive(Clone, Copy)]
+pub struct Scale {
+    pub step: f32,
+    pub origin: f32,
+}
+
+/// What a type can store.
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub ty: TensorType,
     pub group_len: usize,
-    pub origins: Vec<f32>,
-    pub steps: Vec<f32>,
-    pub levels: Levels,
-    scales: Vec<Scales>,
+    pub rounding: Rounding,
+    pub has_origin: bool,
+    /// In a super-block, the least and the most units in a step or an origin. Otherwise these are f16s.
+    pub multiples: Option<[f32; 2]>,
     pack: Packer,
 }
 
-#[derive(Clone, Copy)]
-pub enum Levels {
-    /// The code of a level is `zero` more than the level.
-    Integers {
-        least: f32,
-        most: f32,
-        zero: u8,
-    },
-    NonLinear,
+impl Format {
+    /// `None` for the ternary, binary and codebook types.
+    pub fn of(ty: TensorType) -> Option<Self> {
+        let (quantizer, pack): (&Quantizer, _) =
+            with_simd!(dispatch::level(), simd => Codec::of(simd, ty).stages)?;
+        let (has_origin, super_block) = match &quantizer.weighted {
+            Some(Method::Affine(search)) => (true, search.super_block.as_ref()),
+            Some(Method::Symmetric(search)) => (false, search.super_block.as_ref()),
+            _ if ty == TensorType::Q8_0 => (false, None),
+            _ => return None,
+        };
+        Some(Self {
+            ty,
+            group_len: quantizer.group_len,
+            rounding: quantizer.rounding,
+            has_origin,
+            multiples: super_block.map(|super_block| super_block.multiples_range()),
+            pack,
+        })
+    }
+
+    pub fn level_count(&self) -> f32 {
+        match self.rounding {
+            Rounding::Uniform { top, .. } => f32::from(top) + 1.0,
+            Rounding::NonLinear => NON_LINEAR_LEVELS.len() as f32,
+            _ => 255.0,
+        }
+    }
 }
 
-fn stages_of(ty: TensorType) -> Option<(&'static Quantizer, Levels, Packer)> {
-    let (quantizer, pack) = with_simd!(dispatch::level(), simd => Codec::of(simd, ty).stages)?;
-    Some((quantizer, Levels::of(quantizer.rounding)?, pack))
-}
-
-fn choose_scales(quantizer: &Quantizer, rows: Rows) -> Result<Vec<Scales>, CodecError> {
-    let (tile_len, mut scales) = (quantizer.tile_len(), Vec::new());
-    tile::for_each_batch(rows, tile_len, &mut |tiles, _| {
-        let done = scales.len();
-        scales.resize(done + tiles.values.len() / tile_len, Scales::default());
-        let out = &mut scales[done..];
-        with_simd!(dispatch::level(), simd => quantizer.choose_scales(simd, tiles, out))
-    })?;
-    Ok(scales)
+/// Groups of weights that lie on their levels.
+pub struct ScaledRows {
+    format: Format,
+    values: Vec<f32>,
+    tiles: Vec<Scales>,
 }
 
 impl ScaledRows {
     /// True of the legacy types, the K-quants and IQ4.
     pub fn supports(ty: TensorType) -> bool {
-        stages_of(ty).is_some()
+        Format::of(ty).is_some()
     }
 
-    /// The scales that `encode` would choose.
-    pub fn new(ty: TensorType, values: &[f32], importance: &[f32]) -> Result<Self, CodecError> {
-        let rows = Rows {
-            values,
-            row_len: importance.len(),
-            importance: Some(importance),
+    pub(super) fn new(format: Format) -> Self {
+        Self {
+            format,
+            values: Vec::new(),
+            tiles: Vec::new(),
+        }
+    }
+
+    /// Adds the next group. `units` are those of its super-block, if it has one.
+    pub(super) fn push(&mut self, values: &[f32], scale: Scale, units: Scale) {
+        let lane = self.values.len() / self.format.group_len % LANES;
+        if lane == 0 {
+            self.tiles.push(Scales::default());
+        }
+        self.values.extend(values);
+        let tile = self.tiles.last_mut().expect("a tile was added");
+        let ratio = |value: f32, unit: f32| if unit == 0.0 { 0.0 } else { value / unit };
+        tile.origin[lane] = scale.origin;
+        tile.inverse_step[lane] = ratio(1.0, scale.step);
+        let halves = match self.format.multiples {
+            Some([least, _]) => {
+                tile.group_scale[lane] = (ratio(scale.step, units.step) - least + 0.5) as u8;
+                tile.group_min[lane] = (ratio(scale.origin, units.origin) + 0.5) as u8;
+                [units.step, units.origin.abs()]
+            }
+            None => [scale.step, scale.origin],
         };
-        let (quantizer, levels, pack) = stages_of(ty).ok_or(CodecError::Unsupported)?;
-        let scales = choose_scales(quantizer, rows);
-        let mut scaled = Self {
-            group_len: quantizer.group_len,
-            origins: Vec::new(),
-            steps: Vec::new(),
-            levels,
-            scales: scales.map_err(|error| super::with_true_cause(error, values))?,
-            pack,
-        };
-        scaled.read_back_grids(ty, values.len())?;
-        Ok(scaled)
+        [tile.scale[lane], tile.min[lane]] = halves.map(to_f16);
     }
 
-    /// `codes` has one for each weight.
-    pub fn pack(&self, codes: &[u8], out: &mut [u8]) {
-        (self.pack)(&self.scales, codes, out);
-    }
-
-    /// Decodes two levels of each group. Some types search with a step that they then round, and
-    /// only the decoder knows the one that is stored.
-    fn read_back_grids(&mut self, ty: TensorType, len: usize) -> Result<(), CodecError> {
-        const PIECE_LEN: usize = tile::BATCH_LEN;
-        let (low, high) = self.levels.sample();
-        let codes = [low, high]
-            .map(|level| self.levels.code(level))
-            .repeat(PIECE_LEN / 2);
-        let (mut bytes, mut values) = (Vec::new(), Vec::new());
-        let pieces = self.scales.chunks(PIECE_LEN / (LANES * self.group_len));
-        for (start, scales) in (0..len).step_by(PIECE_LEN).zip(pieces) {
-            values.resize(PIECE_LEN.min(len - start), 0.0);
-            bytes.resize(ty.bytes_for(values.len() as u64) as usize, 0);
-            (self.pack)(scales, &codes, &mut bytes);
-            super::decode(ty, &bytes, &mut values)?;
-            for group in values.chunks_exact(self.group_len) {
-                let step = (group[1] - group[0]) / (high - low);
-                self.steps.push(step);
-                self.origins.push(group[0] - step * low);
-            }
+    pub(super) fn into_blocks(mut self) -> Vec<u8> {
+        let format = self.format;
+        let mut bytes = vec![0; format.ty.bytes_for(self.values.len() as u64) as usize];
+        if self.tiles.is_empty() {
+            return bytes;
         }
-        Ok(())
-    }
-}
-
-impl Levels {
-    /// `None` for the ternary and binary types.
-    fn of(rounding: Rounding) -> Option<Self> {
-        let integers = |least, most, zero| Some(Self::Integers { least, most, zero });
-        match rounding {
-            Rounding::Uniform { zero, top } => {
-                integers(-f32::from(zero), f32::from(top - zero), zero)
-            }
-            Rounding::Outward { zero: 0 } => integers(-127.0, 127.0, 0),
-            Rounding::NonLinear => Some(Self::NonLinear),
-            Rounding::Outward { .. } | Rounding::Sign => None,
-        }
-    }
-
-    /// Two of the levels.
-    fn sample(self) -> (f32, f32) {
-        match self {
-            Self::Integers { most, .. } => (0.0, most),
-            Self::NonLinear => (NON_LINEAR_LEVELS[8].into(), NON_LINEAR_LEVELS[15].into()),
-        }
-    }
-
-    /// Moves each position to the nearest level.
-    pub fn round(self, positions: &mut [f32]) {
-        match self {
-            Self::Integers { least, most, .. } => {
-                // Unlike `round`, this needs no newer instruction set.
-                for position in positions {
-                    *position = (position.max(least).min(most) + ROUNDER) - ROUNDER;
-                }
-            }
-            Self::NonLinear => positions.iter_mut().for_each(|position| {
-                let levels = NON_LINEAR_LEVELS.map(f32::from);
-                let passed = levels
-                    .windows(2)
-                    .filter(|pair| 2.0 * *position > pair[0] + pair[1]);
-                *position = levels[passed.count()];
-            }),
-        }
-    }
-
-    #[inline]
-    pub fn code(self, level: f32) -> u8 {
-        match self {
-            Self::Integers { zero, .. } => (level as i8 as u8).wrapping_add(zero),
-            Self::NonLinear => {
-                NON_LINEAR_LEVELS.partition_point(|&known| known < level as i8) as u8
-            }
-        }
+        let mut codes = vec![0; self.tiles.len() * LANES * format.group_len];
+        self.values.resize(codes.len(), 0.0);
+        with_simd!(dispatch::level(), simd => {
+            choose_codes(simd, &self.values, &self.tiles, format.rounding, &mut codes)
+        });
+        (format.pack)(&self.tiles, &codes, &mut bytes);
+        bytes
     }
 }

@@ -58,6 +58,11 @@ impl SuperBlock {
         }
     }
 
+    /// The least and the most that a multiple can be.
+    pub fn multiples_range(&self) -> [f32; 2] {
+        [self.least, self.most]
+    }
+
     /// Without super-blocks, each group is a block.
     #[inline(always)]
     pub fn groups_in_block(super_block: &Option<Self>) -> usize {
