@@ -6,7 +6,8 @@ import statistics
 from pathlib import Path
 
 import measures
-from judges import BINARY, ROOT, TOOLS, convert, hub_model
+from builtin_text import save_builtin_text
+from judges import BINARY, TOOLS, convert, hub_model
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -15,7 +16,7 @@ def parse_arguments() -> argparse.Namespace:
     add("work", type=Path, help="a folder for the files")
     add("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a Hub id")
     add("--type", default="F16", help="of the file")
-    add("--text", type=Path, default=ROOT / "src/calibrate/text.txt")
+    add("--text", type=Path, help="the built-in text by default")
     add("--chunks", type=int, default=8, help="of 512 tokens")
     add("--threads", type=int, default=os.cpu_count())
     add("--repeats", type=int, default=3, help="of each program, in turn; the median counts")
@@ -29,6 +30,7 @@ def main() -> None:
         options.work / f"{options.type}.gguf",
         lambda path: convert("--model", hub_model(options.model), path, "--outtype", options.type),
     )
+    options.text = options.text or save_builtin_text(gguf, options.work / "built-in.txt")
     shared = ["--chunks", options.chunks, "--threads", options.threads]
     commands = {
         "llama-perplexity": [TOOLS / "bin/llama-perplexity", "-m", gguf, "-f", options.text],

@@ -19,7 +19,8 @@ from pathlib import Path
 
 import measures
 from compare import IGNORE_MATRIX, USE_MATRIX
-from judges import BINARY, NEED_MATRIX, ROOT, convert, hub_model, inspect, tool
+from builtin_text import save_builtin_text
+from judges import BINARY, NEED_MATRIX, convert, hub_model, inspect, tool
 from measures import once
 
 PAIRS = 20
@@ -35,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a folder or a Hub id")
     add("--presets", nargs="+", default=PRESETS)
     add("--makers", nargs="+", default=MAKERS, choices=MAKERS)
-    add("--calibration", type=Path, default=ROOT / "src/calibrate/text.txt")
+    add("--calibration", type=Path, help="the built-in text by default")
     add("--chunks", type=int, default=2, help="of 512 tokens; few make the noisiest files")
     add("--threads", type=int, default=os.cpu_count())
     return parser.parse_args()
@@ -81,6 +82,8 @@ class Sweep:
             self.work / "bf16.gguf",
             lambda path: convert("--model", self.folder, path, "--outtype", "bf16"),
         )
+        if not options.calibration:
+            options.calibration = save_builtin_text(self.source, self.work / "built-in.txt")
         self.faults = 0
 
     def matrix(self) -> Path:

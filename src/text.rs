@@ -1,11 +1,12 @@
 //! Reads text: the small files of a model whole and within a size limit, and long texts in part.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use encoding_rs::{Decoder, Encoding};
+use encoding_rs::{Decoder, DecoderResult, Encoding};
 use fancy_regex::Regex;
 use serde::de::DeserializeOwned;
 
@@ -44,13 +45,13 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub fn decode(bytes: &[u8], path: &Path) -> Result<String> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text.into_owned()),
-        (_, encoding, true) => Err(undecodable(path, encoding)),
+        (_, encoding, true) => Err(undecodable(path.display(), encoding)),
     }
 }
 
-fn undecodable(path: &Path, encoding: &'static Encoding) -> Error {
+fn undecodable(subject: impl Display, encoding: &'static Encoding) -> Error {
     Error::invalid(
-        path.display(),
+        subject,
         format!("not valid {} text", encoding.name()),
         "Save it as UTF-8, or download it again.",
     )
@@ -83,18 +84,17 @@ impl LazyText {
             let mut block = Vec::new();
             let read = file.take(BLOCK_BYTES).read_to_end(&mut block);
             let is_last = read.map_err(Error::io(path, "read"))? < BLOCK_BYTES as usize;
-            if self.text.is_empty() && block.starts_with(b"GGUF") && block.contains(&0) {
-                let cause = "it is a GGUF file, not a text";
-                return Err(Error::invalid(
-                    path.display(),
-                    cause,
-                    "Give a plain text file.",
-                ));
+            if self.text.is_empty() {
+                refuse_binary(path, &block)?;
             }
             let room = decoder.max_utf8_buffer_length(block.len());
             self.text.reserve(room.expect("a block is small"));
-            if let (_, _, true) = decoder.decode_to_string(&block, &mut self.text, is_last) {
-                return Err(undecodable(path, decoder.encoding()));
+            let (outcome, _) =
+                decoder.decode_to_string_without_replacement(&block, &mut self.text, is_last);
+            if outcome != DecoderResult::InputEmpty {
+                let line = self.text.matches('\n').count() + 1;
+                let subject = format!("{}, line {line}", path.display());
+                return Err(undecodable(subject, decoder.encoding()));
             } else if is_last {
                 self.rest = None;
             }
@@ -102,6 +102,31 @@ impl LazyText {
         let start = &self.text[..self.text.floor_char_boundary(len)];
         Ok((start, start.len() == self.text.len()))
     }
+}
+
+/// The formats that data sets come in, by the bytes that their files start with.
+fn refuse_binary(path: &Path, start: &[u8]) -> Result<()> {
+    const EXPORT: &str = "Export it as JSONL, for example with `Dataset.to_json` of Python's \
+                          `datasets` library.";
+    const UNPACK: &str = "Unpack it, and give the text or JSONL file that it holds.";
+    let (kind, remedy) = match start {
+        [b'G', b'G', b'U', b'F', ..] if start.contains(&0) => ("a GGUF", "Give a plain text file."),
+        [b'P', b'A', b'R', b'1', ..] if start.contains(&0) => ("a Parquet", EXPORT),
+        [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
+            ("an Arrow", EXPORT)
+        }
+        [0x1f, 0x8b, ..] => ("a gzip", UNPACK),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => ("a Zstandard", UNPACK),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => ("an xz", UNPACK),
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => ("a bzip2", UNPACK),
+        [b'P', b'K', 3, 4, ..] => ("a ZIP", UNPACK),
+        [b'%', b'P', b'D', b'F', b'-', ..] => ("a PDF", "Extract its text, as pdftotext does."),
+        // UTF-16 without its byte-order mark would pass for UTF-8.
+        [0, ..] | [_, 0, ..] => ("a binary", "If it holds text, save it as UTF-8."),
+        _ => return Ok(()),
+    };
+    let cause = format!("it is {kind} file, not a text");
+    Err(Error::invalid(path.display(), cause, remedy))
 }
 
 impl From<String> for LazyText {

@@ -170,6 +170,7 @@ fn reported(work: impl FnOnce(&dyn Reporter) -> InnerResult<Produced>) -> Result
         plan,
         projector,
         findings,
+        ..
     } = work(&recorder).map_err(Error)?;
     let mut report = Report {
         path: plan.outputs[0].path.clone(),

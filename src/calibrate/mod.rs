@@ -25,7 +25,7 @@ use std::num::NonZeroUsize;
 pub use budget::Budget;
 pub use candidates::Candidates;
 
-use crate::chunks::{Chunks, Text};
+use crate::chunks::Chunks;
 use crate::error::{Result, abridged};
 use crate::graph::{self, Cost, MatrixName, Network, Pass, StoredWeights};
 use crate::matrix::Matrix;
@@ -35,13 +35,6 @@ use crate::quant;
 use crate::report::Reporter;
 use crate::source::Storage;
 use quantizer::Quantizer;
-
-pub const DEFAULT_CHUNKS: NonZeroUsize = NonZeroUsize::new(32).expect("it is not zero");
-
-/// Prose, dialogue, code and mathematics, in many languages.
-pub fn builtin_text() -> Text {
-    Text::new("the built-in text", include_str!("text.txt"))
-}
 
 /// A model that is ready to run on its calibration text.
 pub struct Calibration<'a> {

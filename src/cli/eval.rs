@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use indicatif::HumanBytes;
 
+use super::calibration_flags::ChunkFlags;
 use super::options::ExaminingOptions;
 use super::plot;
 use super::terminal::Terminal;
@@ -31,12 +32,14 @@ pub struct Arguments {
     /// Compare with this GGUF file, folder or Hub id [default: give the perplexity alone]
     #[arg(long, value_name = "REFERENCE")]
     against: Option<PathBuf>,
-    /// The text to predict
+    /// The text or JSONL file to predict
     #[arg(long, value_name = "FILE")]
     text: PathBuf,
-    /// The most chunks of 512 tokens to run [default: the whole text]
+    /// The most chunks to run [default: the whole text]
     #[arg(long, value_name = "N")]
     chunks: Option<NonZeroUsize>,
+    #[command(flatten)]
+    chunk_flags: ChunkFlags,
     /// Draw size against divergence
     #[arg(long, value_name = "FILE.svg", requires = "against", value_parser = svg_path)]
     plot: Option<PathBuf>,
@@ -62,7 +65,7 @@ pub fn run(arguments: Arguments, terminal: &Terminal) -> Result<()> {
         reference: arguments.against.map(|it| Source::new(it, revision)),
         library: arguments.options.library.open()?,
         text: arguments.text,
-        max_chunks: arguments.chunks.unwrap_or(NonZeroUsize::MAX),
+        chunks: (arguments.chunk_flags).options(arguments.chunks.or(Some(NonZeroUsize::MAX))),
         output: arguments.plot,
         threads: arguments.options.threads.count(),
     };
@@ -128,7 +131,7 @@ fn cells(result: &ModelResult) -> Vec<(String, String)> {
 }
 
 /// The value to so many digits, and its error to the same place.
-fn figure(
+pub fn figure(
     Estimate {
         value,
         standard_error,

@@ -40,6 +40,7 @@ const EXAMPLES: &[&str] = &[
     "embed reranker.gguf --query 'Who keeps the light?' 'The keeper does.'",
     "eval out-Q4_K_M.gguf --against out.gguf --text text.txt --chunks 8",
     "imatrix out.gguf --text text.txt -o imatrix.gguf",
+    "imatrix out.gguf --text chats.jsonl --print-text > rendered.txt",
     "inspect out.gguf",
     "inspect out.gguf --json",
     "edit out.gguf --set general.name=Mine",

@@ -7,6 +7,7 @@ use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::json;
 
+use super::eval::figure;
 use super::findings::{check_lines, finding_line};
 use super::next_step;
 use super::tensors::{bits_per_weight, tensor_json, tensor_table};
@@ -14,7 +15,7 @@ use super::terminal::Terminal;
 use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::gguf::TensorInfo;
-use crate::job::{OutputOptions, Produced, modelfile_path, projector_path};
+use crate::job::{HeldBackResult, OutputOptions, Produced, modelfile_path, projector_path};
 use crate::model::size_label;
 use crate::plan::Output;
 
@@ -39,11 +40,20 @@ pub fn show(
     let modelfile = |output| output_options.modelfile.then(|| modelfile_path(output));
     let projectors = || produced.projector.iter().flat_map(|plan| &plan.outputs);
     if style.json {
-        let outputs = produced.plan.outputs.iter();
+        let outputs = produced
+            .plan
+            .outputs
+            .iter()
+            .enumerate()
+            .map(|(index, output)| {
+                let mut json = output_json(output, modelfile(output));
+                json["held_back"] = json!(produced.held_back.get(index));
+                json
+            });
         return terminal.print_json(&json!({
             "dry_run": dry_run,
             "seconds": seconds,
-            "outputs": Vec::from_iter(outputs.map(|output| output_json(output, modelfile(output)))),
+            "outputs": Vec::from_iter(outputs),
             "projectors": Vec::from_iter(projectors().map(|output| output_json(output, None))),
             "checks": produced.findings,
         }));
@@ -54,6 +64,7 @@ pub fn show(
     let mut lines = Vec::new();
     let verb = if dry_run { "would write" } else { "wrote" };
     let main = (produced.plan.outputs.iter()).map(|it| (it, output_options.budget, modelfile(it)));
+    let mut held_back = produced.held_back.iter();
     for (output, budget, modelfile) in main.chain(projectors().map(|it| (it, None, None))) {
         if dry_run || style.verbose {
             lines.extend(tensor_table(output.tensors()));
@@ -67,6 +78,7 @@ pub fn show(
             });
         }
         lines.extend(contents(output, budget));
+        lines.extend(held_back.next().and_then(held_back_line));
         lines.extend(modelfile.map(|path| format!("{verb} {}", path.display())));
     }
     match style.verbose {
@@ -103,6 +115,21 @@ fn contents(output: &Output, budget: Option<Budget>) -> Option<String> {
             bits_per_weight(output.tensors())
         )
     })
+}
+
+fn held_back_line(result: &HeldBackResult) -> Option<String> {
+    let figures = match &result.divergence {
+        Some(divergence) => {
+            let (mean, error) = figure(divergence.kl_mean, 3);
+            let same_top = 100.0 * divergence.same_top.value;
+            format!("KL divergence {mean} {error}, same top token {same_top:.1}%")
+        }
+        None => format!("cosine similarity {:.5}", result.cosine_similarity?.value),
+    };
+    Some(format!(
+        "  on {} held-back tokens: {figures}",
+        result.scored_tokens
+    ))
 }
 
 /// For the first output, if all of it was written.

@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use super::runnable::{Runnable, pass};
 use super::source::Source;
 use crate::arch::Library;
-use crate::calibrate;
-use crate::chunks::{Chunks, Text};
+use crate::chunks::{ChunkOptions, Chunker, Chunks, Text};
 use crate::error::{Result, abridged};
 use crate::gguf::{GgufFile, keys};
 use crate::measure::{self, Importance};
@@ -20,7 +19,7 @@ pub struct ImatrixOptions {
     pub library: Library,
     /// If there are none, the built-in text.
     pub texts: Vec<PathBuf>,
-    pub max_chunks: NonZeroUsize,
+    pub chunks: ChunkOptions,
     pub output: PathBuf,
     pub threads: NonZeroUsize,
 }
@@ -31,16 +30,31 @@ pub struct ImatrixSummary {
     pub bytes: u64,
 }
 
+impl ImatrixOptions {
+    fn read_texts(&self) -> Result<Vec<Text>> {
+        match self.texts.is_empty() {
+            true => Ok(vec![Text::built_in()]),
+            false => self.texts.iter().map(|path| Text::read(path)).collect(),
+        }
+    }
+
+    fn chunker<'a>(&self, model: &'a Model, reporter: &'a dyn Reporter) -> Result<Chunker<'a>> {
+        Chunker::new(self.chunks, &model.label, &model.metadata, reporter)
+    }
+}
+
+/// The first text as the model is given it, for llama-imatrix. No weights are downloaded.
+pub fn rendered_text(options: &ImatrixOptions, reporter: &dyn Reporter) -> Result<String> {
+    let text = &options.read_texts()?[0];
+    let render = |model: &Model| options.chunker(model, reporter)?.rendered(text);
+    Runnable::outline(&options.model, &options.library, reporter, render)
+}
+
 pub fn make_imatrix(options: &ImatrixOptions, reporter: &dyn Reporter) -> Result<ImatrixSummary> {
     let (output, threads) = (&options.output, options.threads);
     pipeline::refuse_unsafe_destination(output, &options.texts)?;
-    let mut texts =
-        (options.texts.iter().map(|path| Text::read(path))).collect::<Result<Vec<_>>>()?;
-    if texts.is_empty() {
-        texts.push(calibrate::builtin_text());
-    }
-    let cut =
-        |model: &Model| Chunks::mix(&texts, options.max_chunks, &model.label, &model.metadata);
+    let texts = options.read_texts()?;
+    let cut = |model: &Model| options.chunker(model, reporter)?.cut(&texts);
     let (model, chunks) = Runnable::open(&options.model, &options.library, reporter, cut)?;
     pipeline::refuse_unsafe_destination(output, &model.inputs)?;
     // Models have the same ending.

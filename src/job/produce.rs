@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use super::checks::{accept, reopen_output};
+use super::eval::{HeldBackResult, measure_held_back};
 use super::naming::OutputName;
 use super::{calibration, modelfile, overwrite, projector, types_file};
 use crate::calibrate::Budget;
@@ -38,6 +39,8 @@ pub struct Produced {
     /// The one that goes with a text model.
     pub projector: Option<Plan>,
     pub findings: Vec<Finding>,
+    /// One for each of the plan's outputs, if they were calibrated and could be measured.
+    pub held_back: Vec<HeldBackResult>,
 }
 
 impl Produced {
@@ -47,6 +50,7 @@ impl Produced {
             plan,
             projector: None,
             findings: Vec::new(),
+            held_back: Vec::new(),
         }
     }
 
@@ -159,6 +163,7 @@ impl OutputOptions {
         if self.modelfile {
             modelfile::save(plan, produced.projector.as_ref(), reporter)?;
         }
+        produced.held_back = measure_held_back(plan, storage, self, reporter);
         produced.findings.extend(findings);
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::gguf::split;
 use crate::graph::{self, Network, Pass, StoredWeights};
 use crate::model::{DraftOptions, Model, SourceModel, SourceOptions};
 use crate::report::{Reporter, Silent};
-use crate::source::{GgufModel, Storage};
+use crate::source::{GgufModel, ModelFiles, Storage};
 
 pub(super) struct Runnable {
     pub model: Model,
@@ -39,32 +39,11 @@ impl Runnable {
         reporter: &dyn Reporter,
         prepare: impl FnOnce(&Model) -> Result<T>,
     ) -> Result<(Self, T)> {
-        let path = &source.location;
-        // A mistyped file name must not be looked up on the Hub.
-        if !path.is_dir() && (path.exists() || split::has_gguf_ending(path)) {
-            if source.revision.is_some() {
-                let remedy = "Leave out --revision.";
-                return Err(Error::invalid(
-                    path.display(),
-                    "a file has no revisions",
-                    remedy,
-                ));
-            }
-            let file = Self::from_file(path)?;
+        if let Some(file) = Self::if_file(source)? {
             return prepare(&file.model).map(|prepared| (file, prepared));
         }
         let files = source.open(reporter)?;
-        let options = SourceOptions {
-            library,
-            vocab_only: false,
-            vocabulary: Some(Default::default()),
-            with_projector: false,
-            drafts: &DraftOptions::NONE,
-        };
-        let (mut source, _) = SourceModel::open(&files, &options, reporter)?;
-        let outline = source.main(&Silent)?;
-        outline.refuse_draft()?;
-        Network::require_graph(&outline.label, &outline.metadata)?;
+        let (mut source, outline) = open_folder(&files, library, reporter)?;
         let prepared = prepare(&outline)?;
         let files = source.fetch_weights()?;
         let runnable = Self {
@@ -73,6 +52,31 @@ impl Runnable {
             storage: Box::new(files),
         };
         Ok((runnable, prepared))
+    }
+
+    /// As `open`, for work that needs no weights.
+    pub fn outline<T>(
+        source: &Source,
+        library: &Library,
+        reporter: &dyn Reporter,
+        work: impl FnOnce(&Model) -> Result<T>,
+    ) -> Result<T> {
+        match Self::if_file(source)? {
+            Some(file) => work(&file.model),
+            None => work(&open_folder(&source.open(reporter)?, library, reporter)?.1),
+        }
+    }
+
+    fn if_file(source: &Source) -> Result<Option<Self>> {
+        let path = &source.location;
+        // A mistyped file name must not be looked up on the Hub.
+        if path.is_dir() || !(path.exists() || split::has_gguf_ending(path)) {
+            return Ok(None);
+        } else if source.revision.is_some() {
+            let (cause, remedy) = ("a file has no revisions", "Leave out --revision.");
+            return Err(Error::invalid(path.display(), cause, remedy));
+        }
+        Self::from_file(path).map(Some)
     }
 
     pub fn byte_len(&self) -> Result<u64> {
@@ -84,6 +88,26 @@ impl Runnable {
     pub fn load(&self, longest: usize) -> Result<(Network, StoredWeights<'_>)> {
         graph::load(&self.model, &*self.storage, longest)
     }
+}
+
+/// The source, and its text model as the headers give it.
+fn open_folder<'a>(
+    files: &'a ModelFiles<'a>,
+    library: &'a Library,
+    reporter: &'a dyn Reporter,
+) -> Result<(SourceModel<'a>, Model)> {
+    let options = SourceOptions {
+        library,
+        vocab_only: false,
+        vocabulary: Some(Default::default()),
+        with_projector: false,
+        drafts: &DraftOptions::NONE,
+    };
+    let (source, _) = SourceModel::open(files, &options, reporter)?;
+    let outline = source.main(&Silent)?;
+    outline.refuse_draft()?;
+    Network::require_graph(&outline.label, &outline.metadata)?;
+    Ok((source, outline))
 }
 
 /// A forward pass that nothing observes.

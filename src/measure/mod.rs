@@ -3,20 +3,25 @@
 mod estimate;
 mod importance;
 mod scores;
+mod similarity;
 
 pub use estimate::Estimate;
 pub use importance::Importance;
 pub use scores::{Divergence, Predictions, Scores, scored_positions};
+pub use similarity::Similarity;
 
 use crate::chunks::Chunks;
 use crate::tokenizer::TokenId;
 
 /// Chunks that are run together: enough that decoding the weights is a small part of the work.
 const BATCH_CHUNKS: usize = 8;
+/// Long chunks make up a batch sooner.
+const BATCH_TOKENS: usize = 4096;
 
 /// In tokens.
 pub fn batch_len(chunks: &Chunks) -> usize {
-    BATCH_CHUNKS.min(chunks.count()) * chunks.len
+    let count = (BATCH_TOKENS / chunks.len).clamp(1, BATCH_CHUNKS);
+    count.min(chunks.count()) * chunks.len
 }
 
 pub fn batches(chunks: &Chunks) -> impl Iterator<Item = &[TokenId]> {

@@ -1,6 +1,8 @@
 //! Perplexity, and how far a model's predictions lie from a reference's.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::slice;
 
 use serde::Serialize;
 
@@ -12,6 +14,9 @@ use crate::parallel;
 use crate::report::Reporter;
 use crate::tokenizer::TokenId;
 use crate::vector;
+
+/// The positions whose logits are held at once.
+const LOGIT_ROWS: usize = 256;
 
 /// Those of llama-perplexity: the second half of a chunk, as far as a next token follows.
 pub fn scored_positions(chunk_len: usize) -> Range<usize> {
@@ -47,6 +52,10 @@ impl<'a> Predictions<'a> {
             chunks: chunks.collect::<Result<_>>()?,
         })
     }
+
+    fn logits(&self, chunk: usize, rows: Range<usize>) -> Result<Matrix> {
+        self.pass.logits(&self.chunks[chunk].0.select(rows))
+    }
 }
 
 /// One model's results so far.
@@ -81,32 +90,57 @@ impl Scores {
         reference: Option<&Predictions>,
         reporter: &dyn Reporter,
     ) -> Result<()> {
-        for (chunk, (states, next_tokens)) in own.chunks.iter().enumerate() {
-            let logits = own.pass.logits(states)?;
-            let wanted = reference.map(|other| other.pass.logits(&other.chunks[chunk].0));
-            let wanted = wanted.transpose()?;
-            let mut scores = vec![Score::default(); next_tokens.len()];
-            parallel::consume(
-                own.pass.threads,
-                scores.iter_mut().enumerate(),
-                |(row, score)| {
-                    let own = Distribution::new(logits.row(row));
-                    let wanted = wanted.as_ref().map(|all| Distribution::new(all.row(row)));
-                    score.surprise = own.surprise_at(next_tokens[row]);
-                    score.comparison =
-                        wanted.map(|wanted| (wanted.divergence_to(&own), wanted.top == own.top));
-                },
-            );
-            for score in scores {
-                self.surprise.add(score.surprise);
-                if let Some((divergence, same_top)) = score.comparison {
-                    self.divergences.push(divergence as f32);
-                    self.same_top.add(same_top.into());
+        Self::add_each(
+            slice::from_mut(self),
+            slice::from_ref(own),
+            reference,
+            reporter,
+        )
+    }
+
+    /// As `add`, for one or more models, which share the reference's logits.
+    pub fn add_each(
+        scores: &mut [Self],
+        models: &[Predictions],
+        reference: Option<&Predictions>,
+        reporter: &dyn Reporter,
+    ) -> Result<()> {
+        for (chunk, (_, next_tokens)) in models[0].chunks.iter().enumerate() {
+            for start in (0..next_tokens.len()).step_by(LOGIT_ROWS) {
+                let rows = || start..next_tokens.len().min(start + LOGIT_ROWS);
+                let wanted = reference.map(|it| it.logits(chunk, rows())).transpose()?;
+                for (scores, own) in scores.iter_mut().zip(models) {
+                    let (logits, threads) = (own.logits(chunk, rows())?, own.pass.threads);
+                    scores.add_logits(&logits, wanted.as_ref(), &next_tokens[rows()], threads);
                 }
             }
             reporter.advance(1);
         }
         Ok(())
+    }
+
+    fn add_logits(
+        &mut self,
+        logits: &Matrix,
+        wanted: Option<&Matrix>,
+        next_tokens: &[TokenId],
+        threads: NonZeroUsize,
+    ) {
+        let mut scores = vec![Score::default(); next_tokens.len()];
+        parallel::consume(threads, scores.iter_mut().enumerate(), |(row, score)| {
+            let own = Distribution::new(logits.row(row));
+            let wanted = wanted.map(|all| Distribution::new(all.row(row)));
+            score.surprise = own.surprise_at(next_tokens[row]);
+            score.comparison =
+                wanted.map(|wanted| (wanted.divergence_to(&own), wanted.top == own.top));
+        });
+        for score in scores {
+            self.surprise.add(score.surprise);
+            if let Some((divergence, same_top)) = score.comparison {
+                self.divergences.push(divergence as f32);
+                self.same_top.add(same_top.into());
+            }
+        }
     }
 
     pub fn perplexity(&self) -> Estimate {

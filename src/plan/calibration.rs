@@ -1,8 +1,6 @@
 //! Matches a calibration text to a model, before any work starts.
 
-use std::num::NonZeroUsize;
-
-use crate::chunks::{Chunks, Text};
+use crate::chunks::{ChunkOptions, Chunker, Chunks, Text};
 use crate::error::Result;
 use crate::gguf::{Metadata, keys};
 use crate::graph::Network;
@@ -19,29 +17,19 @@ const KEYS: [&str; 3] = [
 pub struct CalibrationOptions {
     /// At least one.
     pub texts: Vec<Text>,
-    pub chunk_count: NonZeroUsize,
+    pub chunks: ChunkOptions,
 }
 
+/// The chunks to calibrate on, and any that are held back.
 pub fn open(
     options: &CalibrationOptions,
     model: &Model,
     reporter: &dyn Reporter,
-) -> Result<Chunks> {
-    let CalibrationOptions { texts, chunk_count } = options;
+) -> Result<(Chunks, Option<Chunks>)> {
     model.refuse_draft()?;
     Network::require_graph(&model.label, &model.metadata)?;
-    let chunks = Chunks::mix(texts, *chunk_count, &model.label, &model.metadata)?;
-    if chunks.count() < chunk_count.get() {
-        let labels = Vec::from_iter(texts.iter().map(|text| &*text.label)).join(" and ");
-        let (verb, count) = (
-            if texts.len() == 1 { "fills" } else { "fill" },
-            chunks.count(),
-        );
-        reporter.note(&format!(
-            "{labels} {verb} only {count} of {chunk_count} chunks"
-        ));
-    }
-    Ok(chunks)
+    Chunker::new(options.chunks, &model.label, &model.metadata, reporter)?
+        .cut_and_hold_back(&options.texts)
 }
 
 /// Replaces the keys of any earlier calibration.

@@ -46,6 +46,8 @@ pub struct Plan {
     pub usual_name: PathBuf,
     /// The tokens to calibrate on.
     pub chunks: Option<Chunks>,
+    /// Other tokens of the same texts, to measure the result on.
+    pub held_back: Option<Chunks>,
     matrix: Option<ImportanceMatrix>,
     /// One for each of the model's tensors.
     entries: Vec<Option<Entry>>,
@@ -84,10 +86,12 @@ impl Plan {
         let earlier_names = prune::prune(&mut model, &options.prune_layers, reporter)?;
         overrides::apply(&options.key_overrides, &mut model.metadata, reporter)?;
         let chunks = (options.calibration.as_ref()).map(|o| calibration::open(o, &model, reporter));
+        let (chunks, held_back) = chunks.transpose()?.unzip();
         let entry = |name: &String| matrix.as_ref()?.entries.get(name).cloned();
         let mut plan = Self {
             entries: earlier_names.iter().map(entry).collect(),
-            chunks: chunks.transpose()?,
+            chunks,
+            held_back: held_back.flatten(),
             model,
             matrix,
             outputs: Vec::new(),

@@ -2,14 +2,18 @@
 
 use fancy_regex::Regex;
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Rest, Serde, Value};
+use minijinja::value::{Rest, Serde, Value};
 use minijinja::{Environment, Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::json::to_json;
+
 /// Published templates take a few thousand steps for a short conversation.
 const FUEL: u64 = 200_000;
 const MOST_PROMPT_BYTES: usize = 1 << 20;
+/// Both limits grow by this much for each byte of the conversation.
+const ALLOWANCE_PER_BYTE: usize = 64;
 /// Low enough for the stack of any thread.
 const MOST_NESTED_CALLS: usize = 100;
 
@@ -19,46 +23,55 @@ pub const RENDERED_DATE: &str = "1 January 2025";
 /// What the renderer's process is sent.
 #[derive(Deserialize, Serialize)]
 pub struct Request {
-    pub template: String,
-    pub variables: serde_json::Value,
+    pub templates: Vec<String>,
+    /// The index of a template, and its variables.
+    pub jobs: Vec<(usize, serde_json::Value)>,
+}
+
+/// `turns` alternate between the user and the assistant.
+pub fn variables(system: Option<&str>, turns: &[&str], bos: &str, eos: &str) -> serde_json::Value {
+    let roles = ["user", "assistant"].into_iter().cycle();
+    let messages = (system.iter().map(|text| ("system", text)))
+        .chain(roles.zip(turns))
+        .map(|(role, text)| json!({"role": role, "content": text}));
+    json!({
+        "messages": Vec::from_iter(messages),
+        "add_generation_prompt": turns.len() % 2 == 1,
+        "bos_token": bos,
+        "eos_token": eos,
+        "tools": null,
+        "documents": null,
+    })
 }
 
 impl Request {
-    pub fn new(template: &str, system: Option<&str>, turns: &[&str], bos: &str, eos: &str) -> Self {
-        let roles = ["user", "assistant"].into_iter().cycle();
-        let messages = (system.iter().map(|text| ("system", text)))
-            .chain(roles.zip(turns))
-            .map(|(role, text)| json!({"role": role, "content": text}));
-        let variables = json!({
-            "messages": Vec::from_iter(messages),
-            "add_generation_prompt": turns.len() % 2 == 1,
-            "bos_token": bos,
-            "eos_token": eos,
-            "tools": null,
-            "documents": null,
-        });
-        Self {
-            template: template.to_owned(),
-            variables,
-        }
-    }
-
     /// In this process, which a model's template must not be given.
-    pub fn render(&self) -> Result<String, Error> {
-        let template = without_generation_tags(&self.template);
-        let prompt = environment()?.render_str(&template, Serde(&self.variables))?;
-        if prompt.len() > MOST_PROMPT_BYTES {
-            return raise_exception(format!("a short conversation takes {} bytes", prompt.len()));
-        }
-        Ok(prompt)
+    pub fn render(&self) -> Result<Vec<Result<String, Error>>, Error> {
+        let sizes = self.jobs.iter().map(|(_, it)| it.to_string().len());
+        let allowance = ALLOWANCE_PER_BYTE * sizes.max().unwrap_or(0);
+        let sources = Vec::from_iter(self.templates.iter().map(|it| without_generation_tags(it)));
+        let mut environment = environment()?;
+        environment.set_fuel(Some(FUEL + allowance as u64));
+        let compiled = sources.iter().map(|it| environment.template_from_str(it));
+        let compiled: Vec<_> = compiled.collect::<Result<_, _>>()?;
+        let render = |(template, variables): &(usize, serde_json::Value)| {
+            let prompt = compiled[*template].render(Serde(variables))?;
+            if prompt.len() > MOST_PROMPT_BYTES + allowance {
+                return raise_exception(format!(
+                    "a short conversation takes {} bytes",
+                    prompt.len()
+                ));
+            }
+            Ok(prompt)
+        };
+        Ok(self.jobs.iter().map(render).collect())
     }
 }
 
-fn environment() -> Result<Environment<'static>, Error> {
+fn environment<'a>() -> Result<Environment<'a>, Error> {
     let mut environment = Environment::new();
     let mut syntax = SyntaxConfig::builder();
     environment.set_syntax(syntax.trim_blocks(true).lstrip_blocks(true).build()?);
-    environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(MOST_NESTED_CALLS);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", to_json);
@@ -77,12 +90,6 @@ fn without_generation_tags(template: &str) -> String {
     tag.replace_all(template, "${1}with${2}").into_owned()
 }
 
-/// Unlike minijinja's filter, this leaves `<` and `>` alone, so that markers survive.
-fn to_json(value: &Value, _layout: Option<Value>, _options: Kwargs) -> Result<String, Error> {
-    serde_json::to_string(value)
-        .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))
-}
-
 fn raise_exception(message: String) -> Result<String, Error> {
     Err(Error::new(ErrorKind::InvalidOperation, message))
 }
@@ -92,7 +99,11 @@ mod tests {
     use super::*;
 
     fn rendered(template: &str) -> Result<String, Error> {
-        Request::new(template, None, &["<Hi>", "Yes"], "<s>", "</s>").render()
+        let request = Request {
+            templates: vec![template.into()],
+            jobs: vec![(0, variables(None, &["<Hi>", "Yes"], "<s>", "</s>"))],
+        };
+        request.render()?.remove(0)
     }
 
     #[test]

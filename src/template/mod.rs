@@ -5,6 +5,7 @@
 //! in a full stack or a full memory, which no thread survives.
 
 mod jinja;
+mod json;
 
 use std::io::{self, BufReader, Read, Write};
 use std::process::{self, Command, Stdio};
@@ -13,11 +14,12 @@ use std::time::Duration;
 use std::{env, thread};
 
 pub use jinja::RENDERED_DATE;
+pub use json::spaced_json;
 
 use crate::platform;
 use jinja::Request;
 
-/// Makes the program render one template. It is no part of the command line that users see.
+/// Makes the program render a template. It is no part of the command line that users see.
 pub const RENDERER_ARGUMENT: &str = "--internal-render-template";
 
 /// Published templates have up to some 30 KiB, and take milliseconds.
@@ -47,22 +49,33 @@ pub fn render_conversation(
     bos: &str,
     eos: &str,
 ) -> Result<String, String> {
-    let request = Request::new(template, system, turns, bos, eos);
-    render_template(template, request.variables)
+    render_template(template, jinja::variables(system, turns, bos, eos))
 }
 
 /// The text that `template` gives for `variables`, or why it gives none.
 pub fn render_template(template: &str, variables: serde_json::Value) -> Result<String, String> {
+    render_each(&[template], vec![(0, variables)])?.remove(0)
+}
+
+/// As `render_template`, for many jobs in one process. A job is the index of a template, and its
+/// variables. The outer error is a fault of a template or of the process, not of one job.
+pub fn render_each(
+    templates: &[&str],
+    jobs: Vec<(usize, serde_json::Value)>,
+) -> Result<Vec<Result<String, String>>, String> {
+    if jobs.is_empty() {
+        return Ok(Vec::new());
+    }
     if let Some(cause) = obstacle() {
         return Err(cause.into());
     }
-    if template.len() > MOST_TEMPLATE_BYTES {
+    if templates.iter().any(|it| it.len() > MOST_TEMPLATE_BYTES) {
         let limit = MOST_TEMPLATE_BYTES >> 20;
         return Err(format!("it is longer than the limit of {limit} MiB"));
     }
     let request = Request {
-        template: template.into(),
-        variables,
+        templates: templates.iter().map(|&it| it.into()).collect(),
+        jobs,
     };
     let request = serde_json::to_vec(&request).expect("it is plain data");
     let answer = ask(&request).map_err(|error| format!("no process can be started: {error}"))?;
@@ -96,9 +109,9 @@ pub fn serve_as_renderer(input: impl Read, mut output: impl Write) -> io::Result
         process::exit(1);
     })?;
     let request: Request = serde_json::from_reader(BufReader::new(input))?;
-    let answer = request
-        .render()
-        .map_err(|error| format!("{:.1000}", error.to_string()));
+    let describe = |error: minijinja::Error| format!("{:.1000}", error.to_string());
+    let answer = (request.render().map_err(describe))
+        .map(|texts| Vec::from_iter(texts.into_iter().map(|text| text.map_err(describe))));
     output.write_all(&serde_json::to_vec(&answer)?)?;
     output.flush()
 }

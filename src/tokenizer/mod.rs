@@ -13,6 +13,7 @@ mod markers;
 mod merge;
 mod plamo;
 mod pre_tokenizers;
+mod quoting;
 mod roles;
 mod rwkv;
 mod sentencepiece;
@@ -33,6 +34,7 @@ use std::fmt::Display;
 
 pub use kinds::{Kind, TokenType};
 pub use pre_tokenizers::{Flag, PreTokenizer, Support};
+pub use quoting::{encode_quoted, quote, unquote};
 pub use vocabulary::Vocabulary;
 
 use crate::error::Error;

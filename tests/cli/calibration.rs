@@ -131,7 +131,7 @@ fn bad_requests_are_refused_and_write_nothing() {
         .says(&["where the calibration text goes"]);
     for flags in [
         "--outtype Q4_0 --chunks 2",
-        "--outtype Q4_0 --calibrate --chunks 1025",
+        "--outtype Q4_0 --calibrate --chunks 4097",
         "--outtype Q4_0 --calibrate --remote",
         "--outtype Q4_0 --calibrate --imatrix text.txt",
         "--outtype Q4_0 --target-bpw 5",

@@ -6,6 +6,7 @@ mod arch_fields;
 mod arch_files;
 mod arch_fragments;
 mod calibration;
+mod calibration_text;
 mod compatibility;
 mod convert;
 mod drop_in;

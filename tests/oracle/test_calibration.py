@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
+from builtin_text import save_builtin_text
 from cases import all_cases
 from embeddings import centred_error, runtime_embeddings, runtime_reply_logits
 from gguf import GGUFReader
@@ -24,7 +25,11 @@ from judges import (
 from models import to_f32
 
 CASES = all_cases()
-TEXT = (ROOT / "src/calibrate/text.txt").read_text()
+
+
+def unseen_text(model):
+    """The end of the built-in text, which calibration on a few chunks does not reach."""
+    return save_builtin_text(model, model.with_name("built-in.txt")).read_text()[-20000:]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +38,7 @@ def divergence(tmp_path_factory):
     work = tmp_path_factory.mktemp("calibration")
     source, logits, unseen = work / "f16.gguf", work / "logits.bin", work / "unseen.txt"
     convert("--model", hub_model(SMOLLM2), source, "--outtype", "f16")
-    unseen.write_text(TEXT[-20000:])
+    unseen.write_text(unseen_text(source))
     base = ["-b", 512, "--kl-divergence-base", logits]
     tool("llama-perplexity", "-m", source, "-f", unseen, "--chunks", 4, *base)
 
@@ -49,8 +54,9 @@ def divergence(tmp_path_factory):
 
 def test_calibration_beats_an_importance_matrix_in_the_same_types(divergence):
     def theirs(source, output):
-        matrix, text = source.with_name("imatrix.gguf"), ROOT / "src/calibrate/text.txt"
-        tool("llama-imatrix", "-m", source, "-f", text, "--chunks", 8, "--no-ppl", "-o", matrix)
+        matrix = source.with_name("imatrix.gguf")
+        text = ["-f", source.with_name("built-in.txt"), "--parse-special", "--chunks", 8]
+        tool("llama-imatrix", "-m", source, *text, "--no-ppl", "-o", matrix)
         tool("llama-quantize", "--imatrix", matrix, source, output, "Q4_0")
 
     def ours(source, output):
@@ -63,9 +69,8 @@ def test_calibration_beats_an_importance_matrix_in_the_same_types(divergence):
 
 
 def unseen_ids(gguf, count):
-    """Four sequences from the end of the text, which calibration does not reach."""
     with closing(load(gguf, vocab_only=True)) as model:
-        ids = model.tokenize(TEXT[-20000:].encode(), add_bos=False)
+        ids = model.tokenize(unseen_text(gguf).encode(), add_bos=False)
     return [ids[start : start + count] for start in range(0, 4000, 1000)]
 
 
@@ -106,7 +111,8 @@ MEASURES |= dict.fromkeys(["bert-masked", "modern_bert", "t5_encoder"], embeddin
 @pytest.mark.parametrize("case", MEASURES)
 def test_calibration_lowers_the_divergence_in_llama_cpp(case, tmp_path):
     CASES[case].build(tmp_path)
-    runs = [["--outtype", "Q4_0"], ["--outtype", "Q4_0", "--calibrate"], ["--target-bpw", 11]]
+    plain, some = ["--outtype", "Q4_0"], ["--chunks", 32]
+    runs = [plain, [*plain, "--calibrate", *some], ["--target-bpw", 11, *some]]
     files = [tmp_path / f"{number}.gguf" for number in range(len(runs))]
     for file, flags in zip(files, runs, strict=True):
         convert("--model", tmp_path, file, *flags)
@@ -128,7 +134,7 @@ def test_every_family_calibrates(case, tmp_path):
     # Unrelated outputs differ by 1.4. Most of this bound is for tokens that choose another expert.
     assert CASES[case].error(model, gguf) < 0.3
     if CASES[case].generates:
-        text = ["--text", ROOT / "src/calibrate/text.txt", *few, "--json"]
+        text = ["--text", ROOT / "src/calibrate/text/prose.jsonl", *few, "--json"]
         result = json.loads(convert("eval", gguf, "--against", tmp_path, *text).stdout)
         assert 0 < result["files"][0]["kl_mean"]["value"] < 0.1
 

@@ -5,18 +5,19 @@ import re
 
 import numpy as np
 import pytest
+from builtin_text import save_builtin_text
 from cases import all_cases
 from gguf import GGUFReader
-from judges import ROOT, SMOLLM2, convert, hub_model, relative_error, tool
+from judges import SMOLLM2, convert, hub_model, relative_error, tool
 from models import edit_config, to_f32
 
 TYPES = ["Q8_0", "Q5_1", "Q4_0", "Q2_K"]
-TEXT = ROOT / "src/calibrate/text.txt"
 NUMBER = r"\s+([\d.]+)"
 
 
 def perplexity(gguf, *options):
-    done = tool("llama-perplexity", "-m", gguf, "-f", TEXT, "-c", 512, "--chunks", 2, *options)
+    text = gguf.with_name("text.txt")
+    done = tool("llama-perplexity", "-m", gguf, "-f", text, "-c", 512, "--chunks", 2, *options)
     return done.stdout + done.stderr
 
 
@@ -28,7 +29,8 @@ def test_eval_agrees_with_llama_perplexity(tmp_path):
     source = hub_model(SMOLLM2)
     convert("--model", source, tmp_path / "m.gguf", "--outtype", ",".join(["F16", *TYPES]))
     f16, *files = (tmp_path / f"m-{name}.gguf" for name in ["F16", *TYPES])
-    done = convert("eval", *files, "--against", f16, "--text", TEXT, "--chunks", 2, "--json")
+    text = save_builtin_text(f16, tmp_path / "text.txt", "--chunks", 2)
+    done = convert("eval", *files, "--against", f16, "--text", text, "--chunks", 2, "--json")
     ours = json.loads(done.stdout)
 
     base = ["--kl-divergence-base", tmp_path / "base"]
@@ -72,11 +74,12 @@ def test_imatrix_agrees_with_llama_imatrix_and_serves_llama_quantize(case, tmp_p
     all_cases()[case].build(tmp_path)
     edit_config(tmp_path, max_position_embeddings=512)
     gguf, ours, theirs = to_f32(tmp_path), tmp_path / "ours.gguf", tmp_path / "theirs.gguf"
-    convert("imatrix", tmp_path, "--text", TEXT, "--chunks", 2, "-o", ours)
-    options = ["-f", TEXT.name, "-c", 512, "--chunks", 2, "-o", theirs]
+    text = save_builtin_text(gguf, tmp_path / "text.txt", "--chunks", 2)
+    convert("imatrix", tmp_path, "--text", text, "--chunks", 2, "-o", ours)
+    options = ["-f", text.name, "-c", 512, "--chunks", 2, "-o", theirs]
     # Keys in 16 bits can change which experts are chosen.
     options += ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]
-    tool("llama-imatrix", "-m", gguf, *options, cwd=TEXT.parent)
+    tool("llama-imatrix", "-m", gguf, *options, cwd=tmp_path)
 
     (keys, found), (wanted_keys, wanted) = read(ours), read(theirs)
     assert keys == wanted_keys

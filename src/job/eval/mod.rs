@@ -3,6 +3,7 @@
 //! The reference runs once on each batch, and then each file does. A file is open only during its
 //! turn, so that memory does not grow with their number.
 
+mod held_back;
 mod test_set;
 
 use std::num::NonZeroUsize;
@@ -10,10 +11,13 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+pub use held_back::HeldBackResult;
+pub(super) use held_back::measure_held_back;
+
 use super::runnable::{Runnable, pass};
 use super::source::Source;
 use crate::arch::Library;
-use crate::chunks::Text;
+use crate::chunks::{ChunkOptions, Text};
 use crate::error::{Problems, Result};
 use crate::graph::Cost;
 use crate::measure::{self, Divergence, Estimate, Predictions};
@@ -28,7 +32,7 @@ pub struct EvalOptions {
     pub reference: Option<Source>,
     pub library: Library,
     pub text: PathBuf,
-    pub max_chunks: NonZeroUsize,
+    pub chunks: ChunkOptions,
     /// A file that will be made of the results. Its place is checked before the work.
     pub output: Option<PathBuf>,
     pub threads: NonZeroUsize,
@@ -58,7 +62,7 @@ pub fn evaluate(options: &EvalOptions, reporter: &dyn Reporter) -> Result<EvalRe
     options.protect(std::slice::from_ref(&options.text))?;
     let text = Text::read(&options.text)?;
     let prepare = |model: &Model| {
-        let test_set = TestSet::new(&text, options.max_chunks, model)?;
+        let test_set = TestSet::new(&text, options.chunks, model, reporter)?;
         let mut problems = Problems::default();
         let check = |path: &PathBuf| options.check(&test_set, &Runnable::from_file(path)?, path);
         let models = Vec::from_iter(paths.iter().filter_map(|path| problems.keep(check(path))));

@@ -1,14 +1,14 @@
 //! Makes sure that each model can be scored on the same tokens, before any of them runs.
 
-use std::num::NonZeroUsize;
 use std::path::Path;
 
-use crate::chunks::{Chunks, Text};
+use crate::chunks::{ChunkOptions, Chunker, Chunks, Text};
 use crate::error::{Error, Result};
 use crate::graph::{Cost, Network, StoredWeights};
 use crate::job::runnable::Runnable;
 use crate::measure::{self, Scores};
 use crate::model::Model;
+use crate::report::Reporter;
 use crate::tokenizer::{TokenId, Vocabulary};
 
 /// The tokens that every model is given, and the vocabulary that they are from.
@@ -29,9 +29,15 @@ pub struct ScoredModel {
 }
 
 impl TestSet {
-    pub fn new(text: &Text, max_chunks: NonZeroUsize, model: &Model) -> Result<Self> {
+    pub fn new(
+        text: &Text,
+        options: ChunkOptions,
+        model: &Model,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
+        let chunker = Chunker::new(options, &model.label, &model.metadata, reporter)?;
         Ok(Self {
-            chunks: Chunks::cut(text, max_chunks, &model.label, &model.metadata)?,
+            chunks: chunker.cut(std::slice::from_ref(text))?,
             vocabulary: vocabulary_of(model)?,
             label: model.label.clone(),
         })

@@ -1,0 +1,52 @@
+//! Tells JSON records from plain text, whatever the file is called.
+
+use std::path::Path;
+
+/// One of them is in every record that is understood.
+const FIELDS: [&str; 6] = [
+    "messages",
+    "conversations",
+    "conversation",
+    "instruction",
+    "prompt",
+    "text",
+];
+const LINES_JUDGED: usize = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Plain,
+    /// JSON of some other shape under a plain file's name. It is read as it stands.
+    OtherJson,
+    Records,
+}
+
+impl Format {
+    /// `start` is the start of the file. It is not parsed, since its first line may be the bad one.
+    pub fn of(path: &Path, start: &str) -> Self {
+        let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let lines = start.lines().filter(|line| !line.trim().is_empty());
+        let lines = Vec::from_iter(lines.take(LINES_JUDGED));
+        let objects = lines.iter().filter(|line| opens_object(line)).count();
+        let has_field = |field: &&str| {
+            let spellings = [format!("\"{field}\""), format!("'{field}'")];
+            let places = spellings.iter().flat_map(|key| start.split(key).skip(1));
+            (places.map(str::trim_start)).any(|after| after.starts_with(':'))
+        };
+        if ["json", "jsonl", "ndjson"].iter().any(|it| ending == *it) {
+            Self::Records
+        } else if !opens_object(start) && 2 * objects <= lines.len() {
+            Self::Plain
+        } else if FIELDS.iter().any(has_field) {
+            Self::Records
+        } else {
+            Self::OtherJson
+        }
+    }
+}
+
+/// Alone or in an array. Single quotes are those of a dictionary that Python printed.
+fn opens_object(text: &str) -> bool {
+    let text = text.trim_start_matches(|c: char| c == '[' || c.is_whitespace());
+    (text.strip_prefix('{')).is_some_and(|rest| rest.trim_start().starts_with(['"', '\'']))
+}
