@@ -33,6 +33,7 @@ mod plan;
 mod platform;
 mod quant;
 mod report;
+mod runtime_memory;
 mod source;
 mod template;
 mod text;

@@ -3,6 +3,7 @@
 use crate::model::Model;
 use crate::plan::Preset;
 use crate::quant::TensorType::{F16, Q8_0};
+use crate::runtime_memory::ContextOptions;
 
 /// The presets whose id the file may carry, by their usual bits per weight.
 const LABELS: [(f64, &str); 11] = [
@@ -25,29 +26,20 @@ pub enum Budget {
     Bytes(u64),
     /// Over all tensors.
     BitsPerWeight(f64),
+    /// The bytes that llama.cpp may take to run the output with this context.
+    Memory(u64, ContextOptions),
 }
 
-impl Budget {
-    pub fn bits_per_weight(self, model: &Model) -> f64 {
-        match self {
-            Self::Bytes(bytes) => {
-                (8.0 * bytes as f64 / model.weight_count().max(1) as f64).min(F16.bits_per_weight())
-            }
-            Self::BitsPerWeight(bits) => bits,
-        }
+/// GGUF has no file type for a mixture of one's own, so the file carries the nearest.
+pub fn nearest_preset(model: &Model, bits_per_weight: f64) -> &'static Preset {
+    if bits_per_weight > (Q8_0.bits_per_weight() + F16.bits_per_weight()) / 2.0 {
+        return Preset::own(model);
     }
-
-    /// GGUF has no file type for a mixture of one's own, so the file carries the nearest.
-    pub fn nearest_preset(self, model: &Model) -> &'static Preset {
-        if self.bits_per_weight(model) > (Q8_0.bits_per_weight() + F16.bits_per_weight()) / 2.0 {
-            return Preset::own(model);
-        }
-        let distance = |label: &(f64, _)| (label.0 - self.bits_per_weight(model)).abs();
-        let nearest = LABELS
-            .iter()
-            .min_by(|a, b| distance(a).total_cmp(&distance(b)));
-        nearest
-            .and_then(|(_, name)| Preset::named(name))
-            .expect("each label is a preset")
-    }
+    let distance = |label: &(f64, _)| (label.0 - bits_per_weight).abs();
+    let nearest = LABELS
+        .iter()
+        .min_by(|a, b| distance(a).total_cmp(&distance(b)));
+    nearest
+        .and_then(|(_, name)| Preset::named(name))
+        .expect("each label is a preset")
 }

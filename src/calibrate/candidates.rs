@@ -1,89 +1,123 @@
 //! Chooses each tensor's type, for the least divergence within a size.
 
 use std::collections::BTreeMap;
-
-use indicatif::DecimalBytes;
+use std::num::NonZeroUsize;
 
 use super::allocation::{Candidate, allocate};
-use super::budget::Budget;
 use super::quantized::TypeChoice;
-use super::{Calibration, sensitivity};
-use crate::error::{Error, Result};
+use super::typical_errors::{TYPICAL_ERRORS, typical_error};
+use super::{Calibration, prior, sampled_errors, sensitivity};
+use crate::error::Result;
 use crate::gguf::DEFAULT_ALIGNMENT;
 use crate::graph::EMBEDDING;
 use crate::model::{Model, ModelTensor, Role};
-use crate::plan::{Plan, PlanOptions, Preset, Splitting};
+use crate::plan::{Plan, PlanOptions};
 use crate::quant;
 use crate::quant::TensorType::{self, *};
+use crate::report::Reporter;
+use crate::source::Storage;
 
-/// From the smallest up.
-const TYPES: [TensorType; 19] = [
-    IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, Q2_K, IQ3_XXS, Q3_K, IQ3_S, IQ4_XS, Q4_K, IQ4_NL, Q4_0,
-    Q4_1, Q5_K, Q5_0, Q5_1, Q6_K, Q8_0,
-];
-/// Errors are scaled from one probe, which understates what very coarse types do. So no tensor
-/// goes further than this below the mean, in bits per weight.
+/// Divergence is taken to grow in proportion to the squared error, which understates what very
+/// coarse types do. So no tensor goes further than this below the mean, in bits per weight.
 const MOST_BITS_BELOW: f64 = 1.6;
-/// More than the keys that mark a part.
-const PART_HEADER_BYTES: u64 = 192;
+/// If the budget cannot pay for that, the limit falls by this many bits at a time.
+const BITS_STEP: f64 = 0.1;
 
-/// The types that each tensor may take, of which the smallest fit the budget.
+/// The types that each tensor may take.
 pub struct Candidates {
     /// For each of the model's tensors, from its smallest type up.
     types: Vec<Vec<TensorType>>,
-    /// For all tensors, with their padding.
-    room: u64,
+    /// The bytes for all tensors, with their padding.
+    pub room: u64,
     /// Of the tensors whose type is open.
     mean_bits: f64,
 }
 
 impl Candidates {
-    /// `plan` has one output, whose types hold for the tensors that the options leave no choice in.
-    pub fn new(budget: Budget, plan: &Plan, options: &PlanOptions) -> Result<Self> {
-        let (model, headers) = (&plan.model, header_bytes(plan, options));
-        let room = match budget {
-            Budget::Bytes(bytes) => bytes.saturating_sub(headers),
-            Budget::BitsPerWeight(bits) => (bits * model.weight_count() as f64 / 8.0) as u64,
-        };
-        let fixed = fixed_types(plan, options);
-        let tensors = || model.tensors.iter().zip(&fixed);
-        let (mut open_weights, mut open_room) = (0, room as f64);
-        for (tensor, fixed) in tensors() {
-            match *fixed {
-                None => open_weights += tensor.data.len(),
-                Some(ty) => open_room -= bytes(tensor, ty) as f64,
-            }
+    /// `plan` has one output, which gives each tensor the largest type that it may take.
+    pub fn all(plan: &Plan, options: &PlanOptions) -> Self {
+        let planned = plan.files().flat_map(|file| &file.tensors);
+        let tensors = plan.model.tensors.iter().zip(planned);
+        let tensors = tensors.zip(plan.open_types(&options.types)).enumerate();
+        let types = tensors.map(|(index, ((tensor, planned), is_open))| {
+            let may_change = options.allow_requantize || !tensor.own_type.is_quantized();
+            let has_importance = plan.has_importance(index)
+                && Role::of(&tensor.name) != Role::TokenEmbd
+                && !plan.model.metadata.is_in_mtp_layer(&tensor.name);
+            let is_smaller = |ty: &TensorType| ty.bits_per_weight() < planned.ty.bits_per_weight();
+            let smaller = (TYPICAL_ERRORS.into_iter().map(|(ty, _)| ty))
+                .filter(|&ty| is_open && may_change && suits(tensor, ty, has_importance))
+                .filter(is_smaller);
+            smaller.chain([planned.ty]).collect()
+        });
+        Self {
+            types: types.collect(),
+            room: u64::MAX,
+            mean_bits: F32.bits_per_weight(),
         }
-        let mean_bits = 8.0 * open_room / open_weights.max(1) as f64;
-
-        let (unquantized, mut least) = (Preset::own(model), 0);
-        for floor in [
-            (mean_bits - MOST_BITS_BELOW).min(Q8_0.bits_per_weight()),
-            0.0,
-        ] {
-            let types = Vec::from_iter(tensors().map(|(tensor, fixed)| match *fixed {
-                None => {
-                    let is_mtp = model.metadata.is_in_mtp_layer(&tensor.name);
-                    candidate_types(tensor, is_mtp, floor, unquantized)
-                }
-                Some(ty) => vec![ty],
-            }));
-            least = total_bytes(model, types.iter().map(|types| types[0]));
-            if least <= room {
-                return Ok(Self {
-                    types,
-                    room,
-                    mean_bits,
-                });
-            }
-        }
-        Err(too_small(model, least, headers))
     }
 
-    /// Runs the model to measure each choice. Gives a type for each of its tensors.
-    pub fn choose(&self, model: &Model, calibration: &Calibration) -> Result<Vec<TensorType>> {
+    pub fn smallest(&self) -> Vec<TensorType> {
+        self.types.iter().map(|types| types[0]).collect()
+    }
+
+    /// Those that are worth trying in `room`, which must hold the smallest.
+    pub fn within(&self, model: &Model, room: u64) -> Self {
         let tensors = || model.tensors.iter().zip(&self.types);
-        let choices: BTreeMap<String, TypeChoice> = tensors()
+        let (mut open_weights, mut open_room) = (0, room as f64);
+        for (tensor, types) in tensors() {
+            match types[..] {
+                [only] => open_room -= bytes(tensor, only) as f64,
+                _ => open_weights += tensor.data.len(),
+            }
+        }
+        let mean_bits = (8.0 * open_room / open_weights.max(1) as f64).min(self.mean_bits);
+        let mut level = mean_bits;
+        loop {
+            let narrowed = tensors().map(|(tensor, types)| near_level(model, tensor, types, level));
+            let candidates = Self {
+                types: narrowed.collect(),
+                room,
+                mean_bits,
+            };
+            if level <= 0.0 || tensor_bytes(model, &candidates.smallest()) <= room {
+                return candidates;
+            }
+            level -= BITS_STEP;
+        }
+    }
+
+    /// From the tensors' names and shapes alone.
+    pub fn choose_by_prior(&self, model: &Model) -> Vec<TensorType> {
+        self.choose(model, |index| {
+            let weight = prior::sensitivity(model, &model.tensors[index].name);
+            let losses = (self.types[index].iter()).map(|&ty| weight * typical_error(ty));
+            Some(losses.collect())
+        })
+    }
+
+    /// From the errors of some rows of each tensor, weighed by the plan's importance matrix.
+    pub fn choose_by_importance(
+        &self,
+        plan: &Plan,
+        storage: &dyn Storage,
+        threads: NonZeroUsize,
+        reporter: &dyn Reporter,
+    ) -> Result<Vec<TensorType>> {
+        reporter.start_steps("sampling tensors", self.types.len() as u64);
+        let losses = sampled_errors::divergences(plan, &self.types, storage, threads, reporter);
+        reporter.finish();
+        let losses = losses?;
+        Ok(self.choose(&plan.model, |index| Some(losses[index].clone())))
+    }
+
+    /// Runs the model to measure each choice.
+    pub fn choose_by_probes(
+        &self,
+        model: &Model,
+        calibration: &Calibration,
+    ) -> Result<Vec<TensorType>> {
+        let choices: BTreeMap<String, TypeChoice> = (model.tensors.iter().zip(&self.types))
             .filter_map(|(tensor, types)| Some((tensor.name.clone(), self.choice(tensor, types)?)))
             .collect();
         let reporter = calibration.reporter;
@@ -91,23 +125,25 @@ impl Candidates {
         let divergences = sensitivity::measure(calibration, &choices);
         reporter.finish();
         let divergences = divergences?;
+        Ok(self.choose(model, |index| {
+            divergences.get(&model.tensors[index].name).cloned()
+        }))
+    }
 
-        let lists = tensors()
-            .map(|(tensor, types)| scored_candidates(tensor, types, divergences.get(&tensor.name)));
-        let indices = allocate(&Vec::from_iter(lists), self.room);
-        let chosen = Vec::from_iter(
-            tensors()
-                .zip(indices)
-                .map(|((_, types), index)| types[index]),
-        );
-        let used = total_bytes(model, chosen.iter().copied());
-        if used < self.room / 100 * 99 {
-            let unused = DecimalBytes(self.room - used);
-            reporter.note(&format!(
-                "{unused} of the target stay unused: no better type fits"
-            ));
-        }
-        Ok(chosen)
+    /// `losses` gives those of a tensor's types. One that is never used has none, in any type.
+    fn choose(&self, model: &Model, losses: impl Fn(usize) -> Option<Vec<f64>>) -> Vec<TensorType> {
+        let scored = |(index, tensor): (usize, &ModelTensor)| {
+            let losses = losses(index);
+            let candidate = |(place, &ty): (usize, _)| Candidate {
+                bytes: bytes(tensor, ty),
+                loss: (losses.as_ref().filter(|_| ty != tensor.own_type))
+                    .map_or(0.0, |losses| losses[place]),
+            };
+            Vec::from_iter(self.types[index].iter().enumerate().map(candidate))
+        };
+        let lists = Vec::from_iter(model.tensors.iter().enumerate().map(scored));
+        let chosen = self.types.iter().zip(allocate(&lists, self.room));
+        chosen.map(|(types, place)| types[place]).collect()
     }
 
     /// `None` if there is nothing to choose.
@@ -123,87 +159,40 @@ impl Candidates {
     }
 }
 
-/// At most: other types may split the output into other parts.
-fn header_bytes(plan: &Plan, options: &PlanOptions) -> u64 {
-    let most_parts = match options.splitting {
-        Splitting::None => 0,
-        _ => plan.model.tensors.len() as u64,
+fn suits(tensor: &ModelTensor, ty: TensorType, has_importance: bool) -> bool {
+    let fits = |ty: TensorType| tensor.data.row_len().is_multiple_of(ty.block_len() as u64);
+    // The forward pass does not reach any other, such as a classifier's head.
+    let is_reached = tensor.name.contains("blk.") || Role::of(&tensor.name).is_embedding_or_head();
+    let is_useful = match ty {
+        _ if quant::has_codebook(ty) => has_importance,
+        // A type with blocks of 256 loses as little in fewer bits. Q4_0 stays, since some models
+        // are trained to lose nothing in it.
+        IQ4_NL | Q4_1 | Q5_0 | Q5_1 => !fits(Q4_K),
+        _ => true,
     };
-    let headers = plan.files().map(|file| file.layout.header.len() as u64);
-    headers.sum::<u64>() + most_parts * PART_HEADER_BYTES
+    is_reached && fits(ty) && is_useful
 }
 
-/// For each tensor, its planned type, unless the type is open.
-fn fixed_types(plan: &Plan, options: &PlanOptions) -> Vec<Option<TensorType>> {
-    let planned = plan.files().flat_map(|file| &file.tensors);
-    let tensors = plan.model.tensors.iter().zip(planned);
-    let fixed = tensors
-        .zip(plan.open_types(&options.types))
-        .map(|((tensor, planned), is_open)| {
-            let may_change = options.allow_requantize || !tensor.own_type.is_quantized();
-            (!(is_open && may_change)).then_some(planned.ty)
-        });
-    fixed.collect()
-}
-
-fn too_small(model: &Model, least: u64, headers: u64) -> Error {
-    let bits = (800.0 * least as f64 / model.weight_count() as f64).ceil() / 100.0;
-    let least = least + headers;
-    let cause = format!(
-        "it cannot be made that small: the least is {} ({least} bytes), or {bits:.2} bits per weight",
-        DecimalBytes(least)
-    );
-    Error::invalid(
-        &model.label,
-        cause,
-        "Raise the target, or take a smaller model.",
-    )
-}
-
-/// A layer that the model never runs has no `divergences`, and costs nothing in any type.
-fn scored_candidates(
+/// Those of `types` that a tensor may take if the others have about `level` bits per weight.
+fn near_level(
+    model: &Model,
     tensor: &ModelTensor,
     types: &[TensorType],
-    divergences: Option<&Vec<f64>>,
-) -> Vec<Candidate> {
-    let candidate = |(index, &ty): (usize, _)| Candidate {
-        bytes: bytes(tensor, ty),
-        loss: divergences
-            .filter(|_| ty != tensor.own_type)
-            .map_or(0.0, |all| all[index]),
-    };
-    types.iter().enumerate().map(candidate).collect()
-}
-
-/// Those that fit its rows and have at least `floor` bits, then the model's 16-bit type.
-fn candidate_types(
-    tensor: &ModelTensor,
-    is_mtp: bool,
-    floor: f64,
-    unquantized: &Preset,
+    level: f64,
 ) -> Vec<TensorType> {
-    let role = Role::of(&tensor.name);
-    // The forward pass does not reach any other, such as a classifier's head.
-    let is_measured = tensor.name.contains("blk.") || role.is_embedding_or_head();
-    let usable = |ty: &TensorType| {
-        // The codebook types need an importance matrix, which embeddings and MTP layers lack.
-        let is_codebook = quant::has_codebook(*ty);
-        is_measured
-            && tensor.data.row_len().is_multiple_of(ty.block_len() as u64)
-            && ty.bits_per_weight() >= floor
-            && !(is_codebook && (is_mtp || role == Role::TokenEmbd))
+    let first_with = |bits: f64| {
+        let first = types.iter().position(|ty| ty.bits_per_weight() >= bits);
+        first.unwrap_or(types.len() - 1)
     };
-    let types = TYPES.into_iter().filter(usable).chain(unquantized.base());
-    if is_mtp || role == Role::TokenEmbd && tensor.name != EMBEDDING {
-        // No probe measures MTP layers, which are not run, or per-layer embeddings, which feed
-        // every layer. They take the mean.
-        let mut types = Vec::from_iter(types);
-        let enough = types
-            .iter()
-            .position(|ty| floor == 0.0 || ty.bits_per_weight() >= floor + MOST_BITS_BELOW);
-        return vec![types.swap_remove(enough.unwrap_or(types.len() - 1))];
+    let name = &tensor.name;
+    // Nothing measures MTP layers, which are not run, or per-layer embeddings, which feed every
+    // layer. They take the mean.
+    if model.metadata.is_in_mtp_layer(name)
+        || Role::of(name) == Role::TokenEmbd && name != EMBEDDING
+    {
+        return vec![types[first_with(level.min(Q8_0.bits_per_weight()))]];
     }
-    types.collect()
+    types[first_with((level - MOST_BITS_BELOW).min(Q8_0.bits_per_weight()))..].to_vec()
 }
 
 fn bytes(tensor: &ModelTensor, ty: TensorType) -> u64 {
@@ -211,7 +200,8 @@ fn bytes(tensor: &ModelTensor, ty: TensorType) -> u64 {
         .next_multiple_of(DEFAULT_ALIGNMENT)
 }
 
-fn total_bytes(model: &Model, types: impl Iterator<Item = TensorType>) -> u64 {
+/// Of the model's tensors in these types, with their padding.
+pub fn tensor_bytes(model: &Model, types: &[TensorType]) -> u64 {
     let tensors = model.tensors.iter().zip(types);
-    tensors.map(|(tensor, ty)| bytes(tensor, ty)).sum()
+    tensors.map(|(tensor, &ty)| bytes(tensor, ty)).sum()
 }

@@ -11,19 +11,22 @@ mod codebook_tests;
 mod encoder;
 mod feedback;
 mod gptq;
+mod prior;
 mod quantized;
 mod quantizer;
 mod reference;
+mod sampled_errors;
 mod scalar;
 mod sensitivity;
 mod statistics;
 #[cfg(test)]
 mod tests;
+mod typical_errors;
 
 use std::num::NonZeroUsize;
 
-pub use budget::Budget;
-pub use candidates::Candidates;
+pub use budget::{Budget, nearest_preset};
+pub use candidates::{Candidates, tensor_bytes};
 
 use crate::chunks::Chunks;
 use crate::error::{Result, abridged};
@@ -63,7 +66,7 @@ impl<'a> Calibration<'a> {
         })
     }
 
-    /// Tells the time and memory that `run` will take, with those of `Candidates::choose` before it.
+    /// Tells the time and memory that `run` will take, with those of choosing types before it.
     pub fn forecast(&self, chooses_types: bool) {
         let mut cost = self.cost(self.chunks.tokens.len());
         if chooses_types {

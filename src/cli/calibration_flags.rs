@@ -22,7 +22,7 @@ const MAX_CHUNKS: usize = 4096;
 const MAX_CHUNK_LEN: usize = 32_768;
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("calibrated").multiple(true).conflicts_with("imatrix"))]
+#[command(group = ArgGroup::new("calibrated").multiple(true))]
 pub struct CalibrationFlags {
     /// Run the model on a text or JSONL file, and quantize it so that its answers change least.
     /// Repeat the flag to mix several texts [default: a built-in text]

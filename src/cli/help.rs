@@ -28,9 +28,11 @@ const EDIT_USAGE: &[&str] = &["edit OPTIONS FILE [OUT.gguf]"];
 const EXAMPLES: &[&str] = &[
     "--model HuggingFaceTB/SmolLM2-135M-Instruct --outtype Q4_K_M",
     "--model ./my-model out.gguf --modelfile",
+    "--model ./my-model --fit 8GiB --ctx-size 16384 --dry-run",
     "./my-model --outfile 'out-{ftype}.gguf' --outtype q8_0",
     "quantize Q4_K_M out.gguf",
     "quantize Q4_K_M,Q8_0 out.gguf --modelfile",
+    "quantize --target-size 100M out.gguf --imatrix imatrix.gguf",
     "quantize COPY out.gguf parts.gguf --split-max-size 100M",
     "verify out.gguf",
     "verify out-Q4_K_M.gguf --model ./my-model",

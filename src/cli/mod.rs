@@ -3,6 +3,7 @@
 mod adapter_flags;
 mod archs;
 mod budget_flags;
+mod budget_summary;
 mod calibration_flags;
 mod completions;
 mod convert;

@@ -102,6 +102,7 @@ impl OutputFlags {
         for (key, value) in self.override_kv {
             key_overrides.set(key, value);
         }
+        let must_calibrate = budget.is_some() && self.imatrix.is_none();
         let options = PlanOptions {
             types,
             importance: self.imatrix.map(|path| ImportanceOptions {
@@ -109,7 +110,7 @@ impl OutputFlags {
                 include: self.include_weights,
                 exclude: self.exclude_weights,
             }),
-            calibration: self.calibration.options(budget.is_some())?,
+            calibration: self.calibration.options(must_calibrate)?,
             allow_requantize: false,
             prune_layers: self.prune_layers.into_iter().map(u64::from).collect(),
             key_overrides,

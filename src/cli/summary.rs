@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::eval::figure;
 use super::findings::{check_lines, finding_line};
-use super::next_step;
 use super::tensors::{bits_per_weight, tensor_json, tensor_table};
 use super::terminal::Terminal;
+use super::{budget_summary, next_step};
 use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::gguf::TensorInfo;
@@ -55,6 +55,8 @@ pub fn show(
             "seconds": seconds,
             "outputs": Vec::from_iter(outputs),
             "projectors": Vec::from_iter(projectors().map(|output| output_json(output, None))),
+            "tag": budget_summary::tag(produced),
+            "memory": budget_summary::memory_json(produced),
             "checks": produced.findings,
         }));
     }
@@ -81,6 +83,7 @@ pub fn show(
         lines.extend(held_back.next().and_then(held_back_line));
         lines.extend(modelfile.map(|path| format!("{verb} {}", path.display())));
     }
+    lines.extend(budget_summary::lines(produced));
     match style.verbose {
         true => lines.extend(produced.findings.iter().map(finding_line)),
         false => lines.extend(check_lines(&produced.findings)),
@@ -140,6 +143,9 @@ fn commands(produced: &Produced, has_modelfile: bool) -> Vec<String> {
     }
     let projector = (produced.projector.as_ref()).map(|plan| projector_path(plan, output.preset));
     let mut commands = vec![next_step::in_llama_cpp(model, output, projector)];
+    if let Some(memory) = &produced.memory {
+        commands[0] += &format!(" {}", memory.flags());
+    }
     if has_modelfile {
         commands.extend(next_step::in_ollama(model, output));
     }

@@ -22,6 +22,7 @@ mod weights;
 
 pub use cost::Cost;
 pub use generation::Cache;
+pub use keys::Keys;
 pub use models::has_graph;
 pub use names::{EMBEDDING, MatrixName, Slice};
 pub use network::{Network, load};

@@ -7,7 +7,7 @@ use super::convert::Conversion;
 use super::produce::{OutputOptions, Produced};
 use super::projector::{self, ProjectorChoice};
 use super::source::with_adapter_names;
-use super::{gguf_base, overwrite, script_name};
+use super::{budget, gguf_base, overwrite, script_name};
 use crate::error::Result;
 use crate::gguf::keys;
 use crate::model::{
@@ -87,6 +87,7 @@ impl<'a> Job<'a> {
             let added = self.add_projector(&mut produced, projector, reporter);
             added.unwrap_or_else(|cause| warn_of_lost_projector(&cause, reporter));
         }
+        budget::plan_within(&mut produced, self.output_options, reporter)?;
         Ok(produced)
     }
 

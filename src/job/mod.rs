@@ -1,6 +1,7 @@
 //! The steps of each command from start to end, without arguments or display.
 
 mod adapter_file;
+mod budget;
 mod calibration;
 mod chat;
 mod checks;
@@ -33,7 +34,7 @@ pub use embed::{EmbedOptions, embed};
 pub use eval::{EvalOptions, EvalResults, HeldBackResult, ModelResult, evaluate};
 pub use imatrix::{ImatrixOptions, ImatrixSummary, make_imatrix, rendered_text};
 pub use modelfile::modelfile_path;
-pub use naming::{OutputName, without_type};
+pub use naming::{OutputName, mixture_tag, without_type};
 pub use produce::{OutputOptions, Produced};
 pub use projector::{ProjectorChoice, projector_path};
 pub use quantize::quantize;

@@ -21,6 +21,23 @@ pub enum OutputName {
 const LOWER_CASE_PLACEHOLDERS: [&str; 4] = ["{ftype}", "{outtype}", "{}", "{0}"];
 const UPPER_CASE_PLACEHOLDERS: [&str; 2] = ["{FTYPE}", "{OUTTYPE}"];
 
+/// Follows the nearest preset's name in the tag of a file whose types were chosen for a size.
+const MIXTURE_ENDING: &str = "_MIX";
+
+/// What follows the colon in `llama-server -hf REPO:TAG`, such as `Q4_K_M_MIX`.
+///
+/// llama.cpp takes the first file in which the tag comes before a dot or a hyphen, so the preset's
+/// own tag must not. It reads a file's tag back from the last letters, digits and underscores of its
+/// name, and the Hub reads it as a preset's name with one more word.
+pub fn mixture_tag(nearest: &Preset) -> String {
+    format!("{}{MIXTURE_ENDING}", nearest.name)
+}
+
+/// Stands where a preset's name would in a file's name.
+pub(super) fn mixture_label(bits_per_weight: f64, nearest: &Preset) -> String {
+    format!("{bits_per_weight:.2}bpw-{}", mixture_tag(nearest))
+}
+
 impl OutputName {
     /// The error is a lower-case clause.
     pub fn pattern(path: &Path) -> Result<Self, String> {
@@ -89,6 +106,7 @@ fn filled(pattern: &Path, label: &str) -> Option<PathBuf> {
 pub fn without_type(input: &Path) -> PathBuf {
     let whole = split::whole_path(input).unwrap_or(input.into());
     let stem = whole.file_stem().and_then(|stem| stem.to_str());
+    let stem = stem.map(|stem| stem.strip_suffix(MIXTURE_ENDING).unwrap_or(stem));
     match stem.and_then(|stem| stem.rsplit_once(['-', '.'])) {
         // A preset also answers to its number, which here is part of the name.
         Some((name, last)) if last.parse::<u64>().is_err() && Preset::named(last).is_some() => {

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use super::checks::{accept, reopen_output};
 use super::eval::{HeldBackResult, measure_held_back};
 use super::naming::OutputName;
-use super::{calibration, modelfile, overwrite, projector, types_file};
-use crate::calibrate::Budget;
+use super::{budget, calibration, modelfile, overwrite, projector, types_file};
+use crate::calibrate::{Budget, Candidates};
 use crate::error::Result;
 use crate::model::Model;
 use crate::pipeline::{self, PendingFile, Writer};
 use crate::plan::{Plan, PlanOptions, Preset};
 use crate::report::Reporter;
+use crate::runtime_memory::RuntimeMemory;
 use crate::source::Storage;
 use crate::verify::{self, Coverage, Finding, Original};
 
@@ -21,7 +22,7 @@ pub struct OutputOptions {
     pub presets: Vec<&'static Preset>,
     pub name: OutputName,
     pub plan_options: PlanOptions,
-    /// In place of presets. The options then have a calibration.
+    /// In place of presets. The options then have a calibration or an importance matrix.
     pub budget: Option<Budget>,
     /// Files that were read to make the options, which the output must not replace either.
     pub other_inputs: Vec<PathBuf>,
@@ -41,6 +42,10 @@ pub struct Produced {
     pub findings: Vec<Finding>,
     /// One for each of the plan's outputs, if they were calibrated and could be measured.
     pub held_back: Vec<HeldBackResult>,
+    /// The types that each tensor may take, if they are chosen within a budget.
+    pub candidates: Option<Candidates>,
+    /// What llama.cpp will take, if that is the budget.
+    pub memory: Option<RuntimeMemory>,
 }
 
 impl Produced {
@@ -51,6 +56,8 @@ impl Produced {
             projector: None,
             findings: Vec::new(),
             held_back: Vec::new(),
+            candidates: None,
+            memory: None,
         }
     }
 
@@ -69,10 +76,13 @@ impl OutputOptions {
         reporter: &dyn Reporter,
     ) -> Result<Plan> {
         let (name, options) = (&self.name, &self.plan_options);
-        if let Some(budget) = self.budget {
-            return calibration::plan_within(budget, model, name, usual_name, options, reporter);
-        }
         let targets = name.targets(usual_name, presets, None);
+        if self.budget.is_some() {
+            // `budget::plan_within` goes on from here, once the projector's size is known.
+            let mut plan = Plan::before_calibration(model, &targets, options, reporter)?;
+            plan.usual_name = usual_name.into();
+            return Ok(plan);
+        }
         let plan = Plan::new(model, &targets, options, reporter)?;
         calibration::refuse_if_idle(&plan)?;
         projector::refuse_unloadable(&plan)?;
@@ -108,7 +118,8 @@ impl OutputOptions {
             produced.plans().try_for_each(overwrite::check_companion)?;
         }
         if self.budget.is_some() {
-            types_file::check_destination(plan, &inputs)?;
+            // An earlier list that lies in the model's folder is not one of the model's files.
+            types_file::check_destination(plan, &self.with_own_inputs(&[]))?;
         }
         if self.modelfile {
             modelfile::check_destinations(plan, &inputs)?;
@@ -137,8 +148,9 @@ impl OutputOptions {
         reporter: &dyn Reporter,
     ) -> Result<()> {
         let budget = self.budget;
-        let calibration = calibration::prepare(&mut produced.plan, storage, self, reporter)?;
+        let calibration = calibration::prepare(produced, storage, self, reporter)?;
         if budget.is_some() {
+            budget::choose_types(produced, calibration.as_ref(), storage, self, reporter)?;
             // Other types mean other sizes, and perhaps other parts.
             self.check_destinations(produced, inputs, reporter)?;
         }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use super::checks::{accept, check_structure};
 use super::produce::{OutputOptions, Produced};
 use super::source::{Source, adapter_inputs, with_adapter_names};
-use super::{gguf_base, naming, projector};
+use super::{budget, gguf_base, naming, projector};
 use crate::arch::Library;
+use crate::calibrate::Budget;
 use crate::error::Result;
 use crate::model::Model;
 use crate::plan::Preset;
@@ -47,7 +48,17 @@ pub fn quantize(
             projector.display()
         ));
     }
+    if let Some(Budget::Memory(..)) = output_options.budget
+        && let Some(projector) = projector::find_beside(input, &model)
+    {
+        reporter.warn(&format!(
+            "--fit does not count the projector {}; to count it, convert the model's folder or \
+             Hub id with --fit",
+            projector.display()
+        ));
+    }
     let mut produced = Produced::of(output_options.plan(model, &presets, &usual_name, reporter)?);
+    budget::plan_within(&mut produced, output_options, reporter)?;
     output_options.check_destinations(&produced, &inputs, reporter)?;
 
     if output_options.verify {

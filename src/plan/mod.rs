@@ -55,9 +55,29 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(
+        model: Model,
+        targets: &[Target],
+        options: &PlanOptions,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
+        Self::build(model, targets, options, true, reporter)
+    }
+
+    /// Leaves the calibration to `open_calibration`, for a model that may turn out not to need it.
+    pub fn before_calibration(
+        model: Model,
+        targets: &[Target],
+        options: &PlanOptions,
+        reporter: &dyn Reporter,
+    ) -> Result<Self> {
+        Self::build(model, targets, options, false, reporter)
+    }
+
+    fn build(
         mut model: Model,
         targets: &[Target],
         options: &PlanOptions,
+        opens_calibration: bool,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
         refuse_unstorable(&model)?;
@@ -85,18 +105,19 @@ impl Plan {
         drop(overridden);
         let earlier_names = prune::prune(&mut model, &options.prune_layers, reporter)?;
         overrides::apply(&options.key_overrides, &mut model.metadata, reporter)?;
-        let chunks = (options.calibration.as_ref()).map(|o| calibration::open(o, &model, reporter));
-        let (chunks, held_back) = chunks.transpose()?.unzip();
         let entry = |name: &String| matrix.as_ref()?.entries.get(name).cloned();
         let mut plan = Self {
             entries: earlier_names.iter().map(entry).collect(),
-            chunks,
-            held_back: held_back.flatten(),
+            chunks: None,
+            held_back: None,
             model,
             matrix,
             outputs: Vec::new(),
             usual_name: PathBuf::new(),
         };
+        if opens_calibration {
+            plan.open_calibration(options, reporter)?;
+        }
         types::report_idle_options(&plan.model, &options.types, reporter);
         let mut problems = Problems::default();
         for target in targets {
@@ -110,6 +131,19 @@ impl Plan {
             plan.outputs.extend(output);
         }
         problems.into_result().map(|()| plan)
+    }
+
+    /// Cuts the calibration text into chunks, if the options have one.
+    pub fn open_calibration(
+        &mut self,
+        options: &PlanOptions,
+        reporter: &dyn Reporter,
+    ) -> Result<()> {
+        if let Some(calibration) = &options.calibration {
+            let (chunks, held_back) = calibration::open(calibration, &self.model, reporter)?;
+            (self.chunks, self.held_back) = (Some(chunks), held_back);
+        }
+        Ok(())
     }
 
     /// For each tensor, whether it can be quantized and the options leave its type to the preset.
@@ -131,7 +165,7 @@ impl Plan {
     fn output(&self, target: &Target, choices: &[Choice], options: &PlanOptions) -> Result<Output> {
         let (model, preset) = (&self.model, target.preset);
         refuse_unconvertible(model, choices, options.allow_requantize)?;
-        if self.chunks.is_none() {
+        if options.calibration.is_none() {
             importance::require_coverage(model, &self.entries, choices, preset)?;
         }
         let metadata = self.output_keys(preset, choices, options)?;

@@ -136,7 +136,6 @@ fn bad_requests_are_refused_and_write_nothing() {
         "--outtype Q4_0 --calibrate --imatrix text.txt",
         "--outtype Q4_0 --target-bpw 5",
         "--target-bpw 5 --target-size 1M",
-        "--target-bpw 5 --dry-run",
         "--target-bpw nan",
     ] {
         run(flags).exits(2);
@@ -193,7 +192,9 @@ fn a_quantized_input_fills_its_target_too() {
         .run("--model model q8.gguf --outtype Q8_0")
         .succeeds();
     let line = format!("quantize q8.gguf out.gguf --target-bpw 7.9 --json {SHORT}");
-    workspace.run(&line).fails(&["cannot be made that small"]);
+    workspace
+        .run(&line)
+        .fails(&["cannot be made that small", "--allow-requantize"]);
     let output = workspace
         .run(&format!("{line} --allow-requantize"))
         .succeeds()
@@ -244,7 +245,7 @@ fn bits_go_where_errors_matter_and_stated_types_hold() {
         format!("quantize --target-bpw 7 m-F16.gguf --tensor-type attn_k=q4_1 --json {SHORT}");
     let output = workspace.run(&line).succeeds().json()["outputs"][0].clone();
     assert!((6.9..=7.0).contains(&output["bits_per_weight"].as_f64().unwrap()));
-    let tensors = workspace.tensors("m-7.00bpw.gguf");
+    let tensors = workspace.tensors("m-7.00bpw-Q6_K_MIX.gguf");
     assert_eq!(tensors["blk.0.ffn_up.weight"].ty, "Q5_0");
     assert_eq!(tensors["blk.1.attn_k.weight"].ty, "Q4_1");
     assert_eq!(tensors["output.weight"].ty, "Q8_0");

@@ -51,6 +51,7 @@ mod saves;
 mod settings;
 mod slips;
 mod support;
+mod target_size;
 mod tokenize;
 #[cfg(feature = "hub")]
 mod update_hashes;

@@ -174,9 +174,11 @@ fn a_target_size_gives_one_figure_for_the_bits_per_weight() {
     let figure = before.rsplit(' ').next().unwrap();
     let written = workspace.files();
     for ending in ["gguf", "types.txt"] {
-        let ending = format!("-{figure}bpw.{ending}");
+        let (bits, ending) = (format!("-{figure}bpw-"), format!("_MIX.{ending}"));
         assert!(
-            written.iter().any(|name| name.ends_with(&ending)),
+            written
+                .iter()
+                .any(|name| name.contains(&bits) && name.ends_with(&ending)),
             "{figure}: {written:?}"
         );
     }

@@ -3,6 +3,7 @@
 import tomllib
 
 import pytest
+from buffers import assert_memory_is_estimated
 from cases import all_cases
 from cases.core import LINEAR, LLAMA3, YARN
 from draft_models import DRAFTS
@@ -37,6 +38,7 @@ def test_quantized_file_runs(case, tmp_path):
     notes = convert("--model", tmp_path, gguf, "--outtype", "Q4_K_M").stderr
     # Unrelated outputs differ by 1.4.
     assert CASES[case].error(model, gguf) < 0.6
+    assert_memory_is_estimated(gguf, **({"flash_attn_type": 0} if "-fa off" in notes else {}))
     if "build 9222 does not know it" in notes:
         assert "unknown model architecture" in tool("llama-simple", "-m", gguf, status=1).stderr
     elif "run it with -fa off" in notes:

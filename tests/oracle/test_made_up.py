@@ -3,6 +3,7 @@
 import tomllib
 
 import pytest
+from buffers import assert_memory_is_estimated
 from forked_runtime import forked_runtime
 from judges import ROOT, convert
 from made_up import all_made_up
@@ -32,3 +33,4 @@ def test_converts_verifies_and_runs(case, complaint, tmp_path):
         convert("--model", tmp_path, gguf, "--outtype", outtype)
         convert("verify", gguf, "--model", tmp_path)
         assert complaint(gguf) is None
+    assert_memory_is_estimated(gguf)

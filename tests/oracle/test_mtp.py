@@ -9,6 +9,7 @@ import draft_runtime
 import gguf
 import numpy as np
 import pytest
+from buffers import assert_memory_is_estimated, estimate, tool_buffers
 from cases import all_cases
 from judges import (
     MAX_LOGIT_ERROR,
@@ -174,6 +175,19 @@ def test_layout(converted):
         checks = json.loads(convert("verify", path, "--model", converted.folder, "--json").stdout)
         judged = [it for it in checks["checks"] if it["check"] in ("structure", "source")]
         assert [it for it in judged if it["outcome"] in ("failed", "not_checked")] == []
+
+
+def test_memory(converted):
+    path = converted.folder / "f16.gguf"
+    convert("quantize", "F16", converted.whole, path)
+    assert_memory_is_estimated(path)
+    if converted.family.older.get("tools"):
+        memory = estimate("quantize", path, "--ctx-size", 4096)
+        buffers = tool_buffers(path, "-c", 4096)
+        assert buffers.sizes.total() <= memory["total"]
+        # Only there does build 9222 keep a window for the layer, which it never uses.
+        if converted.family is not FAMILIES["exaone_moe"]:
+            buffers.assert_within("KV", memory["kv_cache"])
 
 
 def test_logits(converted):

@@ -7,6 +7,7 @@ from pathlib import Path
 import peft
 import pytest
 import torch
+from buffers import assert_projector_is_estimated
 from judges import MAX_EMBEDDING_ERROR, ROOT, convert, relative_error
 from projector_cases import all_projector_cases
 
@@ -49,6 +50,7 @@ def test_smaller_types_run(case, tmp_path):
     for name in ["F16", "BF16", "Q8_0"]:
         # Unrelated outputs differ by 1.4.
         assert CASES[case].error(wanted, text, tmp_path / f"p-{name}.gguf") < 0.15, name
+    assert_projector_is_estimated(tmp_path, text, tmp_path / "p-F16.gguf")
 
 
 @pytest.mark.parametrize(
