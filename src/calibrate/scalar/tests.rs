@@ -16,13 +16,18 @@ fn noise(seed: u64, rows: usize, row_len: usize) -> Matrix {
 /// Columns of unequal energy, each with `correlation` to every thirteenth other.
 fn feedback(len: usize, correlation: f32) -> Feedback {
     let energies = Vec::from_iter((0..len).map(|column| (1 + column * 7 % 11) as f32));
+    feedback_of(&energies, correlation)
+}
+
+fn feedback_of(energies: &[f32], correlation: f32) -> Feedback {
+    let len = energies.len();
     let mut hessian = Matrix::zeros(len, len);
     hessian.change_rows(NonZeroUsize::MIN, |j, row| {
         for k in (j % 13..len).step_by(13) {
             row[k] = correlation * (energies[j] * energies[k]).sqrt();
         }
     });
-    Feedback::new(hessian, 1 << 20, &energies, 1.0, NonZeroUsize::MIN).unwrap()
+    Feedback::new(hessian, 1 << 20, energies, 1.0, NonZeroUsize::MIN).unwrap()
 }
 
 fn encoded(feedback: &Feedback, ty: TensorType, values: &[f32]) -> Result<Vec<u8>, CodecError> {
@@ -40,19 +45,31 @@ fn scalar_types() -> impl Iterator<Item = TensorType> {
     (TensorType::ALL.iter().copied()).filter(|&ty| ScaledRows::supports(ty))
 }
 
+/// Without correlations, the energies are an importance matrix.
+fn assert_beats_weighted_encoder(ty: TensorType, energies: &[f32], weights: &Matrix) {
+    let feedback = feedback_of(energies, 0.0);
+    let searched = encoded(&feedback, ty, &weights.values).unwrap();
+    let mut plain = searched.clone();
+    quant::encode(ty, &weights.values, 256, Some(energies), &mut plain).unwrap();
+    let [searched, plain] = [searched, plain].map(|b| feedback.loss(&errors(ty, &b, weights)));
+    assert!(searched < plain, "{ty}: {searched} against {plain}");
+}
+
 #[test]
 fn without_correlations_the_search_beats_the_weighted_encoders() {
-    let (feedback, weights) = (feedback(256, 0.0), noise(1, 16, 256));
-    let mut importance = vec![0.0; 256];
-    for (&column, &pivot) in feedback.order.iter().zip(&feedback.pivots) {
-        importance[column] = pivot;
-    }
-    for ty in scalar_types() {
-        let searched = encoded(&feedback, ty, &weights.values).unwrap();
-        let mut plain = searched.clone();
-        quant::encode(ty, &weights.values, 256, Some(&importance), &mut plain).unwrap();
-        let [searched, plain] = [searched, plain].map(|b| feedback.loss(&errors(ty, &b, &weights)));
-        assert!(searched < plain, "{ty}: {searched} against {plain}");
+    let energies = Vec::from_iter((0..256).map(|column| (1 + column * 7 % 11) as f32));
+    scalar_types().for_each(|ty| assert_beats_weighted_encoder(ty, &energies, &noise(1, 16, 256)));
+}
+
+#[test]
+fn a_small_weight_with_a_vast_input_gets_a_step_that_suits_it() {
+    let (mut energies, mut weights) = (vec![1.0; 256], noise(8, 16, 256));
+    energies[70] = 1e5;
+    weights.change_rows(NonZeroUsize::MIN, |row, values| {
+        values[70] = 0.02 * (row + 1) as f32
+    });
+    for ty in [Q4_0, IQ4_NL, IQ4_XS] {
+        assert_beats_weighted_encoder(ty, &energies, &weights);
     }
 }
 

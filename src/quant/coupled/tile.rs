@@ -3,7 +3,7 @@
 use fearless_simd::mask32x16;
 use fearless_simd::prelude::*;
 
-use super::window::{Extent, Ladder, LaneScale, Window};
+use super::window::{Extent, Ladder, LaneScale, Spacing, Window};
 use super::{Coupling, LONGEST_GROUP};
 use crate::quant::codes::Rounding;
 use crate::quant::dispatch::kernel;
@@ -13,6 +13,11 @@ use crate::quant::scaled::Format;
 
 /// So many scales are rounded with feedback, side by side since each column waits for the one before it.
 const FINALISTS: usize = 4;
+
+/// In a lopsided group, these multiples of the middle step are starting points too.
+const GUESSES: [f32; 11] = [0.5, 0.65, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 5.0];
+/// Where levels are even, the steps that come of them clip by no more than this.
+const MOST_CLIPPED_LEVELS: f32 = 3.0;
 
 /// A value for each column of a group.
 pub type Columns<S> = [Lanes<S>; LONGEST_GROUP];
@@ -50,6 +55,12 @@ impl<S: Simd> Finalists<S> {
             swap_where(better, &mut self.scales[rank].origin, &mut scale.origin);
         }
     }
+}
+
+/// Whether a column or two outweigh the rest.
+pub fn is_lopsided(pivots: &[f32]) -> bool {
+    let total: f32 = pivots.iter().sum();
+    pivots.iter().any(|&pivot| pivot > total / 3.0)
 }
 
 #[inline(always)]
@@ -114,18 +125,78 @@ impl<S: Simd> Tile<'_, S> {
                     let (inverse, centre) = (inverse_or_zero(step), extent.origin(step));
                     let origins = Ladder::new(format, window.origins, centre, step, units.origin);
                     for index in 0..window.origins.count {
-                        let (origin, mut cost) = (origins.rung(index), self.zero());
-                        for (&target, &pivot) in targets.iter().zip(pivots) {
-                            let height = target - origin;
-                            let miss = self.level(height, inverse).mul_sub(step, height);
-                            cost = (miss * pivot).mul_add(miss, cost);
-                        }
-                        finalists.offer(cost, LaneScale { step, origin });
+                        let origin = origins.rung(index);
+                        let scale = LaneScale { step, origin };
+                        finalists.offer(self.cost_alone(&targets, pivots, scale, inverse), scale);
                     }
                 }
             }
+            if !format.has_origin && is_lopsided(pivots) {
+                self.offer_fitted_steps(&targets, pivots, window, units, &mut finalists);
+            }
             finalists
         })
+    }
+
+    #[inline(always)]
+    fn cost_alone(
+        &self,
+        targets: &Columns<S>,
+        pivots: &[f32],
+        scale: LaneScale<S>,
+        inverse_step: Lanes<S>,
+    ) -> Lanes<S> {
+        let mut cost = self.zero();
+        for (&target, &pivot) in targets.iter().zip(pivots) {
+            let height = target - scale.origin;
+            let miss = self.level(height, inverse_step).mul_sub(scale.step, height);
+            cost = (miss * pivot).mul_add(miss, cost);
+        }
+        cost
+    }
+
+    /// Offers the least-squares step for the levels at each of some guesses. Without an origin, only
+    /// a step far outside the window may put a small weight on a level.
+    #[inline(never)]
+    fn offer_fitted_steps(
+        &self,
+        targets: &Columns<S>,
+        pivots: &[f32],
+        window: Window,
+        units: LaneScale<S>,
+        finalists: &mut Finalists<S>,
+    ) {
+        kernel!(self.simd, {
+            let (format, extent) = (self.format, Extent::of(self.format, targets));
+            let (least, most) = match format.rounding {
+                // There is no level zero, and with these any weight can reach 1 or 10.
+                Rounding::NonLinear => (0.5, 5.0),
+                _ => (
+                    (1.0 - 2.0 * MOST_CLIPPED_LEVELS / format.level_count()).max(0.5),
+                    2.0,
+                ),
+            };
+            for &landing in window.landings {
+                let centre = extent.step(landing);
+                for guess in GUESSES {
+                    let inverse = inverse_or_zero(centre * guess);
+                    let (mut products, mut squares) = (self.zero(), self.zero());
+                    for (&target, &pivot) in targets.iter().zip(pivots) {
+                        let level = self.level(target, inverse);
+                        products = (level * pivot).mul_add(target, products);
+                        squares = (level * pivot).mul_add(level, squares);
+                    }
+                    let ratio = products * inverse_or_zero(squares * centre);
+                    let step = centre * ratio.max(least).min(most);
+                    let scale = LaneScale {
+                        step: Ladder::new(format, Spacing::SINGLE, step, step, units.step).rung(0),
+                        origin: self.zero(),
+                    };
+                    let cost = self.cost_alone(targets, pivots, scale, inverse_or_zero(scale.step));
+                    finalists.offer(cost, scale);
+                }
+            }
+        });
     }
 
     /// Rounds under each scale, with feedback, and keeps what beats `best`.
@@ -174,13 +245,11 @@ impl<S: Simd> Tile<'_, S> {
     pub fn adjust_levels(&self, coupling: &Coupling, choice: &mut Choice<S>) {
         kernel!(self.simd, {
             let (len, Coupling { shares, pivots }) = (self.format.group_len, coupling);
-            let mut misses = [self.zero(); LONGEST_GROUP];
-            for j in 0..len {
-                let mut miss = self.shifts[j];
+            let mut misses = self.shifts;
+            for (j, miss) in misses[..len].iter_mut().enumerate() {
                 for (error, &share) in choice.errors[j..len].iter().zip(&shares.row(j)[j..]) {
-                    miss = error.mul_add(share, miss);
+                    *miss = error.mul_add(share, *miss);
                 }
-                misses[j] = miss;
             }
             let LaneScale { step, origin } = choice.scale;
             let inverse = inverse_or_zero(step);

@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::tile::is_lopsided;
 use super::window::{Extent, LaneScale, Window};
 use super::{Blocks, RowScales};
 use crate::matrix::Matrix;
@@ -33,6 +34,15 @@ fn headrooms(ty: TensorType) -> &'static [[f32; 2]] {
     }
 }
 
+/// More candidates for a lopsided band, whose costliest group may want a far longer step.
+fn lopsided_headrooms(ty: TensorType) -> &'static [f32] {
+    match ty {
+        Q3_K | Q6_K => &[1.15, 1.3, 1.45, 1.6],
+        IQ4_XS => &[1.15, 1.3, 1.5, 1.8, 2.3, 3.0],
+        _ => &[],
+    }
+}
+
 impl Blocks {
     /// The candidate under which the groups' best scales fit best. A type without super-blocks
     /// counts in the least f16.
@@ -43,7 +53,17 @@ impl Blocks {
         pivots: &[f32],
     ) -> Result<RowScales, CodecError> {
         let (format, mut chosen) = (&self.format, RowScales::zeros(shifts.row_len));
-        let (window, headrooms) = (Window::of(format.ty).narrowed(), headrooms(format.ty));
+        let (window, mut headrooms) = (
+            Window::of(format.ty).narrowed(),
+            headrooms(format.ty).to_vec(),
+        );
+        if is_lopsided(pivots) {
+            headrooms.extend(
+                lopsided_headrooms(format.ty)
+                    .iter()
+                    .map(|&headroom| [headroom, 0.0]),
+            );
+        }
         kernel!(simd, {
             for first in (0..shifts.row_len).step_by(LANES) {
                 let needed = self.needed_units(simd, shifts, first)?;
@@ -53,7 +73,7 @@ impl Blocks {
                     best.origin = best.step * f32::from(format.has_origin);
                 } else if headrooms.len() > 1 {
                     let mut least_cost = Lanes::splat(simd, f32::INFINITY);
-                    for &headroom in headrooms {
+                    for &headroom in &headrooms {
                         let units = with_headroom(needed, headroom);
                         let mut cost = Lanes::splat(simd, 0.0);
                         for (group, pivots) in pivots.chunks(format.group_len).enumerate() {

@@ -50,6 +50,10 @@ pub struct Spacing {
     gap: f32,
 }
 
+impl Spacing {
+    pub const SINGLE: Self = Self { count: 1, gap: 0.0 };
+}
+
 impl Window {
     /// Wider or finer windows gain less than half a percent.
     pub fn of(ty: TensorType) -> Self {
