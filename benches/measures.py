@@ -34,6 +34,11 @@ def once(path: Path, make: Callable[[Path], object]) -> Path:
     return path
 
 
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def print_table(rows: Iterable[dict[str, str]]) -> None:
     """In Markdown, each row as soon as it is known."""
     for index, row in enumerate(rows):
@@ -104,7 +109,7 @@ def squared_error(found: dict[str, Any], source: dict[str, Any], matrix: dict[st
 def logits(model: Path, text: Path, chunks: int) -> Path:
     """Records the model's logits beside it, once."""
     arguments = ["-m", model, "-f", text, "--chunks", chunks, "-b", 512, "--kl-divergence-base"]
-    path = model.with_name(f"logits-{text.stem}-{chunks}.bin")
+    path = model.with_name(f"logits-{text.stem}-{digest(text)}-{chunks}.bin")
     return once(path, lambda partial: tool("llama-perplexity", *arguments, partial))
 
 
@@ -121,6 +126,4 @@ def divergence(model: Path, logits: Path) -> str:
         assert found, done.stdout
         path.write_text(f"{float(found[1]):.4f} ± {float(found[2]):.4f}")
 
-    with model.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return once(logits.with_name(f"{logits.stem}-{digest[:16]}.txt"), record).read_text()
+    return once(logits.with_name(f"{logits.stem}-{digest(model)}.txt"), record).read_text()

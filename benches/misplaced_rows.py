@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import measures
-from compare import IGNORE_MATRIX, USE_MATRIX
 from builtin_text import save_builtin_text
+from compare import IGNORE_MATRIX, USE_MATRIX
 from judges import BINARY, NEED_MATRIX, convert, hub_model, inspect, tool
 from measures import once
 
