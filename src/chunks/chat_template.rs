@@ -100,8 +100,10 @@ impl<'a> ChatTemplate<'a> {
         let templates = Vec::from_iter([self.usual].into_iter().chain(self.tool_use));
         let texts = render_each(&templates, jobs)?;
         let result = |([text, marked], marks): (&[Result<String, String>; 2], Marks)| {
-            let (text, marked) = (text.clone()?, marked.clone()?);
-            let lost = marks.into_iter().filter(|(mark, _)| !marked.contains(mark));
+            let text = text.clone()?;
+            // A template that looks up each call's tool may reject only the marked names.
+            let is_lost = |mark: &String| marked.as_ref().is_ok_and(|it| !it.contains(mark));
+            let lost = marks.into_iter().filter(|(mark, _)| is_lost(mark));
             let losses = lost.map(|(_, part)| part).collect();
             Ok(Rendered { text, losses })
         };

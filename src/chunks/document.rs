@@ -98,9 +98,10 @@ fn message(turn: Value, has_media: &mut bool) -> Result<Message> {
     let has_content = turn.get("content").or(turn.get("value")).is_some();
     let mut turn = Fields::of(turn)?;
     let speaker = turn.text(&["role", "from"])?.ok_or("it has no `role`")?;
+    let speaker = speaker.trim().to_lowercase();
     let role = match &*speaker {
         "human" => "user",
-        "gpt" | "chatgpt" | "model" | "function_call" => "assistant",
+        "gpt" | "chatgpt" | "bard" | "bing" | "model" | "function_call" => "assistant",
         "observation" | "function" | "function_response" => "tool",
         other => other,
     };

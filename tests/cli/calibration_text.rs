@@ -28,7 +28,7 @@ fn print(workspace: &Workspace, name: &str, content: impl AsRef<[u8]>) -> Run {
 #[test]
 fn records_are_read_however_they_are_saved_and_named() {
     let workspace = workspace(None);
-    let share_gpt = r#"{"conversations": [{"from": "human", "value": "Who keeps the light?"}, {"from": "gpt", "value": "She does."}]}"#;
+    let share_gpt = r#"{"conversations": [{"from": "Human", "value": "Who keeps the light?"}, {"from": "gpt", "value": "She does."}]}"#;
     let pair = r#"{"prompt": "Who keeps the light?", "completion": "She does.", "id": 4}"#;
     let alpaca = r#"{"instruction": "Who keeps the light?", "input": "", "output": "She does."}"#;
     let records = [CHAT, share_gpt, r#"{"text": "Dusk."}"#, pair, alpaca];

@@ -130,7 +130,8 @@ def test_every_family_calibrates(case, tmp_path):
     convert("imatrix", tmp_path, "-o", matrix, *few)
     convert("--model", tmp_path, tmp_path / "q.gguf", "--outtype", "Q4_0", "--imatrix", matrix)
     # In 8 bits, since 4 alone make some tiny random models nearly unrelated to their source.
-    convert("--model", tmp_path, gguf, "--outtype", "Q8_0", "--calibrate", *few)
+    done = convert("--model", tmp_path, gguf, "--outtype", "Q8_0", "--calibrate", *few)
+    assert "held-back tokens" in done.stdout, done.stderr
     # Unrelated outputs differ by 1.4. Most of this bound is for tokens that choose another expert.
     assert CASES[case].error(model, gguf) < 0.3
     if CASES[case].generates:
