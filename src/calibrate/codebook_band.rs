@@ -14,6 +14,8 @@ use crate::vector::add_scaled;
 const REACH: f32 = 0.5;
 /// A type of b bits for each weight loses about this share of its targets' squares, times 4⁻ᵇ.
 const DISTORTION: f32 = 1.5;
+/// Least squares shrinks the weights, and that compounds over layers. This share of it is undone.
+const REGROWTH: f32 = 0.1;
 /// Columns that share a codebook point, at most. The costliest is stored best, so their costs even out.
 const POINT_LEN: usize = 8;
 
@@ -34,7 +36,7 @@ pub fn first_targets(feedback: &Feedback, ty: TensorType, weights: &Matrix) -> M
     solve_unit_lower_triangular_in_place(shares, leans.view_mut(), Par::Seq);
     add_scaled(&mut leans.values, &own_slopes.values, -1.0);
     leans.scale_rows(&Vec::from_iter(feedback.pivots.iter().map(|p| -p.recip())));
-    add_scaled(&mut leans.values, &weights.values, 1.0);
+    add_scaled(&mut leans.values, &weights.values, 1.0 + REGROWTH * lost_share);
     leans
 }
 

@@ -13,7 +13,7 @@ use crate::quant::dispatch::kernel;
 use crate::quant::lanes::{LANES, Lanes};
 
 /// The most paths that are kept. Each doubling takes about 0.3% off the error.
-const WIDTH: usize = 12;
+const WIDTH: usize = 8;
 /// A path is dropped when it is behind the best by the typical cost of so many weights.
 const MARGIN: f32 = 3.0;
 

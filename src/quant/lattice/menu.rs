@@ -14,7 +14,7 @@ use crate::quant::lanes::Lanes;
 /// The most runs in a sub-block.
 const MOST_RUNS: usize = 8;
 /// So many steps are tried on either side of the guess.
-const STEP_REACH: u8 = 3;
+const STEP_REACH: u8 = 2;
 /// A step is dropped when it is behind the best by the typical cost of so many weights.
 const STEP_MARGIN: f32 = 2.5;
 
