@@ -36,7 +36,11 @@ pub fn first_targets(feedback: &Feedback, ty: TensorType, weights: &Matrix) -> M
     solve_unit_lower_triangular_in_place(shares, leans.view_mut(), Par::Seq);
     add_scaled(&mut leans.values, &own_slopes.values, -1.0);
     leans.scale_rows(&Vec::from_iter(feedback.pivots.iter().map(|p| -p.recip())));
-    add_scaled(&mut leans.values, &weights.values, 1.0 + REGROWTH * lost_share);
+    add_scaled(
+        &mut leans.values,
+        &weights.values,
+        1.0 + REGROWTH * lost_share,
+    );
     leans
 }
 

@@ -91,11 +91,12 @@ fn codebook_types_need_no_other_matrix() {
     workspace
         .run("--model model --outtype IQ2_XS")
         .fails(&["--calibrate"]);
-    workspace
-        .run("--model model out.gguf --outtype IQ2_XS --calibrate --chunks 1")
-        .succeeds();
+    // The search is slow in a debug build, so it gets one matrix.
+    let types = "--outtype IQ2_XS --tensor-type ffn_(gate|up|down)|attn_[qv]|output.weight=f16";
+    let line = format!("--model model out.gguf {types} --calibrate --chunks 1");
+    workspace.run(&line).succeeds();
     assert_eq!(
-        workspace.tensors("out.gguf")["blk.0.attn_q.weight"].ty,
+        workspace.tensors("out.gguf")["blk.0.attn_k.weight"].ty,
         "IQ2_XS"
     );
 }

@@ -93,15 +93,16 @@ fn compare_costs<S: Simd, const N: usize>(simd: S, format: &Format) {
 fn errors_cancel_where_they_can_and_are_no_greater_where_they_cannot() {
     let random = &mut Rng::with_seed(2);
     for (strength, most) in [(0.4, 0.75), (0.0, 1.0)] {
-        let (costs, values) = (Costs::new(random, strength), bell(random));
-        let metric = costs.metric();
+        let costs = Costs::new(random, strength);
+        let (metric, values) = (costs.metric(), [(); 4].map(|()| bell(random)).concat());
         for ty in TYPES {
-            let mut plain = vec![0; ty.block_bytes()];
+            let mut plain = vec![0; 4 * ty.block_bytes()];
             quant::encode(ty, &values, BLOCK, Some(&metric.importance), &mut plain).unwrap();
             let [ours, plain] = [encoded(ty, &metric, &values), plain].map(|bytes| {
-                let mut stored = [0.0; BLOCK];
+                let mut stored = values.clone();
                 quant::decode(ty, &bytes, &mut stored).unwrap();
-                costs.of(&values, &stored)
+                let blocks = values.chunks(BLOCK).zip(stored.chunks(BLOCK));
+                blocks.map(|(x, y)| costs.of(x, y)).sum::<f32>()
             });
             assert!(ours < most * plain, "{ty}: {ours} against {plain}");
         }
