@@ -20,12 +20,15 @@ impl Document {
             return Ok(Self::Text(text));
         }
         let mut record = Fields::of(record)?;
+        if record.0.contains_key("role") && record.0.contains_key("content") {
+            return Err("it is a single message; each list of them belongs in `messages`".into());
+        }
         let names = abridged(record.0.keys().map(|name| format!("`{name:.40}`")));
         let is_share_gpt = record.0.contains_key("conversations");
         let Some(turns) = turns(&mut record)? else {
-            return record.text(&["text"])?.map(Self::Text).ok_or(format!(
+            return record.text(&["text", "content"])?.map(Self::Text).ok_or(format!(
                 "it has none of `messages`, `conversations`, `text`, `prompt` with `completion`, \
-                 and `instruction` with `output`; its fields are [{names}]"
+                 and `instruction` with `output`; its fields that are not null are [{names}]"
             ));
         };
         if turns.is_empty() {

@@ -28,6 +28,12 @@ impl Format {
         let lines = start.lines().filter(|line| !line.trim().is_empty());
         let lines = Vec::from_iter(lines.take(LINES_JUDGED));
         let objects = lines.iter().filter(|line| opens_object(line)).count();
+        let is_json = |line: &&&str| {
+            line.trim_start()
+                .starts_with(['{', '}', '[', ']', '"', '\''])
+        };
+        let is_spread_out =
+            opens_object(start) && 2 * lines.iter().filter(is_json).count() > lines.len();
         let has_field = |field: &&str| {
             let spellings = [format!("\"{field}\""), format!("'{field}'")];
             let places = spellings.iter().flat_map(|key| start.split(key).skip(1));
@@ -35,7 +41,7 @@ impl Format {
         };
         if ["json", "jsonl", "ndjson"].iter().any(|it| ending == *it) {
             Self::Records
-        } else if !opens_object(start) && 2 * objects <= lines.len() {
+        } else if !is_spread_out && 2 * objects <= lines.len() {
             Self::Plain
         } else if FIELDS.iter().any(has_field) {
             Self::Records

@@ -10,8 +10,9 @@ const MAX_RECORD_BYTES: usize = 16 << 20;
 /// What is looked at first for the end of a record, or of white space.
 const WINDOW_BYTES: usize = 1 << 14;
 
-const REMEDY: &str = "Correct or remove it. A record is a JSON object such as \
-    {\"messages\": [{\"role\": \"user\", \"content\": \"...\"}]} or {\"text\": \"...\"}.";
+const REMEDY: &str = "Correct or remove it, or rename its fields. A record is a JSON object such as \
+    {\"messages\": [{\"role\": \"user\", \"content\": \"...\"}]} or {\"text\": \"...\"}, with no NaN \
+    and no half of a surrogate pair. To read other JSON as plain text, give the file the ending .txt.";
 
 pub struct Records<'a> {
     label: &'a str,

@@ -115,7 +115,7 @@ impl<'a> Rendering<'a> {
             };
             if conversation.has_media {
                 self.count_loss(
-                    "parts that are not text, such as pictures, are left out".into(),
+                    "parts that are not text, such as pictures or `tool_use`, are left out".into(),
                     &place,
                 );
             }

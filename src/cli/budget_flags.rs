@@ -47,7 +47,9 @@ impl BudgetFlags {
         let (size, keys, values) = (self.ctx_size, self.cache_type_k, self.cache_type_v);
         // clap's `requires` would accept any other flag of the group in place of --fit.
         if self.fit.is_none() && (size.is_some() || keys.or(values).is_some()) {
-            wrong_usage("--ctx-size, --cache-type-k and --cache-type-v apply only with --fit");
+            wrong_usage(
+                "--ctx-size, --cache-type-k and --cache-type-v apply only with --fit; the length of a calibration chunk is --chunk-len",
+            );
         }
         let context = ContextOptions {
             size,

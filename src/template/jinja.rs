@@ -12,7 +12,7 @@ use super::json::to_json;
 /// Published templates take a few thousand steps for a short conversation.
 const FUEL: u64 = 200_000;
 const MOST_PROMPT_BYTES: usize = 1 << 20;
-/// Both limits grow by this much for each byte of the conversation.
+/// A long conversation may take this much of each for every one of its bytes.
 const ALLOWANCE_PER_BYTE: usize = 64;
 /// Low enough for the stack of any thread.
 const MOST_NESTED_CALLS: usize = 100;
@@ -56,7 +56,7 @@ impl Request {
         let compiled: Vec<_> = compiled.collect::<Result<_, _>>()?;
         let render = |(template, variables): &(usize, serde_json::Value)| {
             let prompt = compiled[*template].render(Serde(variables))?;
-            if prompt.len() > MOST_PROMPT_BYTES + allowance {
+            if prompt.len() > MOST_PROMPT_BYTES.max(allowance) {
                 return raise_exception(format!(
                     "a short conversation takes {} bytes",
                     prompt.len()
