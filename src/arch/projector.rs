@@ -10,6 +10,7 @@ use super::scope::Scope;
 use super::{Converter, keys};
 use crate::error::{Error, Result};
 use crate::gguf::Metadata;
+use crate::gguf::keys::PROJECTOR_ARCHITECTURE;
 use crate::report::Reporter;
 use crate::source::save::class::Class;
 use crate::source::save::mistral;
@@ -94,7 +95,7 @@ impl ProjectorFile {
 
 /// llama.cpp's names for the towers of a projector file.
 pub fn projector_types(metadata: &Metadata) -> Vec<&str> {
-    let types = TYPE_KEYS.map(|key| metadata.text(&keys::full_name("clip", key)));
+    let types = TYPE_KEYS.map(|key| metadata.text(&keys::full_name(PROJECTOR_ARCHITECTURE, key)));
     types.into_iter().flatten().collect()
 }
 
