@@ -30,6 +30,9 @@ pub enum Error {
     /// Independent problems found in one pass.
     #[error(fmt = list_problems)]
     Several(Vec<Error>),
+    /// Calibration's way to stop a layer part of the way through. It never reaches the user.
+    #[error("the layer was interrupted")]
+    Interrupted,
 }
 
 impl Error {

@@ -16,6 +16,7 @@ mod calibrate;
 mod chunks;
 mod cli;
 mod error;
+mod fixed_point;
 #[cfg(any(fuzzing, test))]
 #[path = "../fuzz/targets.rs"]
 pub mod fuzzing;

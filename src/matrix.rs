@@ -146,6 +146,21 @@ impl Matrix {
         });
     }
 
+    /// Makes a square matrix symmetric, by copying its upper triangle over the lower.
+    pub fn mirror(&mut self) {
+        const SIDE: usize = 32;
+        let len = self.row_len;
+        for top in (0..len).step_by(SIDE) {
+            for left in (top..len).step_by(SIDE) {
+                for row in top..len.min(top + SIDE) {
+                    for column in left.max(row)..len.min(left + SIDE) {
+                        self.values[column * len + row] = self.values[row * len + column];
+                    }
+                }
+            }
+        }
+    }
+
     pub fn add(&mut self, other: &Self, threads: NonZeroUsize) {
         self.change_rows(threads, |index, row| add_scaled(row, other.row(index), 1.0));
     }
@@ -154,6 +169,18 @@ impl Matrix {
 /// Sets `out` to the product, or adds the product to it, on this thread.
 pub fn multiply(out: MatMut<f32>, accumulation: Accum, left: MatRef<f32>, right: MatRef<f32>) {
     faer::linalg::matmul::matmul(out, accumulation, left, right, 1.0, Par::Seq);
+}
+
+/// The dot product of each row of `left` with each row of `right`.
+pub fn times_transposed(left: &Matrix, right: &Matrix, threads: NonZeroUsize) -> Matrix {
+    const BLOCK_ROWS: usize = 512;
+    let mut out = Matrix::zeros(left.row_count(), right.row_count());
+    let blocks = blocks(out.view_mut(), BLOCK_ROWS, right.row_count());
+    parallel::consume(threads, blocks, |block| {
+        let left = left.view().subrows(block.rows.start, block.rows.len());
+        multiply(block.values, Accum::Replace, left, right.view().transpose());
+    });
+    out
 }
 
 /// A part of a matrix that one thread fills.

@@ -51,14 +51,23 @@ pub fn add_scaled(sum: &mut [f32], term: &[f32], factor: f32) {
 }
 
 fn largest(values: &[f32]) -> f32 {
+    largest_of(values, |x| x)
+}
+
+pub fn largest_magnitude(values: &[f32]) -> f32 {
+    largest_of(values, f32::abs)
+}
+
+#[inline(always)]
+fn largest_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let (runs, rest) = values.as_chunks::<LANES>();
     let mut lanes = [f32::MIN; LANES];
     for run in runs {
         for (lane, &x) in lanes.iter_mut().zip(run) {
-            *lane = if x > *lane { x } else { *lane };
+            *lane = if term(x) > *lane { term(x) } else { *lane };
         }
     }
-    lanes.iter().chain(rest).copied().fold(f32::MIN, f32::max)
+    (lanes.into_iter().chain(rest.iter().map(|&x| term(x)))).fold(f32::MIN, f32::max)
 }
 
 /// The first, if several are equal.
@@ -78,6 +87,21 @@ pub fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f64 {
     }
     let rest = rest.iter().map(|&x| f64::from(term(x)));
     lanes.into_iter().chain(rest).sum()
+}
+
+/// There must be at least one value.
+pub fn median(values: &[f32]) -> f32 {
+    *(values.to_vec())
+        .select_nth_unstable_by(values.len() / 2, f32::total_cmp)
+        .1
+}
+
+pub fn dot(left: &[f32], right: &[f32]) -> f64 {
+    let products = left
+        .iter()
+        .zip(right)
+        .map(|(&a, &b)| f64::from(a) * f64::from(b));
+    products.sum()
 }
 
 pub fn softmax(values: &mut [f32]) {

@@ -26,7 +26,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {
             Inner::Io { source, .. } => ErrorKind::Io(source.kind()),
-            Inner::Invalid { .. } | Inner::Several(_) => ErrorKind::Refused,
+            Inner::Invalid { .. } | Inner::Several(_) | Inner::Interrupted => ErrorKind::Refused,
         }
     }
 }

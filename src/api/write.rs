@@ -157,6 +157,7 @@ fn output_options(output: &Path, preset: &str, options: &Options) -> InnerResult
         budget: None,
         other_inputs: Vec::new(),
         threads: options.threads.unwrap_or_else(parallel::core_count),
+        max_memory: None,
         dry_run: false,
         verify: true,
         modelfile: false,

@@ -25,7 +25,6 @@ const HALVING_TOKENS: f32 = 0.33;
 const BAND_LENS: [usize; 2] = [256, 32];
 /// Aligned runs of these lengths stay together in line: blocks, groups and codebook vectors.
 const RUN_LENS: [usize; 6] = [256, 32, 16, 8, 4, 1];
-const BLOCK_TOKENS: usize = 1024;
 
 pub struct Feedback {
     /// A band is a run of neighbouring columns that fills whole blocks.
@@ -175,35 +174,4 @@ fn permute_rows(matrix: &mut Matrix, order: &[usize]) {
             j = order[j];
         }
     }
-}
-
-/// The sums of products of the inputs' columns, each input times `gain`.
-pub fn hessian_of(inputs: &Matrix, gain: f32, threads: NonZeroUsize) -> Matrix {
-    let len = inputs.row_len;
-    let side = (len / 8).next_multiple_of(64).clamp(192, 512);
-    let mut hessian = Matrix::zeros(len, len);
-    // Rows of a power of two would all fall in the same few lines of the cache.
-    let mut scaled = Matrix::zeros(0, len + 16);
-    for first in (0..inputs.row_count()).step_by(BLOCK_TOKENS) {
-        let tokens = BLOCK_TOKENS.min(inputs.row_count() - first);
-        scaled.values.resize(tokens * scaled.row_len, 0.0);
-        scaled.change_rows(threads, |token, row| {
-            for (value, input) in row.iter_mut().zip(inputs.row(first + token)) {
-                *value = input * gain;
-            }
-        });
-        let mut blocks = matrix::blocks(hessian.view_mut(), side, side);
-        blocks.retain(|block| block.columns.end > block.rows.start);
-        parallel::consume(threads, blocks, |block| {
-            let [left, right] = [block.rows, block.columns]
-                .map(|span| scaled.view().subcols(span.start, span.len()));
-            matrix::multiply(block.values, Accum::Add, left.transpose(), right);
-        });
-    }
-    for j in 0..len {
-        for k in 0..j {
-            hessian.values[j * len + k] = hessian.values[k * len + j];
-        }
-    }
-    hessian
 }

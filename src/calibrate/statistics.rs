@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use super::feedback::{Feedback, hessian_of};
+use super::feedback::Feedback;
 use super::gptq;
 use crate::matrix::Matrix;
 use crate::quant::{self, CodecError, TensorType};
@@ -26,20 +26,6 @@ pub struct InputStatistics {
 }
 
 impl InputStatistics {
-    /// `types` are those that will be encoded.
-    pub fn of(inputs: &Matrix, types: &[TensorType], threads: NonZeroUsize) -> Self {
-        let tokens = inputs.row_count();
-        let alone = Self::from_squares(&inputs.column_squares::<f64>(), tokens);
-        if alone.energy == 0.0 || !types.iter().any(|&ty| gptq::supports(ty)) {
-            return alone;
-        }
-        let hessian = hessian_of(inputs, alone.energy.sqrt().recip() as f32, threads);
-        Self {
-            energy: alone.energy,
-            ..Self::from_hessian(hessian, tokens, threads)
-        }
-    }
-
     /// `hessian` is the whole symmetric sum of x xᵀ over the inputs x. Its memory is reused for its factor.
     pub fn from_hessian(hessian: Matrix, tokens: usize, threads: NonZeroUsize) -> Self {
         let diagonal = hessian.rows().enumerate().map(|(j, row)| f64::from(row[j]));

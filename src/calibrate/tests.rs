@@ -2,7 +2,8 @@ use std::num::NonZeroUsize;
 
 use fastrand::Rng;
 
-use super::allocation::{Candidate, allocate};
+use super::choice::allocation::{Candidate, allocate};
+use super::hessian::Hessian;
 use super::statistics::InputStatistics;
 use crate::matrix::Matrix;
 use crate::quant::{self, CodecError, ScaledRows, TensorType};
@@ -26,6 +27,10 @@ fn correlated(random: &mut Rng, tokens: usize) -> Matrix {
         }
     });
     inputs
+}
+
+fn statistics_of(inputs: &Matrix) -> InputStatistics {
+    Hessian::of(inputs, ONE).into_statistics(ONE)
 }
 
 fn encoded(
@@ -74,10 +79,7 @@ fn feedback_halves_the_error_on_unseen_inputs_in_every_scalar_type() {
         correlated(random, 40),
         noise(random, 19, LEN),
     );
-    let (with, without) = (
-        InputStatistics::of(&seen, &scalar_types(), ONE),
-        InputStatistics::of(&seen, &[], ONE),
-    );
+    let (with, without) = (statistics_of(&seen), InputStatistics::neutral(LEN));
     assert_eq!(scalar_types().len(), 12);
     for ty in scalar_types() {
         let [with, without] = [&with, &without].map(|s| result_error(s, ty, &weights, &unseen));
@@ -95,19 +97,20 @@ fn singular_inputs_do_no_harm() {
     );
     let mut dead_columns = correlated(random, 300);
     dead_columns.change_rows(ONE, |_, row| row[..200].fill(0.0));
-    let mut huge = correlated(random, 300);
-    huge.values[7] = 1e30;
+    let (mut huge, mut overflowing) = (correlated(random, 300), correlated(random, 300));
+    (huge.values[7], overflowing.values[7]) = (1e15, 1e30);
     let usual = noise(random, 50, LEN);
     let plain = result_error(&InputStatistics::neutral(LEN), ty, &weights, &usual);
     for (inputs, has_feedback) in [
         (one_token.select([0; 300]), true),
         (dead_columns, true),
         (huge, true),
+        (overflowing, false),
         (one_token, false),
         (Matrix::zeros(300, LEN), false),
         (Matrix::zeros(0, LEN), false),
     ] {
-        let statistics = InputStatistics::of(&inputs, &[ty], ONE);
+        let statistics = statistics_of(&inputs);
         assert_eq!(statistics.has_feedback(), has_feedback);
         assert!(result_error(&statistics, ty, &weights, &usual) < 3.0 * plain);
     }
@@ -115,11 +118,7 @@ fn singular_inputs_do_no_harm() {
 
 #[test]
 fn zero_and_damaged_weights() {
-    let statistics = InputStatistics::of(
-        &correlated(&mut Rng::with_seed(3), 100),
-        &scalar_types(),
-        ONE,
-    );
+    let statistics = statistics_of(&correlated(&mut Rng::with_seed(3), 100));
     let (inputs, mut weights) = (noise(&mut Rng::with_seed(4), 3, LEN), Matrix::zeros(2, LEN));
     for ty in scalar_types() {
         assert_eq!(

@@ -2,16 +2,16 @@
 
 /// One JSONL file for each kind.
 const KINDS: [&str; 10] = [
-    include_str!("../calibrate/text/encyclopaedia.jsonl"),
-    include_str!("../calibrate/text/prose.jsonl"),
-    include_str!("../calibrate/text/languages.jsonl"),
-    include_str!("../calibrate/text/mixed.jsonl"),
-    include_str!("../calibrate/text/code.jsonl"),
-    include_str!("../calibrate/text/documentation.jsonl"),
-    include_str!("../calibrate/text/mathematics.jsonl"),
-    include_str!("../calibrate/text/chat.jsonl"),
-    include_str!("../calibrate/text/tools.jsonl"),
-    include_str!("../calibrate/text/reasoning.jsonl"),
+    include_str!("built_in/encyclopaedia.jsonl"),
+    include_str!("built_in/prose.jsonl"),
+    include_str!("built_in/languages.jsonl"),
+    include_str!("built_in/mixed.jsonl"),
+    include_str!("built_in/code.jsonl"),
+    include_str!("built_in/documentation.jsonl"),
+    include_str!("built_in/mathematics.jsonl"),
+    include_str!("built_in/chat.jsonl"),
+    include_str!("built_in/tools.jsonl"),
+    include_str!("built_in/reasoning.jsonl"),
 ];
 
 /// 2^32 over the golden ratio. Sorting by its multiples spreads neighbours evenly.

@@ -1,12 +1,12 @@
 //! The flags that run the model to quantize it better.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 
-use super::values::resembles_type;
+use super::values::{byte_size, resembles_type};
 use crate::chunks::{ChunkOptions, LEAST_CHUNK_LEN, Text};
 use crate::error::Result;
 use crate::gguf::split;
@@ -41,6 +41,11 @@ pub struct CalibrationFlags {
     /// Read special tokens that the text spells out, such as <|im_start|>, as those tokens
     #[arg(long, help_heading = HEADING, requires = "calibrated", conflicts_with = "imatrix")]
     parse_special: bool,
+    /// Keep calibration within this much memory, such as 24GiB, by putting activations on disk
+    /// [default: what the model needs, and up to 4 GiB of activations]
+    #[arg(long, value_name = "SIZE", help_heading = HEADING, requires = "calibrated")]
+    #[arg(value_parser = byte_size, conflicts_with = "imatrix")]
+    pub max_memory: Option<NonZeroU64>,
 }
 
 /// How the commands that only run a model read their text, in the words of llama.cpp's tools.

@@ -124,6 +124,7 @@ impl OutputFlags {
             budget,
             other_inputs,
             threads: self.threads.count(),
+            max_memory: self.calibration.max_memory,
             dry_run: self.dry_run,
             verify: !self.no_verify,
             modelfile: self.modelfile,

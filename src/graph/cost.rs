@@ -66,6 +66,11 @@ impl Cost {
         self.products > 5e11
     }
 
+    /// With the program's own.
+    pub fn peak_bytes(self) -> f64 {
+        self.bytes + BASE_BYTES
+    }
+
     /// Times a small product on this machine.
     pub fn forecast(self, threads: NonZeroUsize) -> Forecast {
         const SIDE: usize = 512;
@@ -83,7 +88,7 @@ impl Cost {
         let best = (0..4).map(trial).fold(f64::MAX, f64::min);
         Forecast {
             seconds: self.products / trial_products * best / EFFICIENCY,
-            bytes: self.bytes + BASE_BYTES,
+            bytes: self.peak_bytes(),
         }
     }
 }

@@ -15,18 +15,21 @@ mod network;
 mod pass;
 mod pooling;
 mod refusals;
+mod saved_states;
 mod states;
 #[cfg(test)]
 mod tests;
 mod weights;
 
+pub use blocks::STACKED_HESSIAN_BYTES;
 pub use cost::Cost;
 pub use generation::Cache;
+pub use inventory::MatrixSize;
 pub use keys::Keys;
-pub use models::has_graph;
+pub use models::{HYBRIDS, has_graph};
 pub use names::{EMBEDDING, MatrixName, Slice};
 pub use network::{Network, load};
-pub use pass::Pass;
+pub use pass::{Interceptor, Pass, Product};
 pub use pooling::Pooling;
 pub use states::States;
 pub use weights::{StoredWeights, Weights};

@@ -1,6 +1,7 @@
 //! Takes a batch through a network: the embedding, each layer, and the head.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use super::blocks::{ENCODED, Layer, LayerCache, Scope};
 use super::models::Graph;
@@ -16,12 +17,32 @@ use crate::tokenizer::TokenId;
 /// the threads that it may use. Several experts can call it at once.
 pub type Observer<'a> = &'a (dyn Fn(&Matrix, &[MatrixName], NonZeroUsize) -> Result<()> + Sync);
 
+/// Stands between a graph and its arithmetic. Any method, and the observer, may stop the layer with
+/// `Error::Interrupted`; the other matrices of a stack still get their turn.
+pub trait Interceptor: Sync {
+    /// Gives the product, before any bias. Several experts can call it at once.
+    fn product(&self, product: &Product, compute: &dyn Fn() -> Result<Matrix>) -> Result<Matrix>;
+
+    /// Is shown each branch, and the sum that it has just been added to.
+    fn addition(&self, term: &Matrix, sum: &Matrix) -> Result<()>;
+}
+
+/// Of some inputs and some rows of a tensor.
+pub struct Product {
+    pub tensor: String,
+    pub rows: Range<usize>,
+    pub token_count: usize,
+}
+
 #[derive(Clone, Copy)]
 pub struct Pass<'a> {
     pub network: &'a Network,
     pub weights: &'a dyn Weights,
     pub threads: NonZeroUsize,
     pub(super) observer: Option<Observer<'a>>,
+    pub(super) interceptor: Option<&'a dyn Interceptor>,
+    /// Whether products may be rounded to 16-bit integers, for speed.
+    pub(super) is_rounded: bool,
 }
 
 impl<'a> Pass<'a> {
@@ -31,12 +52,24 @@ impl<'a> Pass<'a> {
             weights,
             threads,
             observer: None,
+            interceptor: None,
+            is_rounded: false,
         }
     }
 
     pub fn observed_by(self, observer: Observer<'a>) -> Self {
         let observer = Some(observer);
         Self { observer, ..self }
+    }
+
+    pub fn intercepted_by(mut self, interceptor: &'a dyn Interceptor) -> Self {
+        self.interceptor = Some(interceptor);
+        self
+    }
+
+    pub fn rounded(mut self) -> Self {
+        self.is_rounded = true;
+        self
     }
 
     pub fn with_threads(self, threads: NonZeroUsize) -> Self {
@@ -147,7 +180,7 @@ impl<'a> Pass<'a> {
         if let Some(decoder) = states.decoder.take_if(|_| index + 1 == encoder_layers) {
             let encoded = (encoder.finish)(&Scope::new(*self, encoder, "", 0), &states.hidden)?;
             *states = *decoder;
-            states.batch.kept.insert(ENCODED, encoded);
+            states.batch.kept.insert(ENCODED.into(), encoded);
         }
         Ok(())
     }

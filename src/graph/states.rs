@@ -23,7 +23,7 @@ pub struct Batch {
     /// Of each sequence's first token. It is above zero only when a cache holds the earlier ones.
     pub first_position: usize,
     /// What a layer keeps for later ones, such as keys and values that they share.
-    pub kept: BTreeMap<&'static str, Matrix>,
+    pub kept: BTreeMap<String, Matrix>,
 }
 
 impl Batch {
@@ -50,7 +50,11 @@ impl States {
         self.batch.tokens.extend(&other.batch.tokens);
         self.batch.sequence_len = other.batch.sequence_len;
         for (name, rows) in &other.batch.kept {
-            self.batch.kept.entry(name).or_default().append(rows);
+            self.batch
+                .kept
+                .entry(name.clone())
+                .or_default()
+                .append(rows);
         }
         if let Some(other) = &other.decoder {
             self.decoder.get_or_insert_default().append(other);

@@ -6,8 +6,8 @@ use crate::error::{Error, Result};
 use crate::gguf::TensorInfo;
 use crate::model::ModelTensor;
 use crate::plan::{Output, Plan};
-use crate::report::Reporter;
-use crate::source::Storage;
+use crate::report::{Reporter, Silent};
+use crate::source::{OpenFiles, Storage};
 
 /// Calibration that could change nothing is a slip, such as a forgotten type.
 pub(super) fn refuse_if_idle(plan: &Plan) -> Result<()> {
@@ -29,18 +29,36 @@ pub(super) fn refuse_if_idle(plan: &Plan) -> Result<()> {
     ))
 }
 
-/// Readies the model to run, if the plan calibrates.
+/// From the headers alone, so that it comes before a download.
+pub(super) fn refuse_lack_of_memory(produced: &Produced, options: &OutputOptions) -> Result<()> {
+    if options.max_memory.is_none() {
+        return Ok(());
+    }
+    let (no_files, chooses_types) = (OpenFiles::default(), produced.candidates.is_some());
+    let calibration = open(&produced.plan, &no_files, options, &Silent)?;
+    calibration.map_or(Ok(()), |it| {
+        it.require_memory(&produced.plan, chooses_types)
+    })
+}
+
+/// Readies the model to run, if the plan calibrates, and tells what that will take.
 pub(super) fn prepare<'a>(
     produced: &Produced,
     storage: &'a dyn Storage,
-    output_options: &OutputOptions,
+    options: &OutputOptions,
     reporter: &'a dyn Reporter,
 ) -> Result<Option<Calibration<'a>>> {
-    let (plan, threads) = (&produced.plan, output_options.threads);
-    let Some(chunks) = plan.chunks.clone() else {
-        return Ok(None);
-    };
-    let calibration = Calibration::new(&plan.model, storage, chunks, threads, reporter)?;
-    calibration.forecast(produced.candidates.is_some());
-    Ok(Some(calibration))
+    let calibration = open(&produced.plan, storage, options, reporter)?;
+    Ok(calibration.inspect(|it| it.forecast(&produced.plan, produced.candidates.is_some())))
+}
+
+fn open<'a>(
+    plan: &Plan,
+    storage: &'a dyn Storage,
+    options: &OutputOptions,
+    reporter: &'a dyn Reporter,
+) -> Result<Option<Calibration<'a>>> {
+    let (threads, max_memory) = (options.threads, options.max_memory);
+    let new = |chunks| Calibration::new(plan, storage, chunks, threads, max_memory, reporter);
+    plan.chunks.clone().map(new).transpose()
 }

@@ -1,13 +1,13 @@
 //! What conversion and quantization share: write a plan, check the result, give it its name.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use super::checks::{accept, reopen_output};
 use super::eval::{HeldBackResult, measure_held_back};
 use super::naming::OutputName;
 use super::{budget, calibration, modelfile, overwrite, projector, types_file};
-use crate::calibrate::{Budget, Candidates};
+use crate::calibrate::{Budget, Calibrated, Candidates};
 use crate::error::Result;
 use crate::model::Model;
 use crate::pipeline::{self, PendingFile, Writer};
@@ -27,6 +27,8 @@ pub struct OutputOptions {
     /// Files that were read to make the options, which the output must not replace either.
     pub other_inputs: Vec<PathBuf>,
     pub threads: NonZeroUsize,
+    /// Of calibration, in bytes.
+    pub max_memory: Option<NonZeroU64>,
     pub dry_run: bool,
     pub verify: bool,
     /// Write one for Ollama beside each output.
@@ -106,6 +108,7 @@ impl OutputOptions {
         if let OutputName::Given(path) = &self.name {
             overwrite::refuse_unused_adapter(path, inputs)?;
         }
+        calibration::refuse_lack_of_memory(produced, self)?;
         if self.dry_run {
             return Ok(());
         }
@@ -161,13 +164,14 @@ impl OutputOptions {
             let inputs = self.with_own_inputs(inputs);
             overwrite::check_plan(plan, &inputs, Some((storage, self.threads)))?;
         }
-        let writers: Vec<Writer> = (produced.plans().map(Writer::create)).collect::<Result<_>>()?;
-        if let Some(calibration) = calibration {
-            calibration.run(&plan.model, &writers[0])?;
-        }
-        let pending = Writer::finish_all(writers, storage, self.threads, reporter)?;
-        let findings = self.check_written(produced, &pending, storage, reporter)?;
-        PendingFile::commit_all(pending)?;
+        let findings = match calibration {
+            Some(calibration) => {
+                let calibrated = calibration.run(plan, inputs)?;
+                let outcome = self.write_files(produced, Some(&calibrated), storage, reporter);
+                calibrated.close(outcome, reporter)?
+            }
+            None => self.write_files(produced, None, storage, reporter)?,
+        };
         pipeline::note_stale_files(first_files(), inputs, reporter);
         if budget.is_some() {
             types_file::save(plan, reporter)?;
@@ -178,6 +182,24 @@ impl OutputOptions {
         produced.held_back = measure_held_back(plan, storage, self, reporter);
         produced.findings.extend(findings);
         Ok(())
+    }
+
+    fn write_files(
+        &self,
+        produced: &Produced,
+        calibrated: Option<&Calibrated>,
+        storage: &dyn Storage,
+        reporter: &dyn Reporter,
+    ) -> Result<Vec<Finding>> {
+        let mut writers: Vec<Writer> =
+            (produced.plans().map(Writer::create)).collect::<Result<_>>()?;
+        if let Some(calibrated) = calibrated {
+            calibrated.hand_to(&mut writers[0])?;
+        }
+        let pending = Writer::finish_all(writers, storage, self.threads, reporter)?;
+        let findings = self.check_written(produced, &pending, storage, reporter)?;
+        PendingFile::commit_all(pending)?;
+        Ok(findings)
     }
 
     /// `pending` is in the order of the plans' files.

@@ -7,7 +7,7 @@ mod similarity;
 
 pub use estimate::Estimate;
 pub use importance::Importance;
-pub use scores::{Divergence, Predictions, Scores, scored_positions};
+pub use scores::{Divergence, LOGIT_ROWS, Predictions, Scores, scored_positions};
 pub use similarity::Similarity;
 
 use crate::chunks::Chunks;

@@ -16,7 +16,7 @@ use crate::tokenizer::TokenId;
 use crate::vector;
 
 /// The positions whose logits are held at once.
-const LOGIT_ROWS: usize = 256;
+pub const LOGIT_ROWS: usize = 256;
 
 /// Those of llama-perplexity: the second half of a chunk, as far as a next token follows.
 pub fn scored_positions(chunk_len: usize) -> Range<usize> {

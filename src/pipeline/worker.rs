@@ -42,7 +42,7 @@ impl<'a> Job<'a> {
 }
 
 /// Presets share many types, and each is encoded once. The result is sorted.
-pub fn distinct(types: impl Iterator<Item = TensorType>) -> Vec<TensorType> {
+fn distinct(types: impl Iterator<Item = TensorType>) -> Vec<TensorType> {
     Vec::from_iter(BTreeSet::from_iter(types))
 }
 

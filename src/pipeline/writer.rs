@@ -1,31 +1,34 @@
 //! Writes a plan's files: first any blocks that it is handed, then all the rest on threads.
 
-use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
 
 use super::output::{self, PendingFile};
-use super::worker::{Destination, Job, Worker, distinct, row_ranges};
+use super::worker::{Destination, Job, Worker, row_ranges};
 use crate::error::Result;
 use crate::gguf::TensorInfo;
 use crate::parallel;
 use crate::plan::Plan;
-use crate::quant::TensorType;
 use crate::report::Reporter;
 use crate::source::Storage;
 
 /// Weights in one job: enough that a write is large, few enough that threads finish together.
 const JOB_LEN: u64 = 1 << 20;
 const SMALLEST_JOB_LEN: u64 = 1 << 16;
+const COPIED_BYTES: u64 = 1 << 22;
 
 pub struct Writer<'a> {
     plan: &'a Plan,
     /// In the order of `Plan::files`.
     files: Vec<PendingFile>,
-    /// For each of the model's tensors: the files that hold it, by their index, and how.
-    places: Vec<Vec<(usize, &'a TensorInfo)>>,
-    /// The bytes that it has been handed of each tensor in each type.
-    received: Mutex<HashMap<(usize, TensorType), u64>>,
+    /// For each of the model's tensors, the places that still lack it.
+    places: Vec<Vec<Place<'a>>>,
+}
+
+#[derive(Clone)]
+struct Place<'a> {
+    output: usize,
+    file: usize,
+    info: &'a TensorInfo,
 }
 
 impl<'a> Writer<'a> {
@@ -35,35 +38,43 @@ impl<'a> Writer<'a> {
             .files()
             .map(|file| PendingFile::with_header(&file.path, &file.layout));
         let mut places = vec![Vec::new(); plan.model.tensors.len()];
-        for (file, planned) in plan.files().enumerate() {
+        let outputs = plan.outputs.iter().enumerate();
+        let planned =
+            outputs.flat_map(|(index, it)| it.files.iter().map(move |file| (index, file)));
+        for (file, (output, planned)) in planned.enumerate() {
             for (tensor, info) in planned.range.clone().zip(&planned.tensors) {
-                places[tensor].push((file, info));
+                places[tensor].push(Place { output, file, info });
             }
         }
         Ok(Self {
             plan,
             files: files.collect::<Result<_>>()?,
             places,
-            received: Mutex::default(),
         })
     }
 
-    /// The types that one of the model's tensors is wanted in, each once.
-    pub fn types(&self, tensor: usize) -> Vec<TensorType> {
-        distinct(self.places[tensor].iter().map(|(_, info)| info.ty))
-    }
-
-    /// Takes the finished blocks of a tensor's weights from the flat position `start` on.
-    pub fn put(&self, tensor: usize, ty: TensorType, start: u64, blocks: &[u8]) -> Result<()> {
-        for (file, info) in self.places[tensor].iter().filter(|(_, info)| info.ty == ty) {
-            self.files[*file].write_at(blocks, info.offset + ty.bytes_for(start))?;
+    /// Takes the finished blocks of one of the model's tensors for one of the plan's outputs. `read`
+    /// fills a buffer from an offset in them. It is not called if no part to be written holds the tensor.
+    pub fn put(
+        &mut self,
+        output: usize,
+        tensor: usize,
+        read: impl Fn(&mut [u8], u64) -> Result<()>,
+    ) -> Result<()> {
+        let places = &mut self.places[tensor];
+        let Some(place) = places.extract_if(.., |place| place.output == output).next() else {
+            return Ok(());
+        };
+        let (len, mut bytes) = (place.info.byte_len(), Vec::new());
+        for offset in (0..len).step_by(COPIED_BYTES as usize) {
+            bytes.resize(COPIED_BYTES.min(len - offset) as usize, 0);
+            read(&mut bytes, offset)?;
+            self.files[place.file].write_at(&bytes, place.info.offset + offset)?;
         }
-        let mut received = self.received.lock().expect("no holder panics");
-        *received.entry((tensor, ty)).or_default() += blocks.len() as u64;
         Ok(())
     }
 
-    /// Encodes and writes each tensor that the writers have not been handed whole. They share one
+    /// Encodes and writes each tensor that the writers have not been handed. They share one
     /// pass over the source. Returns the files of all of them, in their order.
     pub fn finish_all(
         writers: Vec<Self>,
@@ -93,20 +104,13 @@ impl<'a> Writer<'a> {
         Ok(writers.into_iter().flat_map(|it| it.files).collect())
     }
 
-    /// For each of the model's tensors, the places that still lack it.
     fn remaining(&self) -> Vec<Vec<Destination<'_>>> {
-        let received = self.received.lock().expect("no holder panics");
-        let mut remaining = Vec::new();
-        for (tensor, places) in self.places.iter().enumerate() {
-            let len = self.plan.model.tensors[tensor].data.len();
-            let is_open = |ty: TensorType| received.get(&(tensor, ty)) != Some(&ty.bytes_for(len));
-            let places = places.iter().filter(|(_, info)| is_open(info.ty));
-            remaining.push(Vec::from_iter(places.map(|&(file, info)| Destination {
-                file: &self.files[file],
-                info,
-            })));
-        }
-        remaining
+        let destination = |place: &Place<'a>| Destination {
+            file: &self.files[place.file],
+            info: place.info,
+        };
+        let places = self.places.iter();
+        Vec::from_iter(places.map(|places| places.iter().map(destination).collect()))
     }
 }
 

@@ -46,7 +46,7 @@ pub fn record(
     };
     let [method, text, token_count] = KEYS;
     let files = Vec::from_iter(options.texts.iter().map(Text::file_name));
-    metadata.set(method, "importance and error feedback");
+    metadata.set(method, "sequential error feedback");
     metadata.set(text, files.join(", "));
     metadata.set(token_count, chunks.tokens.len() as u32);
 }

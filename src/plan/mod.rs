@@ -183,6 +183,7 @@ impl Plan {
             path: target.path.clone(),
             part_count: files.len(),
             files,
+            types: choices.iter().map(|choice| choice.ty).collect(),
             fallbacks: fallbacks.map(|choice| choice.ty).collect(),
         };
         if let Some(part) = options.only_part {

@@ -18,6 +18,8 @@ pub struct Output {
     /// Those to write, which may be only one of `part_count`.
     pub files: Vec<OutputFile>,
     pub part_count: usize,
+    /// Of each of the model's tensors, whichever part holds it.
+    pub types: Vec<TensorType>,
     /// The type of each tensor whose rows forced another than the one asked for.
     pub(super) fallbacks: Vec<TensorType>,
 }

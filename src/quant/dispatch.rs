@@ -16,8 +16,13 @@ static CHOSEN: LazyLock<(&str, Level)> = LazyLock::new(|| {
     *named.unwrap_or(&levels[0])
 });
 
-pub(super) fn level() -> Level {
+pub fn level() -> Level {
     CHOSEN.1
+}
+
+/// Whether AVX2 is in use, and nothing wider.
+pub fn is_only_avx2() -> bool {
+    CHOSEN.0 == "avx2"
 }
 
 /// The levels that have kernels and that this processor runs, fastest first.

@@ -10,7 +10,7 @@ pub use correspondence::check_correspondence;
 pub use loadable::check_container;
 pub use structure::check_structure;
 pub use tokenizer::{check_tokenizer, has_no_vocabulary};
-pub use weights::{Coverage, Original, TensorError, check_weights};
+pub use weights::{Coverage, Original, TensorError, check_weights, tolerance};
 
 /// A file's tensors, by name.
 pub type Shapes<'a> = indexmap::IndexMap<&'a str, &'a [u64]>;

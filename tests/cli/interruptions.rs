@@ -2,59 +2,21 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::support::{RawGguf, Run, TinyModel, Workspace};
+use crate::support::{RawGguf, Run, Running, TinyModel, Workspace};
 
 const F32: u32 = 0;
 const SMALL_EDIT: &str = "edit small.gguf out.gguf --set a:u8=1 --no-verify";
 
-/// Ends with the test, even with one that fails.
-struct Running(Child);
-
-impl Running {
-    fn start(workspace: &Workspace, line: &str) -> Self {
-        let mut command = workspace.command();
-        command
-            .args(line.split_whitespace())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        Self(command.spawn().unwrap())
-    }
-
-    /// Returns once it has begun a file, or has ended.
-    fn until_writing(workspace: &Workspace, line: &str) -> Self {
-        let earlier = partials(workspace);
-        let mut running = Self::start(workspace, line);
-        while running.0.try_wait().unwrap().is_none()
-            && partials(workspace)
-                .iter()
-                .all(|name| earlier.contains(name))
-        {
-            sleep(Duration::from_micros(200));
-        }
-        running
-    }
-
-    fn send(&self, signal: &str) {
-        let script = format!("kill -s {signal} {}", self.0.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &script])
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
+/// Returns once the run has begun a file, or has ended.
+fn until_writing(workspace: &Workspace, line: &str) -> Running {
+    let earlier = partials(workspace);
+    Running::until(workspace, line, || {
+        (partials(workspace).iter()).any(|name| !earlier.contains(name))
+    })
 }
 
 /// The temporary files that have a size.
@@ -95,7 +57,7 @@ fn ctrl_c_and_sigterm_clean_up_and_end_the_run_as_usual() {
         ("quantize Q8_0 big.gguf out.gguf", "TERM", 15),
         ("edit big.gguf --set a:u8=1", "INT", 2),
     ] {
-        let mut running = Running::until_writing(&workspace, line);
+        let mut running = until_writing(&workspace, line);
         running.send(signal);
         assert_eq!(running.0.wait().unwrap().signal(), Some(number));
         assert_untouched(&workspace);
@@ -105,7 +67,7 @@ fn ctrl_c_and_sigterm_clean_up_and_end_the_run_as_usual() {
 #[test]
 fn the_next_run_removes_a_killed_runs_file_but_not_a_running_ones() {
     let workspace = with_big_input(1 << 30);
-    let running = Running::until_writing(&workspace, "quantize Q8_0 big.gguf out.gguf");
+    let running = until_writing(&workspace, "quantize Q8_0 big.gguf out.gguf");
     running.send("STOP");
     let unfinished = partials(&workspace);
     assert_eq!(unfinished.len(), 1);
@@ -136,7 +98,7 @@ fn with_big_tensors() -> Workspace {
 fn a_second_run_for_the_same_parts_is_refused() {
     let workspace = with_big_tensors();
     let first = "quantize Q8_0 parts.gguf out.gguf --split-max-tensors 2";
-    let running = Running::until_writing(&workspace, first);
+    let running = until_writing(&workspace, first);
     running.send("STOP");
     let second = "--model model out.gguf --split-max-tensors 12";
     let refusal = ["out-00001-of-00002.gguf: another run is writing"];
@@ -154,7 +116,7 @@ fn the_next_run_cleans_up_however_it_splits_the_model() {
     for (killed, next) in [(1, 12), (2, 0), (0, 12)] {
         let line =
             format!("quantize Q8_0 parts.gguf new{killed}.gguf --split-max-tensors {killed}");
-        drop(Running::until_writing(&workspace, &line));
+        drop(until_writing(&workspace, &line));
         let line = format!("--model model new{killed}.gguf --split-max-tensors {next}");
         workspace.run(&line).succeeds().says(&["killed run"]);
         assert!(!workspace.files().concat().contains(".partial"));
@@ -165,10 +127,7 @@ fn the_next_run_cleans_up_however_it_splits_the_model() {
 fn a_conversion_also_says_what_it_removed() {
     let workspace = with_big_input(1 << 30);
     workspace.save("model", &TinyModel::llama());
-    drop(Running::until_writing(
-        &workspace,
-        "quantize Q8_0 big.gguf out.gguf",
-    ));
+    drop(until_writing(&workspace, "quantize Q8_0 big.gguf out.gguf"));
     let run = workspace.run("--model model out.gguf --no-verify");
     run.succeeds().says(&["killed run"]);
 }
@@ -182,7 +141,7 @@ fn a_lack_of_space_is_found_before_anything_is_written() {
         "quantize F16,BF16 big.gguf out.gguf",
         "edit big.gguf --set a:u8=1",
     ] {
-        let mut running = Running::until_writing(&workspace, line);
+        let mut running = until_writing(&workspace, line);
         assert_eq!(
             running
                 .0
@@ -246,7 +205,7 @@ fn a_hundred_kills_leave_the_earlier_file_or_the_whole_new_one() {
             outputs
                 .iter()
                 .for_each(|name| workspace.write(name, &earlier));
-            Running::until_writing(&workspace, line)
+            until_writing(&workspace, line)
         };
         let (mut running, began) = (start(), Instant::now());
         assert!(running.0.wait().unwrap().success());

@@ -46,6 +46,8 @@ mod projector;
 mod quantize;
 #[cfg(feature = "hub")]
 mod remote;
+#[cfg(unix)]
+mod resuming;
 mod run;
 mod saves;
 mod settings;

@@ -171,7 +171,7 @@ fn types_that_need_importance_are_not_given_to_them() {
     (workspace.run("imatrix m.gguf --text text.txt --chunks 1 -o imatrix.gguf")).succeeds();
     for (line, wanted) in [
         ("IQ2_XXS --imatrix imatrix.gguf".into(), "Q4_K"),
-        (format!("IQ3_S {SHORT}"), "Q4_K"),
+        (format!("IQ3_S --tensor-type blk.0.ffn=f16 {SHORT}"), "Q4_K"),
         // The smallest type with at least the mean number of bits.
         (format!("--target-bpw 4.4 {SHORT}"), "Q4_K"),
     ] {

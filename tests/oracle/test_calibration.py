@@ -135,7 +135,7 @@ def test_every_family_calibrates(case, tmp_path):
     # Unrelated outputs differ by 1.4. Most of this bound is for tokens that choose another expert.
     assert CASES[case].error(model, gguf) < 0.3
     if CASES[case].generates:
-        text = ["--text", ROOT / "src/calibrate/text/prose.jsonl", *few, "--json"]
+        text = ["--text", ROOT / "src/chunks/built_in/prose.jsonl", *few, "--json"]
         result = json.loads(convert("eval", gguf, "--against", tmp_path, *text).stdout)
         assert 0 < result["files"][0]["kl_mean"]["value"] < 0.1
 

@@ -18,7 +18,7 @@ from models import TEXT, tiny_model, to_f32
 from transformers import PreTrainedTokenizerFast
 from vocabularies import LLAMA3, add_bos, byte_level
 
-PROSE = ROOT / "src/calibrate/text/prose.jsonl"
+PROSE = ROOT / "src/chunks/built_in/prose.jsonl"
 BOS, EOS = "<|begin|>", "<|finish|>"
 MARKER = r"<[|｜][^<>\s'\"]+>|<\w+\|>|<\w+_of_\w+>|\[/?[A-Z_]{4,}\]"
 ENTRY = "blk.1.ffn_down.weight.in_sum2"

@@ -11,7 +11,8 @@ impl Scope<'_> {
     /// Adds a branch to the residual stream, or to another branch.
     pub fn add(&self, sum: &mut Matrix, term: Matrix) -> Result<()> {
         sum.add(&term, self.threads);
-        self.require_finite(sum)
+        self.require_finite(sum)?;
+        (self.pass.interceptor).map_or(Ok(()), |interceptor| interceptor.addition(&term, sum))
     }
 
     pub fn scale(&self, values: &mut Matrix, factor: f32) {

@@ -80,7 +80,7 @@ impl Layer<'_> {
             return Ok(None);
         }
         let chosen = self.best_keys(indexer, &queries, &weights, &keys, 1);
-        self.batch.kept.insert(CHOSEN, chosen.clone());
+        self.batch.kept.insert(CHOSEN.into(), chosen.clone());
         Ok(Some(chosen))
     }
 

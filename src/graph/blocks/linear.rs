@@ -1,12 +1,15 @@
 //! Products with a matrix of weights. All of them pass through here, where the observer listens.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use faer::Accum;
 
 use super::Scope;
 use crate::error::Result;
+use crate::fixed_point::{self, Left, Part, Right};
 use crate::graph::names::MatrixName;
+use crate::graph::pass::Product;
 use crate::graph::refusals::not_finite;
 use crate::matrix::{self, Matrix};
 use crate::vector::add_scaled;
@@ -14,7 +17,7 @@ use crate::{parallel, quant};
 
 /// A thread decodes this many rows of weights, and multiplies this many tokens by them.
 const STRIP_ROWS: usize = 512;
-const BLOCK_TOKENS: usize = 2048;
+const BLOCK_TOKENS: usize = 11 * fixed_point::BLOCK_ROWS;
 /// With so few tokens decoding costs the most, and strips are kept within the cache.
 const FEW_TOKENS: usize = 16;
 const CACHED_STRIP_LEN: usize = 1 << 16;
@@ -81,18 +84,46 @@ impl Scope<'_> {
         inputs: &Matrix,
         rows: Range<usize>,
     ) -> Result<Matrix> {
+        let Some(interceptor) = self.pass.interceptor else {
+            return self.compute_product(name, inputs, rows);
+        };
+        let product = Product {
+            tensor: self.full_name(name),
+            rows: rows.clone(),
+            token_count: inputs.row_count(),
+        };
+        interceptor.product(&product, &|| {
+            let outputs = self.compute_product(name, inputs, rows.clone())?;
+            if quant::all_finite(&outputs.values) {
+                return Ok(outputs);
+            }
+            let place = format!("the results of {}", product.tensor);
+            Err(not_finite(&self.pass.network.label, &place))
+        })
+    }
+
+    fn compute_product(&self, name: &str, inputs: &Matrix, rows: Range<usize>) -> Result<Matrix> {
         let (len, input_len) = (rows.len(), inputs.row_len);
         let mut outputs = Matrix::zeros(inputs.row_count(), len);
         let strip_rows = match inputs.row_count() {
             ..=FEW_TOKENS => CACHED_STRIP_LEN.div_ceil(input_len),
             _ => len.div_ceil(len.div_ceil(STRIP_ROWS)).next_multiple_of(64),
         };
+        let rounded = (self.pass.is_rounded).then(|| Left::of_rows(inputs, self.threads));
         let blocks = matrix::blocks(outputs.view_mut(), BLOCK_TOKENS, strip_rows);
         parallel::try_consume(self.threads, blocks, Matrix::default, |strip, block| {
             strip.row_len = input_len;
             strip.values.resize(block.columns.len() * input_len, 0.0);
             let start = (rows.start + block.columns.start) * input_len;
             self.read(name, start, &mut strip.values)?;
+            if let Some(inputs) = &rounded {
+                let (first, weights) = (
+                    block.columns.start,
+                    Right::of_rows(strip, NonZeroUsize::MIN),
+                );
+                fixed_point::add_block(block, inputs, &weights, first, Part::Whole);
+                return Ok(());
+            }
             let inputs = inputs.view().subrows(block.rows.start, block.rows.len());
             let weights = strip.view().transpose();
             matrix::multiply(block.values, Accum::Replace, inputs, weights);

@@ -15,7 +15,7 @@ const EMBEDDED: &str = "embedded";
 impl Layer<'_> {
     /// Must be called before the first layer.
     pub fn keep_for_per_layer_inputs(&mut self, embedded: &Matrix) {
-        self.batch.kept.insert(EMBEDDED, embedded.clone());
+        self.batch.kept.insert(EMBEDDED.into(), embedded.clone());
     }
 
     /// What this layer's embedding of each token adds to `states`, which gate it.

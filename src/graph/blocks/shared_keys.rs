@@ -30,7 +30,9 @@ impl Layer<'_> {
                 .and_then(|at| KEPT.get(at))
         {
             let rows = [own.keys.clone(), own.values.clone()];
-            self.batch.kept.extend(names.iter().copied().zip(rows));
+            self.batch
+                .kept
+                .extend(names.map(String::from).into_iter().zip(rows));
         }
         self.prepare_heads("attn_q_norm", &mut queries, attention)?;
         let mixed = self.attend(queries, own, &attention.product);

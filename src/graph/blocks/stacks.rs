@@ -1,17 +1,19 @@
 //! Runs the matrices of a stack side by side: a layer's experts, or its heads.
 
 use std::num::NonZeroUsize;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Scope;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::names::Slice;
 use crate::matrix::Matrix;
 use crate::parallel;
 
 /// Results that are held for each thread, so that they can be taken in order.
 const HELD_PER_THREAD: usize = 4;
-/// An observer may make a Hessian for each matrix. Those that exist together stay within 1 GiB.
-const MAX_HESSIAN_VALUES: usize = 1 << 28;
+/// An observer may make a Hessian for each matrix. Those that exist together stay within this.
+pub const STACKED_HESSIAN_BYTES: usize = 1 << 30;
 
 impl Scope<'_> {
     /// Gives `take` the result of `run` for each of `slices`, in their order whatever the threads.
@@ -24,11 +26,13 @@ impl Scope<'_> {
         run: impl Fn(&Scope, usize) -> Result<Matrix> + Sync,
         mut take: impl FnMut(usize, Matrix),
     ) -> Result<()> {
-        let room =
-            (self.pass.observer).map_or(usize::MAX, |_| MAX_HESSIAN_VALUES / widest / widest);
+        let room = (self.pass.observer).map_or(usize::MAX, |_| {
+            STACKED_HESSIAN_BYTES / size_of::<f32>() / widest / widest
+        });
         let at_once = self.threads.get().min(slices.len()).min(room);
         let at_once = NonZeroUsize::new(at_once).unwrap_or(NonZeroUsize::MIN);
         let threads = self.threads.div_ceil(at_once);
+        let is_interrupted = AtomicBool::new(false);
         for wave in slices.chunks(HELD_PER_THREAD * at_once.get()) {
             let mut results = vec![Matrix::default(); wave.len()];
             let jobs = wave.iter().zip(&mut results);
@@ -41,12 +45,20 @@ impl Scope<'_> {
                         threads,
                         ..self.sliced(slice, count)
                     };
-                    *result = run(&scope, slice.index())?;
+                    match run(&scope, slice.index()) {
+                        Err(Error::Interrupted) => is_interrupted.store(true, Relaxed),
+                        outcome => *result = outcome?,
+                    }
                     Ok(())
                 },
             )?;
-            (wave.iter().zip(results)).for_each(|(slice, result)| take(slice.index(), result));
+            if !is_interrupted.load(Relaxed) {
+                (wave.iter().zip(results)).for_each(|(slice, result)| take(slice.index(), result));
+            }
         }
-        Ok(())
+        match is_interrupted.into_inner() {
+            true => Err(Error::Interrupted),
+            false => Ok(()),
+        }
     }
 }

@@ -236,6 +236,18 @@ impl Graph {
     }
 }
 
+/// In these architectures, a layer without key and value heads is of another kind.
+pub const HYBRIDS: &[&str] = &[
+    "deci",
+    "granitehybrid",
+    "jamba",
+    "kimi-linear",
+    "lfm2",
+    "lfm2moe",
+    "nemotron_h",
+    "nemotron_h_moe",
+];
+
 pub fn has_graph(architecture: &str) -> bool {
     named(architecture).is_some()
 }

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use crate::error::Result;
 use crate::gguf::{Metadata, keys};
+use crate::graph::HYBRIDS;
 use crate::graph::models::GRAPHS;
 use crate::graph::{Network, Pass, StoredWeights};
 use crate::source::{OpenFiles, Tensor};
@@ -60,16 +61,6 @@ const NUMBERS: &str = "attention.layer_norm_epsilon attention.layer_norm_rms_eps
     rope.scaling.factor rope.scaling.attn_factor rope.scaling.yarn_log_multiplier \
     embedding_scale expert_weights_scale logit_scale residual_scale final_logit_softcapping \
     attention.compress_rope_freq_base swiglu_clamp_exp swiglu_clamp_shexp";
-const HYBRIDS: &[&str] = &[
-    "deci",
-    "granitehybrid",
-    "jamba",
-    "kimi-linear",
-    "lfm2",
-    "lfm2moe",
-    "nemotron_h",
-    "nemotron_h_moe",
-];
 
 #[derive(Clone)]
 pub struct Toy {

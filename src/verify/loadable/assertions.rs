@@ -3,6 +3,7 @@
 use super::hyperparameters::{Hyperparameters, Layer, Size};
 use super::large_mixtures;
 use crate::gguf::{Value, keys};
+use crate::graph::HYBRIDS;
 use crate::vocab::continues_prompts;
 
 /// These rotate the whole of each head.
@@ -32,17 +33,6 @@ const NEVER_ROTARY: &[&str] = &[
     "starcoder",
     "t5",
     "t5encoder",
-];
-/// In these, a layer without key and value heads is of another kind.
-const HYBRIDS: &[&str] = &[
-    "deci",
-    "granitehybrid",
-    "jamba",
-    "kimi-linear",
-    "lfm2",
-    "lfm2moe",
-    "nemotron_h",
-    "nemotron_h_moe",
 ];
 const WITH_MAMBA2: &[&str] = &[
     "falcon-h1",

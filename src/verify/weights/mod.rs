@@ -5,7 +5,7 @@ mod correlation;
 mod misplaced;
 mod passes;
 mod tally;
-mod tolerance;
+pub mod tolerance;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;

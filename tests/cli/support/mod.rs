@@ -4,8 +4,12 @@ pub mod hub;
 pub mod hub_workspace;
 mod model;
 mod raw_gguf;
+#[cfg(unix)]
+mod running;
 mod workspace;
 
 pub use model::{TinyModel, Weights};
 pub use raw_gguf::RawGguf;
+#[cfg(unix)]
+pub use running::Running;
 pub use workspace::{Run, Workspace};

@@ -8,18 +8,21 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
-use super::Calibration;
-use super::encoder::MatrixEncoder;
 use super::quantized::{Quantized, TypeChoice};
 use super::reference::Reference;
-use super::statistics::InputStatistics;
+use crate::calibrate::Calibration;
+use crate::calibrate::cost;
+use crate::calibrate::encoder::{MatrixEncoder, MatrixReader};
+use crate::calibrate::hessian::Hessian;
+use crate::calibrate::statistics::InputStatistics;
+use crate::chunks::Chunks;
 use crate::error::Result;
 use crate::graph::{Cost, EMBEDDING, MatrixName, Pass, States};
 use crate::matrix::Matrix;
 use crate::tokenizer::TokenId;
 
-/// Hessians are made on the first chunks, and probes are taken from the others.
-const HESSIAN_CHUNKS: usize = 8;
+/// Hessians are made on about so many tokens at the start, and probes are taken from the others.
+const HESSIAN_TOKENS: usize = 4096;
 const PROBE_SEQUENCES: usize = 2;
 const PROBE_SEQUENCE_LEN: usize = 128;
 /// Probes that go through a layer together.
@@ -49,7 +52,11 @@ pub fn cost(calibration: &Calibration) -> Cost {
     } = calibration;
     let probe_len = PROBE_SEQUENCES * PROBE_SEQUENCE_LEN;
     let tokens = probe_len * network.matrix_sizes().len();
-    let hessians = calibration.cost(chunks.tokens.len().min(HESSIAN_CHUNKS * chunks.len));
+    let hessians = cost::of_whole_batch(
+        network,
+        hessian_chunks(chunks) * chunks.len,
+        calibration.threads,
+    );
     // On average a probe goes through half of the layers.
     let probes = network.cost(tokens / 2, probe_len * BATCH_PROBES, tokens);
     let held = tokens * network.state_len() + 2 * probe_len * network.vocabulary_len;
@@ -71,9 +78,9 @@ pub fn measure(
     };
     let observe =
         |inputs: &Matrix, users: &[MatrixName], threads| quantizer.observe(inputs, users, threads);
-    let observed = pass.observed_by(&observe);
+    let observed = pass.rounded().observed_by(&observe);
 
-    let hessian_tokens = &chunks.tokens[..chunks.count().min(HESSIAN_CHUNKS) * chunks.len];
+    let hessian_tokens = &chunks.tokens[..hessian_chunks(chunks) * chunks.len];
     let (probe_tokens, len) = probe_tokens(calibration);
     let mut states = pass.embed(hessian_tokens, chunks.len)?;
     let mut clean = pass.embed(&probe_tokens, len)?;
@@ -136,11 +143,15 @@ fn score(pass: Pass, probes: &Probes, heads: &[Quantized], clean: &States) -> Re
     Ok(divergences)
 }
 
+fn hessian_chunks(chunks: &Chunks) -> usize {
+    (HESSIAN_TOKENS / chunks.len).clamp(1, chunks.count())
+}
+
 /// The beginnings of chunks, spread over those that the Hessians have not seen if there are any.
 fn probe_tokens(Calibration { chunks, .. }: &Calibration) -> (Vec<TokenId>, usize) {
     let len = PROBE_SEQUENCE_LEN.min(chunks.len);
     let count = PROBE_SEQUENCES;
-    let first = HESSIAN_CHUNKS.min(chunks.count().saturating_sub(count));
+    let first = hessian_chunks(chunks).min(chunks.count().saturating_sub(count));
     let chunk = |sequence| first + sequence * (chunks.count() - first) / count;
     let sequences =
         (0..count).map(|sequence| &chunks.tokens[chunk(sequence) * chunks.len..][..len]);
@@ -149,9 +160,10 @@ fn probe_tokens(Calibration { chunks, .. }: &Calibration) -> (Vec<TokenId>, usiz
 
 impl<'a> ProbeQuantizer<'a> {
     fn observe(&self, inputs: &Matrix, users: &[MatrixName], threads: NonZeroUsize) -> Result<()> {
-        let choices = (users.iter()).filter_map(|name| self.choices.get(&name.tensor));
-        let types = Vec::from_iter(choices.flat_map(|choice| choice.types.clone()));
-        let statistics = InputStatistics::of(inputs, &types, threads);
+        if !(users.iter()).any(|name| self.choices.contains_key(&name.tensor)) {
+            return Ok(());
+        }
+        let statistics = Hessian::of(inputs, threads).into_statistics(threads);
         (users.iter()).try_for_each(|name| self.quantize(name, &statistics, threads))
     }
 
@@ -165,7 +177,11 @@ impl<'a> ProbeQuantizer<'a> {
             return Ok(());
         };
         let pass = self.pass.with_threads(threads);
-        let matrix = choice.quantize(&MatrixEncoder::new(pass, name, statistics))?;
+        let matrix = choice.quantize(&MatrixEncoder {
+            matrix: MatrixReader::new(pass, name),
+            statistics,
+            correction: None,
+        })?;
         let mut waiting = self.waiting.lock().expect("no holder panics");
         let new = || Quantized::new(&name.tensor, choice, self.pass.weights);
         let quantized = waiting.entry(name.tensor.clone()).or_insert_with(new);

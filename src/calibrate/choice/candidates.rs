@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use super::allocation::{Candidate, allocate};
+use super::prior;
 use super::quantized::TypeChoice;
+use super::sampled_errors;
+use super::sensitivity;
 use super::typical_errors::{TYPICAL_ERRORS, typical_error};
-use super::{Calibration, prior, sampled_errors, sensitivity};
+use crate::calibrate::Calibration;
 use crate::error::Result;
 use crate::gguf::DEFAULT_ALIGNMENT;
 use crate::graph::EMBEDDING;

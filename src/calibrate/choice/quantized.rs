@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::encoder::MatrixEncoder;
+use crate::calibrate::encoder::MatrixEncoder;
 use crate::error::Result;
 use crate::graph::Weights;
 use crate::quant::{self, TensorType};
@@ -53,9 +53,9 @@ impl<'a> Quantized<'a> {
 impl TypeChoice {
     pub fn quantize(&self, encoder: &MatrixEncoder) -> Result<QuantizedMatrix> {
         let (ty, mut losses) = (self.types[self.probed], vec![0.0; self.types.len()]);
-        let row_bytes = ty.bytes_for(encoder.row_len as u64) as usize;
-        let bytes = Mutex::new(vec![0; encoder.row_count * row_bytes]);
-        encoder.encode_as(&[ty], |_, first_row, blocks| {
+        let row_bytes = ty.bytes_for(encoder.matrix.row_len as u64) as usize;
+        let bytes = Mutex::new(vec![0; encoder.matrix.row_count * row_bytes]);
+        encoder.encode_as(ty, |first_row, blocks| {
             let mut bytes = bytes.lock().expect("no holder panics");
             bytes[first_row * row_bytes..][..blocks.len()].copy_from_slice(blocks);
             Ok(())

@@ -1,0 +1,264 @@
+//! One calibration from start to end: what it will take, its checkpoint, and its steps.
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+
+use indicatif::HumanBytes;
+
+use super::choice::sensitivity;
+use super::cost::{self, Needs};
+use super::sequential::Sequential;
+use super::sequential::batches::Batches;
+use super::sequential::blocks::Blocks;
+use super::sequential::checkpoint::Checkpoint;
+use super::sequential::fingerprint::fingerprint;
+use super::sequential::store::Room;
+use crate::chunks::Chunks;
+use crate::error::{Error, Result, abridged};
+use crate::graph::{self, Cost, Network, Pass, StoredWeights};
+use crate::model::Role;
+use crate::pipeline::{self, Writer};
+use crate::plan::{Output, Plan};
+use crate::quant;
+use crate::report::Reporter;
+use crate::source::Storage;
+
+/// For activations, unless the user gives a limit.
+const USUAL_ROOM: f64 = (4u64 << 30) as f64;
+/// Of the memory that a limit leaves for activations. The rest is for the allocator's waste.
+const USABLE_SHARE: f64 = 0.8;
+
+/// A model that is ready to run on its calibration text.
+pub struct Calibration<'a> {
+    pub(super) network: Network,
+    pub(super) chunks: Chunks,
+    pub(super) reporter: &'a dyn Reporter,
+    weights: StoredWeights<'a>,
+    pub(super) threads: NonZeroUsize,
+    max_memory: Option<NonZeroU64>,
+}
+
+/// The finished blocks of a plan's outputs.
+pub struct Calibrated {
+    checkpoint: Checkpoint,
+    outputs: Vec<Blocks>,
+}
+
+impl<'a> Calibration<'a> {
+    pub fn new(
+        plan: &Plan,
+        storage: &'a dyn Storage,
+        chunks: Chunks,
+        threads: NonZeroUsize,
+        max_memory: Option<NonZeroU64>,
+        reporter: &'a dyn Reporter,
+    ) -> Result<Self> {
+        let (network, weights) = graph::load(&plan.model, storage, chunks.len)?;
+        Ok(Self {
+            network,
+            chunks,
+            reporter,
+            weights,
+            threads,
+            max_memory,
+        })
+    }
+
+    /// Refuses a limit on memory that cannot be kept. Reads no weights.
+    pub fn require_memory(&self, plan: &Plan, chooses_types: bool) -> Result<()> {
+        let least = self.least_cost(plan, chooses_types).peak_bytes();
+        let Some(limit) = self.max_memory.filter(|it| (it.get() as f64) < least) else {
+            return Ok(());
+        };
+        let (limit, least) = (HumanBytes(limit.get()), (least / f64::from(1 << 20)).ceil());
+        Err(Error::invalid(
+            &plan.model.label,
+            format!("calibrating it takes more memory than {limit}"),
+            format!(
+                "Give --max-memory {least}MiB or more. Each of the --threads adds a little to that."
+            ),
+        ))
+    }
+
+    /// Tells the time and memory that `run` will take, with those of choosing types before it.
+    pub fn forecast(&self, plan: &Plan, chooses_types: bool) {
+        let (needs, mut cost) = (self.needs(plan), self.least_cost(plan, chooses_types));
+        cost.bytes = cost.bytes.max(needs.cost.bytes + self.room_bytes(&needs));
+        let (tokens, forecast) = (self.chunks.tokens.len(), cost.forecast(self.threads));
+        (self.reporter).note(&format!("calibrating on {tokens} tokens takes {forecast}"));
+    }
+
+    /// Quantizes each matrix that the text reaches, in each of the plan's outputs. `inputs` are the
+    /// files that the model comes from.
+    pub fn run(&self, plan: &Plan, inputs: &[PathBuf]) -> Result<Calibrated> {
+        self.warn_of_unreached(plan);
+        let folder = (plan.outputs[0].files[0].path).with_added_extension("calibration");
+        let fingerprint = fingerprint(plan, &self.chunks, &self.weights, inputs)?;
+        let mut calibrated = Calibrated {
+            checkpoint: Checkpoint::open(folder, fingerprint, self.reporter)?,
+            outputs: Vec::new(),
+        };
+        let outcome = self.take_steps(plan, &mut calibrated);
+        self.reporter.finish();
+        if let Err(error) = outcome {
+            return calibrated.close(Err(error), self.reporter);
+        }
+        let without_feedback = &calibrated.checkpoint.progress.without_feedback;
+        if !without_feedback.is_empty() {
+            self.reporter.note(&format!(
+                "the inputs of {} were too few or all zero, so each weight there is rounded on its own",
+                abridged(without_feedback)
+            ));
+        }
+        Ok(calibrated)
+    }
+
+    pub(super) fn pass(&self) -> Pass<'_> {
+        Pass::new(&self.network, &self.weights, self.threads)
+    }
+
+    fn take_steps(&self, plan: &Plan, calibrated: &mut Calibrated) -> Result<()> {
+        let Calibrated {
+            checkpoint,
+            outputs,
+        } = calibrated;
+        let (needs, batches) = (self.needs(plan), Batches::of(&self.chunks));
+        self.require_disk_space(plan, &needs, checkpoint)?;
+        for (index, Output { types, .. }) in calibrated_outputs(plan) {
+            let mut blocks =
+                Blocks::open(checkpoint.blocks_path(index), index, &plan.model, types)?;
+            blocks.finished = checkpoint
+                .progress
+                .finished
+                .remove(&index)
+                .unwrap_or_default();
+            outputs.push(blocks);
+        }
+        let layers = self.network.layer_count;
+        let finished_layers = checkpoint.progress.steps.saturating_sub(1).min(layers);
+        if finished_layers > 0 {
+            let note = format!(
+                "going on with an earlier run, which finished {finished_layers} of {layers} layers"
+            );
+            self.reporter.note(&note);
+        }
+        (self.reporter).start_steps("calibrating", (layers - finished_layers) as u64);
+        // One part of a split model may be complete long before the last layer.
+        let is_lacking = |blocks: &Blocks| {
+            (plan.outputs[blocks.output].tensors()).any(|it| blocks.wanted_type(&it.name).is_some())
+        };
+        while checkpoint.progress.steps < layers + 2 && outputs.iter().any(is_lacking) {
+            let room = Room {
+                free_bytes: (self.room_bytes(&needs) as usize).into(),
+                folder: &checkpoint.folder,
+            };
+            let sequential = Sequential {
+                pass: self.pass().rounded(),
+                batches: &batches,
+                room: &room,
+                checkpoint,
+            };
+            let outcome = sequential.step(outputs);
+            let progress = &mut checkpoint.progress;
+            if let Err(Error::Invalid { .. }) = outcome {
+                // The model is at fault, so going on would only fail again.
+                progress.steps = 0;
+            }
+            progress.without_feedback.extend(outcome?);
+            progress.finished = outputs
+                .iter()
+                .map(|it| (it.output, it.finished.clone()))
+                .collect();
+            (self.reporter).advance((1..=layers).contains(&progress.steps).into());
+            checkpoint.advance()?;
+        }
+        Ok(())
+    }
+
+    fn least_cost(&self, plan: &Plan, chooses_types: bool) -> Cost {
+        let mut cost = self.needs(plan).cost;
+        if chooses_types {
+            let choosing = sensitivity::cost(self);
+            cost.products += choosing.products;
+            cost.bytes = cost.bytes.max(choosing.bytes);
+        }
+        cost
+    }
+
+    fn needs(&self, plan: &Plan) -> Needs {
+        let outputs = calibrated_outputs(plan).count();
+        cost::of_sequential(
+            &self.network,
+            &Batches::of(&self.chunks),
+            outputs,
+            self.threads,
+        )
+    }
+
+    /// The memory for activations. The rest of them go to disk.
+    fn room_bytes(&self, needs: &Needs) -> f64 {
+        let left =
+            |limit: NonZeroU64| USABLE_SHARE * (limit.get() as f64 - needs.cost.peak_bytes());
+        (self.max_memory.map_or(USUAL_ROOM, left)).clamp(0.0, needs.stored_bytes)
+    }
+
+    /// The blocks stand twice on the disk at the end, when the activations are gone.
+    fn require_disk_space(
+        &self,
+        plan: &Plan,
+        needs: &Needs,
+        checkpoint: &Checkpoint,
+    ) -> Result<()> {
+        let of_output = |(_, output): (usize, &Output)| -> u64 {
+            let typed = plan.model.tensors.iter().zip(&output.types);
+            typed
+                .map(|(tensor, ty)| ty.bytes_for(tensor.data.len()))
+                .sum()
+        };
+        let blocks: u64 = calibrated_outputs(plan).map(of_output).sum();
+        let files: u64 = plan.files().map(|file| file.layout.file_len).sum();
+        let activations = needs.state_bytes + needs.stored_bytes - self.room_bytes(needs);
+        let needed = (blocks + files.max(activations as u64)).saturating_sub(checkpoint.bytes());
+        pipeline::make_room([(&*checkpoint.folder, needed)], self.reporter)
+    }
+
+    /// The codebook types are very poor without importance, and some tensors get none.
+    fn warn_of_unreached(&self, plan: &Plan) {
+        let tensors = plan.model.tensors.iter().enumerate();
+        let unreached = tensors.filter(|&(index, tensor)| {
+            let is_codebook = |ty| tensor.is_calibrated_as(ty) && quant::has_codebook(ty);
+            !self.network.runs_layer_of(&tensor.name)
+                && !Role::of(&tensor.name).is_embedding_or_head()
+                && (plan.outputs.iter()).any(|output| is_codebook(output.types[index]))
+        });
+        let names = Vec::from_iter(unreached.map(|(_, tensor)| &tensor.name));
+        if !names.is_empty() {
+            self.reporter.warn(&format!(
+                "the calibration text does not reach {}, and IQ1, IQ2 and IQ3 lose much without \
+                 it; give these tensors a larger type with --tensor-type",
+                abridged(names)
+            ));
+        }
+    }
+}
+
+impl Calibrated {
+    pub fn hand_to(&self, writer: &mut Writer) -> Result<()> {
+        self.outputs.iter().try_for_each(|it| it.hand_to(writer))
+    }
+
+    /// Passes on the outcome of the whole job, which decides whether the checkpoint is still needed.
+    pub fn close<T>(self, outcome: Result<T>, reporter: &dyn Reporter) -> Result<T> {
+        drop(self.outputs);
+        self.checkpoint.close(outcome.is_err(), reporter);
+        outcome
+    }
+}
+
+/// Those that calibration improves, with their indices.
+fn calibrated_outputs(plan: &Plan) -> impl Iterator<Item = (usize, &Output)> {
+    plan.outputs.iter().enumerate().filter(|(_, output)| {
+        let mut typed = plan.model.tensors.iter().zip(&output.types);
+        typed.any(|(tensor, &ty)| tensor.is_calibrated_as(ty))
+    })
+}
