@@ -2,6 +2,7 @@
 
 use super::estimate::{Estimate, Mean};
 use crate::matrix::Matrix;
+use crate::vector::dot;
 
 /// The mean cosine between the two models' vectors for a token.
 #[derive(Default)]
@@ -10,11 +11,6 @@ pub struct Similarity(Mean);
 impl Similarity {
     /// Each matrix has a row for each token.
     pub fn add(&mut self, own: &Matrix, reference: &Matrix) {
-        let dot = |a: &[f32], b: &[f32]| -> f64 {
-            (a.iter().zip(b))
-                .map(|(&a, &b)| f64::from(a) * f64::from(b))
-                .sum()
-        };
         for (own, wanted) in own.rows().zip(reference.rows()) {
             let lengths = (dot(own, own) * dot(wanted, wanted)).sqrt();
             self.0

@@ -223,8 +223,8 @@ def test_an_embedding_models_similarity_is_llama_cpps(tmp_path):
     tool("llama-quantize", "--allow-requantize", file, decoded, "F32")
     ids = json.loads(tool("llama-tokenize", "-m", source, "-f", text, "--ids").stdout)
     wanted, own = (
-        torch.tensor(np.array(runtime_embeddings(gguf, [[ids[0], *ids[65:128]]])))
+        torch.tensor(np.array(runtime_embeddings(gguf, [ids[64:128]])))
         for gguf in (source, decoded)
     )
     theirs = float(torch.cosine_similarity(wanted, own, dim=-1).mean())
-    assert 1 - found == pytest.approx(1 - theirs, rel=0.02)
+    assert 1 - found == pytest.approx(1 - theirs, rel=0.005)

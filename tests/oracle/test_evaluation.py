@@ -17,6 +17,8 @@ NUMBER = r"\s+([\d.]+)"
 
 def perplexity(gguf, *options):
     text = gguf.with_name("text.txt")
+    # Keys and values in 16 bits would add to a divergence as small as Q8_0's.
+    options += ("-ctk", "f32", "-ctv", "f32", "-fa", "off")
     done = tool("llama-perplexity", "-m", gguf, "-f", text, "-c", 512, "--chunks", 2, *options)
     return done.stdout + done.stderr
 
