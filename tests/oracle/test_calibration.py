@@ -123,6 +123,21 @@ def test_calibration_lowers_the_divergence_in_llama_cpp(case, tmp_path):
     assert larger < calibrated
 
 
+@pytest.mark.parametrize("case", ["llama-biases", "gemma3", "granite"])
+def test_later_matrices_make_up_for_an_earlier_ones_errors(case, tmp_path):
+    """Rounding them can only add error, unless they are fitted to what they are really given."""
+    CASES[case].build(tmp_path)
+    source, files = to_f32(tmp_path), [tmp_path / "exact.gguf", tmp_path / "fitted.gguf"]
+    for file, later in zip(files, ["f16", "q8_0"], strict=True):
+        types = ["--tensor-type", r"blk\.0\.attn_v=q4_0", "--tensor-type", f"blk={later}"]
+        convert("quantize", "F16", source, file, *types, "--calibrate", "--chunks", 32)
+        # So that llama.cpp does not round the activations.
+        tool("llama-quantize", "--allow-requantize", file, file.with_suffix(".f32"), "F32")
+    exact, fitted = divergences(source, [file.with_suffix(".f32") for file in files])
+    print(f"{case}: {fitted / exact:.2f} of {exact:.5f}")
+    assert fitted < 0.9 * exact
+
+
 @pytest.mark.parametrize("case", sorted({case.split("-")[0] for case in CASES}))
 def test_every_family_calibrates(case, tmp_path):
     model = CASES[case].build(tmp_path)

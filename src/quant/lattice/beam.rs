@@ -6,8 +6,8 @@
 
 use fearless_simd::prelude::*;
 
+use super::alternatives::{Alternatives, Debt, Offer};
 use super::format::{BLOCK, Block, Format};
-use super::menu::{Debt, Menu, Offer};
 use super::metric::{Metric, Terms};
 use crate::quant::dispatch::kernel;
 use crate::quant::lanes::{LANES, Lanes};
@@ -54,7 +54,7 @@ pub struct Beam<'a, S: Simd, const N: usize> {
     simd: S,
     format: &'a Format,
     metric: &'a Metric,
-    menu: Menu<'a, S, N>,
+    alternatives: Alternatives<'a, S, N>,
     /// The first `alive` count, and the very first is the best.
     paths: Vec<Path>,
     alive: usize,
@@ -71,7 +71,7 @@ impl<'a, S: Simd, const N: usize> Beam<'a, S, N> {
             simd,
             format,
             metric,
-            menu: Menu::new(simd, format, metric),
+            alternatives: Alternatives::new(simd, format, metric),
             paths: vec![Path::EMPTY; WIDTH],
             alive: 0,
             next_paths: vec![Path::EMPTY; WIDTH],
@@ -91,11 +91,12 @@ impl<'a, S: Simd, const N: usize> Beam<'a, S, N> {
             // The paths want nearly the same values, so those of the best serve for all.
             (self.metric).correct(start..start + len, &self.paths[0].terms, &mut wanted);
             let step = guess.steps[self.format.sub_block_of(self.metric.order[start])];
-            let typical_cost = self.menu.prepare(start, &wanted, step);
+            let typical_cost = self.alternatives.prepare(start, &wanted, step);
             let mut steps = u16::MAX;
             for run in (0..len / N).rev() {
                 let first = start + run * N;
-                self.menu.offer(run, values, steps, &mut self.offers);
+                self.alternatives
+                    .offer(run, values, steps, &mut self.offers);
                 self.branch(first, first + N == start + len);
                 self.rank(MARGIN * typical_cost)?;
                 self.advance(first);

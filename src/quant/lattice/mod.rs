@@ -2,6 +2,7 @@
 //!
 //! `docs/codebook-encoders.md` explains the method.
 
+mod alternatives;
 mod beam;
 mod codebook;
 mod correlated;
@@ -19,7 +20,6 @@ mod iq2_xxs;
 mod iq3_s;
 mod iq3_xxs;
 mod members;
-mod menu;
 mod metric;
 mod nearest;
 mod search_table;

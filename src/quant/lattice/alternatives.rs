@@ -43,7 +43,7 @@ pub struct Offer<S: Simd, const N: usize> {
     pub sequels: [Option<(Debt, f32)>; 2],
 }
 
-pub struct Menu<'a, S: Simd, const N: usize> {
+pub struct Alternatives<'a, S: Simd, const N: usize> {
     simd: S,
     format: &'a Format,
     metric: &'a Metric,
@@ -56,7 +56,7 @@ pub struct Menu<'a, S: Simd, const N: usize> {
     open_steps: Vec<u8>,
 }
 
-impl<'a, S: Simd, const N: usize> Menu<'a, S, N> {
+impl<'a, S: Simd, const N: usize> Alternatives<'a, S, N> {
     pub fn new(simd: S, format: &'a Format, metric: &'a Metric) -> Self {
         let (keys, least) = (u32x16::splat(simd, 0), 0.0);
         let step = Step {
