@@ -6,7 +6,8 @@ use std::num::NonZeroUsize;
 use std::ops::{AddAssign, Mul, Range};
 
 use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt::factor;
+use faer::linalg::cholesky::llt::{factor, solve};
+use faer::linalg::triangular_solve::solve_unit_lower_triangular_in_place;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use crate::vector::add_scaled;
@@ -185,6 +186,23 @@ impl Matrix {
         );
         dispatch::clear_upper_halves();
         outcome.is_ok()
+    }
+
+    /// Multiplies `rows` by A⁻¹, if `factor_cholesky` has made this matrix from A.
+    pub fn solve_cholesky(&self, rows: &mut Self, threads: NonZeroUsize) {
+        const BLOCK_ROWS: usize = 256;
+        let blocks = blocks(rows.view_mut(), BLOCK_ROWS, self.row_len);
+        parallel::consume(threads, blocks, |block| {
+            let (factor, sides) = (self.view().transpose(), block.values.transpose_mut());
+            solve::solve_in_place(factor, sides, Par::Seq, MemStack::new(&mut []));
+            dispatch::clear_upper_halves();
+        });
+    }
+
+    /// Replaces `sides` by the X of (I + U)ᵀX = `sides`, where U is what lies above this diagonal.
+    pub fn solve_unit_transposed(&self, sides: &mut Self) {
+        solve_unit_lower_triangular_in_place(self.view().transpose(), sides.view_mut(), Par::Seq);
+        dispatch::clear_upper_halves();
     }
 
     pub fn add(&mut self, other: &Self, threads: NonZeroUsize) {

@@ -1,11 +1,7 @@
 //! Quantizes a band in one of the codebook types.
 
-use faer::Par;
-use faer::linalg::triangular_solve::solve_unit_lower_triangular_in_place;
-
 use super::feedback::Feedback;
 use super::gptq::Band;
-use crate::dispatch;
 use crate::matrix::Matrix;
 use crate::quant::{self, CodecError, Metric, TensorType};
 use crate::vector::add_scaled;
@@ -33,9 +29,7 @@ pub fn first_targets(feedback: &Feedback, ty: TensorType, weights: &Matrix) -> M
     let mut own_slopes = weights.clone();
     own_slopes.scale_rows(&costs);
     let mut leans = own_slopes.clone();
-    let shares = feedback.shares.view().transpose();
-    solve_unit_lower_triangular_in_place(shares, leans.view_mut(), Par::Seq);
-    dispatch::clear_upper_halves();
+    feedback.shares.solve_unit_transposed(&mut leans);
     add_scaled(&mut leans.values, &own_slopes.values, -1.0);
     leans.scale_rows(&Vec::from_iter(feedback.pivots.iter().map(|p| -p.recip())));
     add_scaled(

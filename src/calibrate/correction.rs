@@ -6,23 +6,18 @@
 
 use std::num::NonZeroUsize;
 
-use faer::dyn_stack::MemStack;
-use faer::linalg::cholesky::llt::solve;
-use faer::{Accum, Par};
+use faer::Accum;
 
 use super::hessian::Hessian;
 use crate::matrix::{self, Matrix};
 use crate::quant::{self, TensorType};
 use crate::vector::{add_scaled, dot, median};
 use crate::verify::tolerance;
-use crate::{dispatch, parallel};
 
 /// The ridge is a share of each column's energy plus the median one. It has a fixed part, since other
 /// text is not like the calibration text, and a part that falls with the tokens for each column.
 const LEAST_RIDGE: f32 = 0.25;
 const RIDGE_PER_COLUMN: f32 = 7.0;
-/// Rows that a thread solves for at a time.
-const SOLVED_ROWS: usize = 256;
 /// Of the squared error that the check allows on a row, and of the row's own squared norm.
 const MOST_OF_TOLERANCE: f64 = 0.5;
 const MOST_OF_NORM: f64 = 0.2;
@@ -52,12 +47,7 @@ pub fn regress(
     }
     let is_factored = sums.factor_cholesky(threads);
     if is_factored {
-        let blocks = matrix::blocks(cross.view_mut(), SOLVED_ROWS, len);
-        parallel::consume(threads, blocks, |block| {
-            let (factor, sides) = (sums.view().transpose(), block.values.transpose_mut());
-            solve::solve_in_place(factor, sides, Par::Seq, MemStack::new(&mut []));
-            dispatch::clear_upper_halves();
-        });
+        sums.solve_cholesky(cross, threads);
     }
     for (j, tail) in triangle.iter().enumerate() {
         sums.row_mut(j)[j..].copy_from_slice(tail);

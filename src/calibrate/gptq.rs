@@ -7,7 +7,7 @@ use faer::Accum;
 use super::feedback::Feedback;
 use super::{codebook_band, scalar};
 use crate::matrix::{self, Matrix, by_columns};
-use crate::quant::{self, CodecError, ScaledRows, TensorType};
+use crate::quant::{self, CodecError, TensorType};
 use crate::vector::add_scaled;
 
 /// One band of some rows. Its columns are numbered in the feedback's order, so the last is first in line.
@@ -25,10 +25,6 @@ pub struct Band<'a> {
     pub weights: Matrix,
     /// The weights, corrected for the errors of earlier bands.
     pub targets: Matrix,
-}
-
-pub fn supports(ty: TensorType) -> bool {
-    ScaledRows::supports(ty) || quant::has_codebook(ty)
 }
 
 /// Encodes whole rows.

@@ -92,7 +92,7 @@ impl InputStatistics {
 
     /// Encodes whole rows.
     pub fn encode(&self, ty: TensorType, values: &[f32], out: &mut [u8]) -> Result<(), CodecError> {
-        let Some(feedback) = self.feedback.as_ref().filter(|_| gptq::supports(ty)) else {
+        let Some(feedback) = self.feedback.as_ref().filter(|_| quant::can_calibrate(ty)) else {
             return quant::encode(
                 ty,
                 values,

@@ -62,8 +62,7 @@ pub fn can_decode(ty: TensorType) -> bool {
 
 /// Whether knowing the inputs can improve a tensor of this type.
 pub fn can_calibrate(ty: TensorType) -> bool {
-    use TensorType::*;
-    ty.is_quantized() && !matches!(ty, TQ1_0 | TQ2_0 | Q1_0 | Q2_0 | MXFP4)
+    ScaledRows::supports(ty) || has_codebook(ty)
 }
 
 /// True of IQ1, IQ2 and IQ3.

@@ -46,7 +46,10 @@ fn a_run_that_is_killed_twice_ends_with_the_same_bytes() {
     workspace.run(LINE).fails(&[FOLDER, "another run"]);
     drop(running);
     let resumed = workspace.run(&format!("{LINE} --threads 3"));
-    resumed.succeeds().says(&["going on with an earlier run"]);
+    resumed.succeeds().says(&[
+        "going on with an earlier run",
+        "of 4 layers; the rest takes about",
+    ]);
     assert!(take_output(&workspace) == whole);
 }
 

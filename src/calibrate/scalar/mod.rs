@@ -5,8 +5,7 @@
 
 use std::ops::Range;
 
-use faer::linalg::triangular_solve::solve_unit_lower_triangular_in_place;
-use faer::{Accum, Par};
+use faer::Accum;
 
 use super::feedback::Feedback;
 use super::gptq::{self, Band};
@@ -146,7 +145,7 @@ fn factor(mut shares: Matrix) -> Coupling {
 /// The shifts under which a group's cost has these slopes at these errors.
 fn shifts_for(coupling: &Coupling, slopes: Matrix, errors: &Matrix) -> Matrix {
     let (shares, mut misses, mut own) = (coupling.shares.view(), slopes, errors.clone());
-    solve_unit_lower_triangular_in_place(shares.transpose(), misses.view_mut(), Par::Seq);
+    coupling.shares.solve_unit_transposed(&mut misses);
     misses.scale_rows(&Vec::from_iter(coupling.pivots.iter().map(|p| p.recip())));
     matrix::multiply(own.view_mut(), Accum::Replace, shares, errors.view());
     difference(misses, &own)

@@ -147,3 +147,44 @@ impl Interceptor for Visit<'_> {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::store::Room;
+    use super::*;
+
+    #[test]
+    fn a_replay_gives_the_very_products_that_the_first_visit_got() {
+        let folder = tempfile::tempdir().unwrap();
+        let room = Room {
+            free_bytes: usize::MAX.into(),
+            folder: folder.path(),
+        };
+        let store = || Store::new(&room).unwrap();
+        let targets = Targets {
+            store: store(),
+            by_tensor: HashMap::new(),
+        };
+        let stage = Stage {
+            store: store(),
+            targets: &targets,
+            waiting: Mutex::default(),
+        };
+        let (tape, tape_store) = (Tape::default(), store());
+        let product = Product {
+            tensor: "blk.0.ffn_gate_inp.weight".into(),
+            rows: 0..8,
+            token_count: 3,
+        };
+        let visit = |seeds: [u64; 2]| {
+            let visit = Visit::new(&stage, &tape, &tape_store, NonZeroUsize::MIN);
+            seeds.map(|seed| {
+                let compute = || Ok(Matrix::noise(&mut fastrand::Rng::with_seed(seed), 3, 8));
+                visit.product(&product, &compute).unwrap().values
+            })
+        };
+        let first = visit([1, 2]);
+        assert_ne!(first[0], first[1]);
+        assert_eq!(visit([3, 4]), first);
+    }
+}
