@@ -9,6 +9,8 @@ use crate::text::JsonObject;
 /// The error is a lower-case clause.
 type Result<T> = std::result::Result<T, String>;
 
+pub const REPLY_FIELDS: [&str; 3] = ["completion", "output", "response"];
+
 pub enum Document {
     Text(String),
     Conversation(Conversation),
@@ -71,7 +73,7 @@ fn turns(record: &mut Fields) -> Result<Option<Vec<Value>>> {
     if let Some(turns) = record.list(&["messages", "conversations", "conversation"])? {
         return Ok(Some(turns));
     }
-    let Some(reply) = record.take(&["completion", "output", "response"]) else {
+    let Some(reply) = record.take(&REPLY_FIELDS) else {
         return Ok(None);
     };
     let mut turns = Vec::new();
@@ -83,7 +85,15 @@ fn turns(record: &mut Fields) -> Result<Option<Vec<Value>>> {
             Some(input) if !input.is_empty() => Some(format!("{instruction}\n\n{input}").into()),
             _ => Some(instruction.into()),
         },
-        None => record.take(&["prompt"]),
+        None => match (record.take(&["prompt"]), record.take(&["input", "context"])) {
+            // Some data sets have put the input into the prompt already.
+            (Some(Value::String(prompt)), Some(Value::String(input)))
+                if !prompt.contains(&input) =>
+            {
+                Some(format!("{prompt}\n\n{input}").into())
+            }
+            (prompt, _) => prompt,
+        },
     };
     let Some(question) = question else {
         return Ok(None);

@@ -2,15 +2,11 @@
 
 use std::path::Path;
 
-/// One of them is in every record that is understood.
-const FIELDS: [&str; 6] = [
-    "messages",
-    "conversations",
-    "conversation",
-    "instruction",
-    "prompt",
-    "text",
-];
+use super::document::REPLY_FIELDS;
+
+/// A record that is understood has one of these, or else a question and a reply.
+const WHOLE_FIELDS: [&str; 4] = ["messages", "conversations", "conversation", "text"];
+const QUESTION_FIELDS: [&str; 2] = ["instruction", "prompt"];
 const LINES_JUDGED: usize = 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,11 +35,12 @@ impl Format {
             let places = spellings.iter().flat_map(|key| start.split(key).skip(1));
             (places.map(str::trim_start)).any(|after| after.starts_with(':'))
         };
+        let has_any = |fields: &[&str]| fields.iter().any(has_field);
         if ["json", "jsonl", "ndjson"].iter().any(|it| ending == *it) {
             Self::Records
         } else if !is_spread_out && 2 * objects <= lines.len() {
             Self::Plain
-        } else if FIELDS.iter().any(has_field) {
+        } else if has_any(&WHOLE_FIELDS) || has_any(&QUESTION_FIELDS) && has_any(&REPLY_FIELDS) {
             Self::Records
         } else {
             Self::OtherJson

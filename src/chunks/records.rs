@@ -12,7 +12,8 @@ const WINDOW_BYTES: usize = 1 << 14;
 
 const REMEDY: &str = "Correct or remove it, or rename its fields. A record is a JSON object such as \
     {\"messages\": [{\"role\": \"user\", \"content\": \"...\"}]} or {\"text\": \"...\"}, with no NaN \
-    and no half of a surrogate pair. To read other JSON as plain text, give the file the ending .txt.";
+    and no half of a surrogate pair. JSON without such fields is read as plain text if its file has \
+    the ending .txt.";
 
 pub struct Records<'a> {
     label: &'a str,

@@ -17,7 +17,12 @@ pub fn refuse_unsafe_destination(destination: &Path, inputs: &[PathBuf]) -> Resu
     let has_content = fs::metadata(destination).is_ok_and(|existing| existing.len() > 0);
     // A slip in the order of arguments must not cost someone a checkpoint.
     if has_content && !split::has_gguf_ending(destination) && GgufFile::open(destination).is_err() {
-        return Err(occupied(destination, "is not a GGUF file"));
+        return Err(Error::invalid(
+            destination.display(),
+            "it is named as the output, but it exists and is not a GGUF file",
+            "Choose another output name. If it is an input, put its flag before it: each file \
+             needs a flag of its own.",
+        ));
     }
     Ok(())
 }
