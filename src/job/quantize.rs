@@ -60,6 +60,16 @@ pub fn quantize(
             projector.display()
         ));
     }
+    if let Some(matrix) = &output_options.plan_options.importance
+        && model.metadata.is_rescaled()
+    {
+        reporter.warn(&format!(
+            "calibration has rescaled the weights of {}, so {} fits it only if it was gathered on \
+             this file, and not on the original model",
+            input.display(),
+            matrix.path.display()
+        ));
+    }
     let earlier_name = model.metadata.text(keys::NAME).unwrap_or_default();
     authorship.fit_name(|name| fit_model_name_like(name, earlier_name), reporter);
     authorship.apply(&mut model.metadata);
