@@ -54,8 +54,8 @@ impl Rescaled {
             return Ok(rescaled);
         };
         let len = SAMPLED_LEN.min(chunks.len);
-        let step = chunks.count().div_ceil(SAMPLED_CHUNKS) * chunks.len;
-        let starts = chunks.tokens.chunks(step).map(|chunk| &chunk[..len]);
+        let step = chunks.count().div_ceil(SAMPLED_CHUNKS);
+        let starts = (chunks.by_text(0).into_iter().step_by(step)).map(|chunk| &chunk[..len]);
         let tokens = Vec::from_iter(starts).concat();
         let tried = &tokens[..TRIED_LEN.min(len)];
         let (mut sample, mut trial) = (pass.embed(&tokens, len)?, pass.embed(tried, tried.len())?);

@@ -1,6 +1,7 @@
 //! One calibration from start to end: what it will take, its checkpoint, and its steps.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
@@ -95,7 +96,25 @@ impl<'a> Calibration<'a> {
         let (needs, mut cost) = (self.needs(plan), self.least_cost(plan, chooses_types));
         cost.bytes = cost.bytes.max(needs.cost.bytes + self.room_bytes(&needs));
         let (tokens, forecast) = (self.chunks.tokens.len(), cost.forecast(self.threads));
-        (self.reporter).note(&format!("calibrating on {tokens} tokens takes {forecast}"));
+        let disk = HumanBytes(self.disk_bytes(plan, &needs));
+        (self.reporter).note(&format!(
+            "calibrating on {tokens} tokens takes {forecast}, and {disk} of disk space"
+        ));
+    }
+
+    /// Refuses a disk that is too small for a new run. Reads no weights.
+    pub fn require_disk_space(&self, plan: &Plan) -> Result<()> {
+        let folder = checkpoint_folder(plan);
+        // An earlier run's files count toward the need, and a target size names the folder only
+        // when its types are chosen. `run` checks again.
+        let beside = fs::read_dir(pipeline::folder_of(&folder))
+            .into_iter()
+            .flatten();
+        if (beside.flatten()).any(|entry| entry.path().extension() == folder.extension()) {
+            return Ok(());
+        }
+        let needed = self.disk_bytes(plan, &self.needs(plan));
+        pipeline::make_room([(&*folder, needed)], self.reporter)
     }
 
     /// From here on, it works on a model that gives the same results with smaller activations.
@@ -116,10 +135,9 @@ impl<'a> Calibration<'a> {
     /// files that the model comes from.
     pub fn run(&self, plan: &Plan, inputs: &[PathBuf]) -> Result<Calibrated> {
         self.warn_of_unreached(plan);
-        let folder = (plan.outputs[0].files[0].path).with_added_extension("calibration");
         let fingerprint = fingerprint(plan, &self.chunks, &self.weights, inputs)?;
         let mut calibrated = Calibrated {
-            checkpoint: Checkpoint::open(folder, fingerprint, self.reporter)?,
+            checkpoint: Checkpoint::open(checkpoint_folder(plan), fingerprint, self.reporter)?,
             outputs: Vec::new(),
             model: plan.model.with_data(&self.rescaled.tensors),
             rescaled: self.rescaled.changed.clone(),
@@ -150,7 +168,8 @@ impl<'a> Calibration<'a> {
             ..
         } = calibrated;
         let (needs, batches) = (self.needs(plan), Batches::of(&self.chunks));
-        self.require_disk_space(plan, &needs, checkpoint)?;
+        let needed = (self.disk_bytes(plan, &needs)).saturating_sub(checkpoint.bytes());
+        pipeline::make_room([(&*checkpoint.folder, needed)], self.reporter)?;
         for (index, Output { types, .. }) in calibrated_outputs(plan) {
             let mut blocks =
                 Blocks::open(checkpoint.blocks_path(index), index, &plan.model, types)?;
@@ -235,12 +254,7 @@ impl<'a> Calibration<'a> {
     }
 
     /// The blocks stand twice on the disk at the end, when the activations are gone.
-    fn require_disk_space(
-        &self,
-        plan: &Plan,
-        needs: &Needs,
-        checkpoint: &Checkpoint,
-    ) -> Result<()> {
+    fn disk_bytes(&self, plan: &Plan, needs: &Needs) -> u64 {
         let of_output = |(_, output): (usize, &Output)| -> u64 {
             let typed = plan.model.tensors.iter().zip(&output.types);
             typed
@@ -250,8 +264,7 @@ impl<'a> Calibration<'a> {
         let blocks: u64 = calibrated_outputs(plan).map(of_output).sum();
         let files: u64 = plan.files().map(|file| file.layout.file_len).sum();
         let activations = needs.state_bytes + needs.stored_bytes - self.room_bytes(needs);
-        let needed = (blocks + files.max(activations as u64)).saturating_sub(checkpoint.bytes());
-        pipeline::make_room([(&*checkpoint.folder, needed)], self.reporter)
+        blocks + files.max(activations as u64)
     }
 
     /// The codebook types are very poor without importance, and some tensors get none.
@@ -296,6 +309,10 @@ impl Calibrated {
         self.checkpoint.close(outcome.is_err(), reporter);
         outcome
     }
+}
+
+fn checkpoint_folder(plan: &Plan) -> PathBuf {
+    (plan.outputs[0].files[0].path).with_added_extension("calibration")
 }
 
 /// Those that calibration improves, with their indices.

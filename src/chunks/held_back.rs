@@ -9,11 +9,11 @@ const MOST_TOKENS: usize = MOST_CHUNKS * USUAL_CHUNK_LEN;
 const PLENTY_OF_TOKENS: usize = 32 * USUAL_CHUNK_LEN;
 
 impl Chunker<'_> {
-    /// The chunks to calibrate on, and those that are held back if any can be spared.
+    /// The chunks to calibrate on, and those to measure the result on, if there are any.
     pub fn cut_and_hold_back(&self, texts: &[Text]) -> Result<(Chunks, Option<Chunks>)> {
         let (asked, len) = (self.count(), self.len);
         let wanted = (MOST_TOKENS / len).clamp(1, MOST_CHUNKS).min(asked);
-        let all = self.cut_with_extra(texts, wanted)?;
+        let all = self.cut_at_most(texts, asked.saturating_add(wanted))?;
         let count = all.count();
         let needed = match self.options.count.is_some() && count >= asked {
             true => asked,
@@ -26,10 +26,9 @@ impl Chunker<'_> {
             false => (2 * index + 1) * count / (2 * held),
         }));
         let select = |is_held: bool| {
-            let chunks = all.tokens.chunks(len).enumerate();
+            let chunks = all.labelled().enumerate();
             let chosen = chunks.filter(|(place, _)| places.contains(place) == is_held);
-            let tokens = chosen.flat_map(|(_, chunk)| chunk).copied().collect();
-            Chunks { tokens, len }
+            Chunks::gather(len, chosen.map(|(_, chunk)| chunk))
         };
         let (used, held_back) = (select(false), select(true));
 
@@ -45,11 +44,23 @@ impl Chunker<'_> {
                  --chunks",
                 (needed + 1) * len
             ));
-        } else if held < wanted || used.count() < asked {
+            return Ok((used, self.stand_in(texts, wanted)));
+        }
+        if held < wanted || used.count() < asked {
             self.reporter.note(&format!(
                 "calibrating on {used}, and holding back {held} to measure the result on"
             ));
         }
-        Ok((used, (held > 0).then_some(held_back)))
+        Ok((used, Some(held_back)))
+    }
+
+    /// Chunks of the built-in test text, unless calibration may see it or it fills no chunk.
+    fn stand_in(&self, texts: &[Text], count: usize) -> Option<Chunks> {
+        if texts.iter().any(|text| text.is_built_in) {
+            return None;
+        }
+        let chunks = (self.cut_at_most(&[Text::for_testing(None).ok()?], count)).ok()?;
+        (self.reporter).note("the result will be measured on the built-in test text instead");
+        Some(chunks)
     }
 }

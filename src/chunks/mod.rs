@@ -14,6 +14,7 @@ mod records;
 mod rendering;
 mod text;
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
 
@@ -35,11 +36,39 @@ pub struct Chunks {
     /// Whole chunks, at least one.
     pub tokens: Vec<TokenId>,
     pub len: usize,
+    /// For each chunk, the label of its text.
+    labels: Vec<String>,
 }
 
 impl Chunks {
     pub fn count(&self) -> usize {
         self.tokens.len() / self.len
+    }
+
+    /// The labels of the texts that they come from.
+    pub fn texts(&self) -> Vec<String> {
+        Vec::from_iter(BTreeSet::from_iter(self.labels.iter().cloned()))
+    }
+
+    /// The chunks from `first` on, with those of each text together. The texts take turns, so a
+    /// sample of every nth chunk could otherwise come from only one of them.
+    pub fn by_text(&self, first: usize) -> Vec<&[TokenId]> {
+        let mut chunks = Vec::from_iter(self.labelled().skip(first));
+        chunks.sort_by_key(|&(label, _)| label);
+        Vec::from_iter(chunks.into_iter().map(|(_, chunk)| chunk))
+    }
+
+    fn labelled(&self) -> impl Iterator<Item = (&str, &[TokenId])> {
+        (self.labels.iter().map(String::as_str)).zip(self.tokens.chunks(self.len))
+    }
+
+    fn gather<'a>(len: usize, chunks: impl Iterator<Item = (&'a str, &'a [TokenId])>) -> Self {
+        let (labels, chunks): (Vec<&str>, Vec<_>) = chunks.unzip();
+        Self {
+            tokens: chunks.concat(),
+            len,
+            labels: Vec::from_iter(labels.into_iter().map(String::from)),
+        }
     }
 }
 
@@ -110,7 +139,7 @@ impl<'a> Chunker<'a> {
 
     /// Takes a chunk from each text in turn. When one text ends, the others go on.
     pub fn cut(&self, texts: &[Text]) -> Result<Chunks> {
-        self.cut_with_extra(texts, 0)
+        self.cut_at_most(texts, self.count())
     }
 
     /// As much of the text as `cut` tokenizes, with its conversations rendered.
@@ -118,8 +147,8 @@ impl<'a> Chunker<'a> {
         text.encode(self, self.count()).map(|(text, _)| text)
     }
 
-    fn cut_with_extra(&self, texts: &[Text], extra: usize) -> Result<Chunks> {
-        let (most, len) = (self.count().saturating_add(extra), self.len);
+    fn cut_at_most(&self, texts: &[Text], most: usize) -> Result<Chunks> {
+        let len = self.len;
         if self.count() < texts.len() {
             let count = texts.len();
             return Err(Error::invalid(
@@ -132,12 +161,14 @@ impl<'a> Chunker<'a> {
         let encoded: Vec<Vec<TokenId>> = encoded.collect::<Result<_>>()?;
         let rounds = encoded.iter().map(|tokens| tokens.len() / len).max();
         let in_turn = (0..rounds.unwrap_or(0)).flat_map(|round| {
-            (encoded.iter()).filter_map(move |tokens| tokens.chunks_exact(len).nth(round))
+            (texts.iter().zip(&encoded)).filter_map(move |(text, tokens)| {
+                Some((&*text.label, tokens.chunks_exact(len).nth(round)?))
+            })
         });
-        let mut tokens = Vec::from_iter(in_turn.take(most)).concat();
+        let mut chunks = Chunks::gather(len, in_turn.take(most));
         if let (Some(opening), _) = self.frame {
-            (tokens.iter_mut().step_by(len)).for_each(|first| *first = opening);
+            (chunks.tokens.iter_mut().step_by(len)).for_each(|first| *first = opening);
         }
-        Ok(Chunks { tokens, len })
+        Ok(chunks)
     }
 }

@@ -23,7 +23,7 @@ pub struct Text {
     pub label: String,
     content: Mutex<LazyText>,
     format: Format,
-    is_built_in: bool,
+    pub(super) is_built_in: bool,
 }
 
 impl Text {

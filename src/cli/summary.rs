@@ -134,8 +134,9 @@ fn held_back_line(result: &HeldBackResult) -> Option<String> {
         None => format!("cosine similarity {:.5}", result.cosine_similarity?.value),
     };
     Some(format!(
-        "  on {} held-back tokens: {figures}",
-        result.scored_tokens
+        "  on {} held-back tokens of {}: {figures}",
+        result.scored_tokens,
+        result.texts.join(" and ")
     ))
 }
 

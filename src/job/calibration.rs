@@ -29,11 +29,28 @@ pub(super) fn refuse_if_idle(plan: &Plan) -> Result<()> {
     ))
 }
 
-/// From the headers alone, so that it comes before a download.
-pub(super) fn refuse_lack_of_memory(produced: &Produced, options: &OutputOptions) -> Result<()> {
-    if options.max_memory.is_none() {
+/// Refuses a lack of memory or disk space from the headers alone, so that it comes before a download.
+/// A dry run tells what the real one would take.
+pub(super) fn check_needs(
+    produced: &Produced,
+    options: &OutputOptions,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    let (plan, chooses_types) = (&produced.plan, produced.candidates.is_some());
+    let no_files = OpenFiles::default();
+    let Some(calibration) = open(plan, &no_files, options, reporter)? else {
+        return Ok(());
+    };
+    calibration.require_memory(plan, chooses_types)?;
+    if options.dry_run {
+        calibration.forecast(plan, chooses_types);
         return Ok(());
     }
+    calibration.require_disk_space(plan)
+}
+
+/// For a release, which counts the disk space of all its files together.
+pub(super) fn refuse_lack_of_memory(produced: &Produced, options: &OutputOptions) -> Result<()> {
     let (no_files, chooses_types) = (OpenFiles::default(), produced.candidates.is_some());
     let calibration = open(&produced.plan, &no_files, options, &Silent)?;
     calibration.map_or(Ok(()), |it| {

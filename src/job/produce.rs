@@ -108,9 +108,8 @@ impl OutputOptions {
         if let OutputName::Given(path) = &self.name {
             overwrite::refuse_unused_adapter(path, inputs)?;
         }
-        calibration::refuse_lack_of_memory(produced, self)?;
         if self.dry_run {
-            return Ok(());
+            return calibration::check_needs(produced, self, reporter);
         }
         let inputs = self.with_own_inputs(inputs);
         for file in files() {
@@ -128,7 +127,8 @@ impl OutputOptions {
             modelfile::check_destinations(plan, &inputs)?;
         }
         let sizes = files().map(|file| (&*file.path, file.layout.file_len));
-        pipeline::make_room(sizes, reporter)
+        pipeline::make_room(sizes, reporter)?;
+        calibration::check_needs(produced, self, reporter)
     }
 
     fn with_own_inputs(&self, inputs: &[PathBuf]) -> Vec<PathBuf> {
@@ -177,7 +177,7 @@ impl OutputOptions {
             types_file::save(plan, reporter)?;
         }
         if self.modelfile {
-            modelfile::save(plan, produced.projector.as_ref(), reporter)?;
+            modelfile::save(produced, reporter)?;
         }
         produced.held_back = measure_held_back(plan, storage, self, reporter);
         produced.findings.extend(findings);

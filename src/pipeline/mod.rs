@@ -14,6 +14,6 @@ pub use destination::{
 };
 pub use lock::lock_split_outputs;
 pub use output::{PendingFile, write_whole};
-pub use partial::discard_unfinished;
+pub use partial::{discard_unfinished, folder_of};
 pub use rewrite::{Rewrite, rewrite};
 pub use writer::Writer;

@@ -106,7 +106,7 @@ fn prefix(destination: &Path) -> String {
     format!("{start:.*}{end}.{hash:08x}", MOST_NAME_CHARS - kept_len)
 }
 
-pub(super) fn folder_of(path: &Path) -> &Path {
+pub fn folder_of(path: &Path) -> &Path {
     path.parent()
         .filter(|folder| !folder.as_os_str().is_empty())
         .unwrap_or(Path::new("."))

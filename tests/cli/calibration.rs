@@ -34,10 +34,10 @@ fn codes_change_and_types_and_sizes_stay() {
             .run("--model model plain.gguf --outtype Q4_0")
             .succeeds();
         let line = format!("--model model out.gguf --outtype Q4_0 --calibrate ./text.txt {SHORT}");
-        workspace
-            .run(&line)
-            .succeeds()
-            .says(&["128 tokens takes about", "of memory"]);
+        for line in [format!("{line} --dry-run"), line] {
+            let forecast = ["128 tokens takes about", "of memory", "of disk space"];
+            workspace.run(&line).succeeds().says(&forecast);
+        }
         let (plain, calibrated) = (
             workspace.tensors("plain.gguf"),
             workspace.tensors("out.gguf"),
@@ -157,6 +157,19 @@ fn no_adapter_is_merged_into_a_rescaled_file_or_its_descendants() {
     workspace.run("verify again.gguf --model model").succeeds();
     for line in ["out.gguf --lora tune", "again.gguf --lora tune --lora-only"] {
         (workspace.run(&format!("--model {line}"))).fails(&["rescaled", "--no-rescale"]);
+    }
+}
+
+#[test]
+fn an_importance_matrix_for_a_rescaled_file_gets_a_warning() {
+    let workspace = with_loud_channels();
+    workspace.run("imatrix model --chunks 1").succeeds();
+    for (flag, is_warned) in [("", true), ("--no-rescale", false)] {
+        let line = format!("--model model out.gguf --outtype Q8_0 {flag} --calibrate {SHORT}");
+        workspace.run(&line).succeeds();
+        let again = "quantize Q4_0 out.gguf again.gguf --allow-requantize --imatrix imatrix.gguf";
+        let run = workspace.run(again).succeeds();
+        assert_eq!(run.stderr.contains("gathered on this file"), is_warned);
     }
 }
 

@@ -55,6 +55,34 @@ fn records_are_read_however_they_are_saved_and_named() {
     let other = "{\"body\": \"Ships passed at midnight.\"}\n".repeat(3);
     (print(&workspace, "other.txt", &other).succeeds()).says(&["looks like JSON", "as plain text"]);
     print(&workspace, "other.jsonl", &other).fails(&["other.jsonl, line 1", "`body`"]);
+    let log = other.replace("body", "prompt");
+    (print(&workspace, "log.txt", &log).succeeds()).says(&["as plain text"]);
+}
+
+#[test]
+fn a_prompts_input_is_kept_once() {
+    let workspace = workspace(None);
+    for prompt in ["Sum up.", "Sum up.\n\nA long tale."] {
+        let record = json!({"prompt": prompt, "input": "A long tale.", "response": "Done."});
+        (print(&workspace, "a.jsonl", record.to_string()).succeeds())
+            .prints(&["user\nSum up.\n\nA long tale.<|im_end|>"]);
+    }
+}
+
+#[test]
+fn the_order_of_two_texts_makes_no_difference() {
+    let workspace = workspace(None);
+    workspace.write("a.txt", "Ships passed the tower at midnight. ".repeat(60));
+    workspace.write("b.txt", "for (k = 0; k < 9; k++) { x[k] = 7; } ".repeat(60));
+    let [one, other] = ["a.txt --calibrate b.txt", "b.txt --calibrate a.txt"].map(|texts| {
+        let line = format!("quantize Q4_0 m.gguf q.gguf --calibrate {texts} --chunks 32");
+        (workspace.run(&line).succeeds()).prints(&["held-back tokens of a.txt and b.txt"]);
+        let matrix = &workspace.tensors("q.gguf")["blk.0.ffn_down.weight"];
+        matrix.bytes.clone()
+    });
+    assert!(one == other);
+    let slip = workspace.run("quantize Q4_0 m.gguf --calibrate a.txt b.txt");
+    slip.fails(&["b.txt", "named as the output", "a flag of its own"]);
 }
 
 #[test]
@@ -151,11 +179,13 @@ fn text_is_held_back_only_if_it_can_be_spared() {
         workspace.write("t.txt", &"bcfgjklmopquvwxyz".repeat(chunks)[..16 * chunks]);
         let line = format!("quantize Q4_0 m.gguf q.gguf --calibrate t.txt {flags}");
         let run = workspace.run(&format!("{line} --json")).succeeds();
-        let held = run.json()["outputs"][0]["held_back"]["chunks"].as_u64();
+        let held = &run.json()["outputs"][0]["held_back"];
         let keys = &workspace.inspect("q.gguf")["metadata"];
         let used = keys["quantize.calibration.token_count"].as_u64().unwrap() / 16;
-        assert_eq!(held.is_none(), run.stderr.contains("no text is left"));
-        (used, held)
+        let is_own = held["texts"] == json!(["t.txt"]);
+        assert_eq!(is_own, !run.stderr.contains("no text is left"));
+        assert!(is_own || held["texts"] == json!(["the built-in test text"]));
+        (used, held["chunks"].as_u64().filter(|_| is_own))
     };
     assert_eq!(calibrate(1, ""), (1, None));
     assert_eq!(calibrate(5, "--chunks 5"), (5, None));
@@ -168,7 +198,7 @@ fn text_is_held_back_only_if_it_can_be_spared() {
     let run = workspace.run(line).succeeds();
     assert_eq!(
         run.stdout
-            .matches("on 14 held-back tokens: KL divergence")
+            .matches("on 14 held-back tokens of t.txt: KL divergence")
             .count(),
         2
     );

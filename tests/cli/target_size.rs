@@ -156,6 +156,18 @@ fn a_model_that_fits_as_it_is_is_not_calibrated() {
 }
 
 #[test]
+fn ollama_is_told_the_context_that_was_counted() {
+    let workspace = workspace(TinyModel::llama());
+    let line = "--model model out.gguf --fit 1GiB --ctx-size 48 --modelfile";
+    workspace.run(line).succeeds();
+    let modelfile = String::from_utf8(workspace.read("out.Modelfile")).unwrap();
+    assert!(
+        modelfile.contains("\nPARAMETER num_ctx 48\n"),
+        "{modelfile}"
+    );
+}
+
+#[test]
 fn what_cannot_be_estimated_well_is_said() {
     let workspace = workspace(TinyModel::llama());
     let run = |flags: &str| workspace.run(&format!("quantize m.gguf --dry-run --fit 1G {flags}"));

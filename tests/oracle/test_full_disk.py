@@ -74,6 +74,16 @@ def test_a_disk_that_fills_meanwhile_leaves_the_earlier_output(disk, source, wor
     assert (disk / "out.gguf").read_bytes() == EARLIER
 
 
+def test_a_calibration_that_does_not_fit_is_refused_before_types_are_measured(disk):
+    line = ["--model", ROOT / "tests/compatibility/files/model", disk / "new.gguf"]
+    # Room for the file, but not for the activations.
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - MIB))
+    refusal = convert(*line, "--target-bpw", 8, status=1).stderr
+    assert "new.gguf.calibration: not enough space" in refusal
+    assert "takes about" not in refusal
+    assert sorted(os.listdir(disk)) == ["filler", "out.gguf"]
+
+
 def test_a_release_that_does_not_fit_is_refused_before_any_work(disk):
     release = ["release", ROOT / "tests/compatibility/files/model", disk / "new/out"]
     release += ["--chunks", 1, "--eval-chunks", 1]

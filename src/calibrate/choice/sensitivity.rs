@@ -152,9 +152,8 @@ fn probe_tokens(Calibration { chunks, .. }: &Calibration) -> (Vec<TokenId>, usiz
     let len = PROBE_SEQUENCE_LEN.min(chunks.len);
     let count = PROBE_SEQUENCES;
     let first = hessian_chunks(chunks).min(chunks.count().saturating_sub(count));
-    let chunk = |sequence| first + sequence * (chunks.count() - first) / count;
-    let sequences =
-        (0..count).map(|sequence| &chunks.tokens[chunk(sequence) * chunks.len..][..len]);
+    let unseen = chunks.by_text(first);
+    let sequences = (0..count).map(|sequence| &unseen[sequence * unseen.len() / count][..len]);
     (Vec::from_iter(sequences).concat(), len)
 }
 

@@ -22,7 +22,7 @@ impl Batches {
         let count = chunks.count();
         let period = TRIAL_PERIOD.min(count).max(LEAST_CORRECTED_CHUNKS);
         let batches = |are_trials: bool| {
-            let all = chunks.tokens.chunks(chunks.len).zip(1..);
+            let all = chunks.by_text(0).into_iter().zip(1..);
             let chosen = all.filter(|(_, number)| (number % period == 0) == are_trials);
             let chosen = Vec::from_iter(chosen.map(|(chunk, _)| chunk));
             let per_batch = (BATCH_TOKENS / chunks.len).max(1);

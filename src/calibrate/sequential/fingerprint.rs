@@ -13,7 +13,7 @@ use crate::plan::Plan;
 use crate::{dispatch, quant};
 
 /// Raise this when a change between releases gives other bytes, so that no file mixes the two.
-const METHOD_REVISION: u32 = 2;
+const METHOD_REVISION: u32 = 3;
 const TEXT_ENDINGS: [&str; 5] = ["json", "jsonl", "txt", "md", "jinja"];
 
 /// Hashing every weight would take minutes. A changed file shows by its size or time, and another

@@ -18,6 +18,7 @@ use crate::source::Storage;
 
 #[derive(Serialize)]
 pub struct HeldBackResult {
+    pub texts: Vec<String>,
     chunks: usize,
     chunk_size: usize,
     pub scored_tokens: usize,
@@ -83,6 +84,7 @@ pub(in crate::job) fn compare_with_source(
     let source = pass(&source, threads);
 
     let result = |per_chunk: usize, divergence, cosine_similarity| HeldBackResult {
+        texts: chunks.texts(),
         chunks: chunks.count(),
         chunk_size: chunks.len,
         scored_tokens: chunks.count() * per_chunk,

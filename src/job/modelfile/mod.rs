@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{self, Path, PathBuf};
 
+use super::produce::Produced;
 use super::projector::projector_path;
 use crate::error::{Error, Result};
 use crate::model::Model;
@@ -115,8 +116,12 @@ pub(super) fn check_destinations(plan: &Plan, inputs: &[PathBuf]) -> Result<()> 
     Ok(())
 }
 
-pub(super) fn save(plan: &Plan, projector: Option<&Plan>, reporter: &dyn Reporter) -> Result<()> {
-    let settings = settings(&plan.model, &plan.outputs, reporter);
+pub(super) fn save(produced: &Produced, reporter: &dyn Reporter) -> Result<()> {
+    let (plan, projector) = (&produced.plan, produced.projector.as_ref());
+    let mut settings = settings(&plan.model, &plan.outputs, reporter);
+    if let Some(memory) = &produced.memory {
+        settings += &format!("PARAMETER num_ctx {}\n", memory.context);
+    }
     // Naming a projector that Ollama cannot load would cost the text model too.
     let obstacle = projector.and_then(|it| support::projector_obstacle(&plan.model, &it.model));
     if let Some(cause) = &obstacle {
