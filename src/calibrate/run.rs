@@ -102,6 +102,11 @@ impl<'a> Calibration<'a> {
         ));
     }
 
+    /// `run` does so too, but only after the weights have been read and rescaled.
+    pub fn refuse_second_run(plan: &Plan) -> Result<()> {
+        Checkpoint::refuse_if_in_use(&checkpoint_folder(plan))
+    }
+
     /// Refuses a disk that is too small for a new run. Reads no weights.
     pub fn require_disk_space(&self, plan: &Plan) -> Result<()> {
         let folder = checkpoint_folder(plan);

@@ -29,8 +29,8 @@ pub(super) fn refuse_if_idle(plan: &Plan) -> Result<()> {
     ))
 }
 
-/// Refuses a lack of memory or disk space from the headers alone, so that it comes before a download.
-/// A dry run tells what the real one would take.
+/// Refuses a lack of memory or disk space, or an output that is in use, from the headers alone, so that
+/// it comes before a download. A dry run tells what the real one would take.
 pub(super) fn check_needs(
     produced: &Produced,
     options: &OutputOptions,
@@ -45,6 +45,10 @@ pub(super) fn check_needs(
     if options.dry_run {
         calibration.forecast(plan, chooses_types);
         return Ok(());
+    }
+    // The output's name may depend on the types that are chosen.
+    if !chooses_types {
+        Calibration::refuse_second_run(plan)?;
     }
     calibration.require_disk_space(plan)
 }

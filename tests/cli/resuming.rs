@@ -43,7 +43,9 @@ fn a_run_that_is_killed_twice_ends_with_the_same_bytes() {
     let whole = take_output(&workspace);
     drop(stopped_after(&workspace, 1));
     let running = stopped_after(&workspace, 2);
-    workspace.run(LINE).fails(&[FOLDER, "another run"]);
+    let refusal = workspace.run(LINE).fails(&[FOLDER, "another run"]).stderr;
+    // The forecast comes before any weight is read.
+    assert!(!refusal.contains("tokens takes"), "{refusal}");
     drop(running);
     let resumed = workspace.run(&format!("{LINE} --threads 3"));
     resumed.succeeds().says(&[

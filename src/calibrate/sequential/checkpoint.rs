@@ -57,14 +57,7 @@ impl Checkpoint {
             .create(true)
             .open(folder.join(LOCK));
         let lock = lock.map_err(Error::io(&folder, "write"))?;
-        // Any other error means that the file system has no locks, which must not stop the run.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            return Err(Error::invalid(
-                folder.display(),
-                "another run is calibrating for this output",
-                "Wait for that run to finish, or choose another output name.",
-            ));
-        }
+        take_lock(&lock, &folder)?;
         let earlier = text::read_json::<Progress>(&folder.join(PROGRESS), "progress").ok();
         let is_whole = |(name, &len): (&String, &u64)| {
             fs::metadata(folder.join(name)).is_ok_and(|file| file.len() >= len)
@@ -99,6 +92,12 @@ impl Checkpoint {
         }
         checkpoint.remove_unlisted();
         Ok(checkpoint)
+    }
+
+    /// Leaves the folder as it is, and unlocked.
+    pub fn refuse_if_in_use(folder: &Path) -> Result<()> {
+        let lock = File::options().append(true).open(folder.join(LOCK));
+        lock.map_or(Ok(()), |lock| take_lock(&lock, folder))
     }
 
     /// On the disk, of what it has kept.
@@ -183,6 +182,18 @@ impl StatesWriter {
         let file = self.file.into_inner().map_err(|error| error.into_error());
         (file.and_then(|file| platform::flush(&file))).map_err(Error::io(&self.path, "write"))
     }
+}
+
+fn take_lock(lock: &File, folder: &Path) -> Result<()> {
+    // Any other error means that the file system has no locks, which must not stop the run.
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        return Err(Error::invalid(
+            folder.display(),
+            "another run is calibrating for this output",
+            "Wait for that run to finish, or choose another output name.",
+        ));
+    }
+    Ok(())
 }
 
 fn name_of(path: &Path) -> String {
