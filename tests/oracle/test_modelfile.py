@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import urllib.error
+import urllib.request
 from datetime import date
 
 import pytest
@@ -85,6 +86,16 @@ def test_an_embedding_model_embeds(tmp_path, ollama):
     name = create(ollama, "sentence-transformers/all-MiniLM-L6-v2", tmp_path)
     [vector] = ask_ollama(ollama, "embed", model=name, input="A sentence.")["embeddings"]
     assert len(vector) == 384
+
+
+def test_a_fitted_model_is_loaded_with_the_context_that_was_counted(tmp_path, ollama):
+    folder = save(tiny_model("llama"), tmp_path)
+    name = create(ollama, folder, tmp_path, "--fit", "1GiB", "--ctx-size", 48)
+    # A request without a prompt only loads the model.
+    ask_ollama(ollama, "generate", model=name)
+    with urllib.request.urlopen(f"http://{ollama['OLLAMA_HOST']}/api/ps") as response:
+        loaded = {model["name"]: model for model in json.load(response)["models"]}
+    assert loaded[f"{name}:latest"]["context_length"] == 48
 
 
 def likeliest(ollama, name, prompt):
