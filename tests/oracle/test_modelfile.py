@@ -88,14 +88,20 @@ def test_an_embedding_model_embeds(tmp_path, ollama):
     assert len(vector) == 384
 
 
+def listed(ollama, endpoint):
+    address = f"http://{ollama['OLLAMA_HOST']}/api/{endpoint}"
+    with urllib.request.urlopen(address, timeout=60) as response:
+        return json.load(response)["models"]
+
+
 def test_a_fitted_model_is_loaded_with_the_context_that_was_counted(tmp_path, ollama):
     folder = save(tiny_model("llama"), tmp_path)
     name = create(ollama, folder, tmp_path, "--fit", "1GiB", "--ctx-size", 48)
     # A request without a prompt only loads the model.
     ask_ollama(ollama, "generate", model=name)
-    with urllib.request.urlopen(f"http://{ollama['OLLAMA_HOST']}/api/ps") as response:
-        loaded = {model["name"]: model for model in json.load(response)["models"]}
-    assert loaded[f"{name}:latest"]["context_length"] == 48
+    # Other tests leave models of the same name loaded.
+    [digest] = [it["digest"] for it in listed(ollama, "tags") if it["name"] == f"{name}:latest"]
+    assert [it["context_length"] for it in listed(ollama, "ps") if it["digest"] == digest] == [48]
 
 
 def likeliest(ollama, name, prompt):
