@@ -66,9 +66,9 @@ def tool(name: str, *arguments: object, **options: Any) -> Completed:
 
 
 def ask_ollama(server: dict[str, str], endpoint: str, **request: Any) -> Any:
-    """`server` is the environment that the fixture `ollama` gives."""
+    """`server` is the environment that the fixture `ollama` gives. No request means a GET."""
     address = f"http://{server['OLLAMA_HOST']}/api/{endpoint}"
-    body = json.dumps(request | {"stream": False}).encode()
+    body = json.dumps(request | {"stream": False}).encode() if request else None
     with urllib.request.urlopen(address, body, timeout=300) as response:
         return json.load(response)
 

@@ -6,7 +6,6 @@ import json
 import re
 import shlex
 import urllib.error
-import urllib.request
 from datetime import date
 
 import pytest
@@ -88,20 +87,15 @@ def test_an_embedding_model_embeds(tmp_path, ollama):
     assert len(vector) == 384
 
 
-def listed(ollama, endpoint):
-    address = f"http://{ollama['OLLAMA_HOST']}/api/{endpoint}"
-    with urllib.request.urlopen(address, timeout=60) as response:
-        return json.load(response)["models"]
-
-
 def test_a_fitted_model_is_loaded_with_the_context_that_was_counted(tmp_path, ollama):
     folder = save(tiny_model("llama"), tmp_path)
     name = create(ollama, folder, tmp_path, "--fit", "1GiB", "--ctx-size", 48)
     # A request without a prompt only loads the model.
     ask_ollama(ollama, "generate", model=name)
+    stored, loaded = (ask_ollama(ollama, listing)["models"] for listing in ["tags", "ps"])
     # Other tests leave models of the same name loaded.
-    [digest] = [it["digest"] for it in listed(ollama, "tags") if it["name"] == f"{name}:latest"]
-    assert [it["context_length"] for it in listed(ollama, "ps") if it["digest"] == digest] == [48]
+    [digest] = [it["digest"] for it in stored if it["name"] == f"{name}:latest"]
+    assert [it["context_length"] for it in loaded if it["digest"] == digest] == [48]
 
 
 def likeliest(ollama, name, prompt):
